@@ -1,0 +1,32 @@
+#include "base/ids.hpp"
+
+#include "base/crypto.hpp"
+#include "base/time.hpp"
+
+namespace berth {
+
+std::string new_uuid() {
+    std::string bytes = random_bytes(16);
+    const auto millis = static_cast<std::uint64_t>(now() / 1000);
+    for (unsigned i = 0; i < 6; ++i) bytes[i] = static_cast<char>(millis >> (40U - 8U * i));
+    bytes[6] = static_cast<char>(0x70U | (static_cast<unsigned char>(bytes[6]) & 0x0fU));
+    bytes[8] = static_cast<char>(0x80U | (static_cast<unsigned char>(bytes[8]) & 0x3fU));
+    return format_uuid(bytes);
+}
+
+std::string format_uuid(std::string_view bytes) {
+    std::string text = to_hex(bytes.substr(0, 16));
+    for (const std::size_t position : {8, 13, 18, 23}) text.insert(position, "-");
+    return text;
+}
+
+bool is_uuid(std::string_view text) {
+    if (text.size() != 36) return false;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        const bool hyphen = i == 8 || i == 13 || i == 18 || i == 23;
+        if (hyphen ? text[i] != '-' : !is_lower_hex(to_lower(text.substr(i, 1)))) return false;
+    }
+    return true;
+}
+
+}  // namespace berth

@@ -1,0 +1,77 @@
+// Typed ids: a prefix and a hyphenated UUID. An Id is either empty or well-formed, so it is safe as a file name.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace berth {
+
+/// A version 7 UUID.
+std::string new_uuid();
+
+/// Writes 16 bytes as a UUID.
+std::string format_uuid(std::string_view bytes);
+bool is_uuid(std::string_view text);
+
+template <class Kind>
+class Id {
+public:
+    Id() = default;
+
+    static Id generate() { return Id(std::string(Kind::prefix) + new_uuid()); }
+
+    static std::optional<Id> try_parse(std::string_view text) {
+        if (!text.starts_with(Kind::prefix) || !is_uuid(text.substr(Kind::prefix.size()))) return std::nullopt;
+        return Id(to_lower(text));
+    }
+
+    static Id parse(std::string_view text) {
+        if (auto id = try_parse(text)) return *id;
+        throw Error(Code::invalid_request, quote(text) + " is not a valid " + std::string(Kind::noun) +
+                                               " id: expected " + std::string(Kind::prefix) + " and a UUID");
+    }
+
+    const std::string& str() const { return text_; }
+    bool empty() const { return text_.empty(); }
+    auto operator<=>(const Id&) const = default;
+
+private:
+    explicit Id(std::string text) : text_(std::move(text)) {}
+
+    std::string text_;
+};
+
+namespace id_kinds {
+struct Sandbox {
+    static constexpr std::string_view prefix = "sbx_", noun = "sandbox";
+};
+struct Operation {
+    static constexpr std::string_view prefix = "op_", noun = "operation";
+};
+struct Snapshot {
+    static constexpr std::string_view prefix = "snap_", noun = "snapshot";
+};
+struct Process {
+    static constexpr std::string_view prefix = "proc_", noun = "process";
+};
+struct Vm {
+    static constexpr std::string_view prefix = "vm_", noun = "VM";
+};
+struct Pool {
+    static constexpr std::string_view prefix = "pool_", noun = "warm pool";
+};
+}  // namespace id_kinds
+
+using SandboxId = Id<id_kinds::Sandbox>;
+using OperationId = Id<id_kinds::Operation>;
+using SnapshotId = Id<id_kinds::Snapshot>;
+using ProcessId = Id<id_kinds::Process>;
+using VmId = Id<id_kinds::Vm>;
+using PoolId = Id<id_kinds::Pool>;
+
+}  // namespace berth

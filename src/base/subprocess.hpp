@@ -1,0 +1,70 @@
+// Starting and ending other programs. A process is held by a pidfd, so a reused pid is never signalled.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.hpp"
+#include "base/time.hpp"
+
+namespace berth {
+
+struct SpawnOptions {
+    std::vector<std::string> argv;
+
+    /// Absent: the caller's own.
+    std::optional<std::vector<std::string>> environment;
+
+    /// `descriptors[n]` becomes the child's descriptor n; -1 gives /dev/null. It inherits no other.
+    std::vector<int> descriptors{-1, -1, -1};
+
+    /// Whether it outlives the thread that starts it.
+    bool detached = false;
+
+    /// Runs it without privileges or network, under `confined_uid`, and first in line for the OOM killer.
+    bool confined = false;
+};
+
+/// A uid that no other live process has, because it derives from the pid.
+uid_t confined_uid(pid_t pid);
+
+class Subprocess {
+public:
+    /// Returns once the program has been executed, in a session of its own.
+    static Subprocess spawn(const SpawnOptions& options);
+
+    /// A process that someone else started, if it still exists.
+    static std::optional<Subprocess> find(pid_t pid);
+
+    pid_t pid() const { return pid_; }
+    void signal(int number) const;
+
+    /// Becomes readable when the process has ended.
+    Fd end_notifier() const;
+
+    /// False if it still runs at the deadline.
+    bool wait(Deadline deadline) const;
+
+    /// Once it has ended: its exit code, 128 plus the signal, or -1 if it is not our child.
+    int reap() const;
+
+private:
+    Subprocess(pid_t pid, Fd pidfd) : pid_(pid), pidfd_(std::move(pidfd)) {}
+
+    pid_t pid_;
+    Fd pidfd_;
+};
+
+/// Searches PATH and the sbin directories.
+std::optional<Path> find_program(const std::string& name);
+
+/// The directory that holds this program.
+Path program_directory();
+
+/// Runs a program to its end and returns the last of its output. Throws, with that output, unless it exits with 0.
+std::string run_program(const std::vector<std::string>& argv, Deadline deadline,
+                        const std::function<void(std::string_view line)>& on_line = nullptr);
+
+}  // namespace berth

@@ -1,0 +1,58 @@
+#include "model/template_ref.hpp"
+
+#include <algorithm>
+
+namespace berth {
+namespace {
+
+bool is_name(std::string_view text) {
+    return !text.empty() && text.size() <= 255 && std::ranges::all_of(to_lower(text), [](char c) {
+        return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.' || c == '_' || c == '-';
+    });
+}
+
+bool is_digest_prefix(std::string_view text) {
+    constexpr std::string_view algorithm = "sha256:";
+    if (!text.starts_with(algorithm)) return false;
+    text.remove_prefix(algorithm.size());
+    return text.size() >= 12 && text.size() <= 64 && is_lower_hex(text);
+}
+
+}  // namespace
+
+TemplateRef TemplateRef::parse(std::string_view text) {
+    const std::size_t end = text.find_first_of(":@");
+    TemplateRef reference{std::string(text.substr(0, end)), "latest", ""};
+    bool valid = is_name(reference.name);
+    if (end != std::string_view::npos && text[end] == ':') {
+        reference.tag = text.substr(end + 1);
+        valid = valid && is_name(reference.tag);
+    } else if (end != std::string_view::npos) {
+        reference.tag.clear();
+        reference.digest_prefix = to_lower(text.substr(end + 1));
+        valid = valid && is_digest_prefix(reference.digest_prefix);
+    }
+    if (!valid) throw invalid_field("template", "must be NAME, NAME:TAG or NAME@sha256:HEX, not " + quote(text));
+    return reference;
+}
+
+std::string canonical_template_name(std::string_view name) { return std::string(name == "seed" ? "base" : name); }
+
+Release resolve(const TemplateRef& reference, const std::vector<Release>& releases) {
+    bool known = false;
+    for (const Release& release : releases) {
+        if (release.name != canonical_template_name(reference.name)) continue;
+        known = true;
+        if (reference.tag.empty() ? release.digest.starts_with(reference.digest_prefix)
+                                  : release.tag == reference.tag) {
+            return release;
+        }
+    }
+    if (!known) throw Error(Code::not_found, "there is no template " + quote(reference.name));
+    throw Error(
+        Code::failed_precondition,
+        "template " + quote(reference.name) + " has no release " + quote(reference.tag + reference.digest_prefix),
+        {{"reason", "template_release_not_found"}});
+}
+
+}  // namespace berth

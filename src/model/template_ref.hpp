@@ -1,0 +1,35 @@
+// How a caller names a template: `name`, `name:tag` or `name@sha256:PREFIX`.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/record.hpp"
+
+namespace berth {
+
+struct TemplateRef {
+    std::string name;
+    std::string tag;            ///< Empty if the reference has a digest.
+    std::string digest_prefix;  ///< With `sha256:`.
+
+    /// Throws `invalid_request`.
+    static TemplateRef parse(std::string_view text);
+};
+
+/// One built version of a template.
+struct Release {
+    std::string name;
+    std::string tag;
+    std::string digest;
+};
+BERTH_RECORD(Release, name, tag, digest)
+
+/// `base` for its alias `seed`; any other name as it is.
+std::string canonical_template_name(std::string_view name);
+
+/// Throws `not_found` for an unknown name, and `failed_precondition` for an unknown tag or digest.
+Release resolve(const TemplateRef& reference, const std::vector<Release>& releases);
+
+}  // namespace berth
