@@ -1,0 +1,53 @@
+// One connection to a guest's agent: a Multiplexer on a socket.
+#pragma once
+
+#include "base/socket.hpp"
+#include "channel/multiplexer.hpp"
+#include "channel/stream.hpp"
+
+namespace berth::channel {
+
+/// Shared by its owner, its two I/O tasks and its streams. It lasts until `close`, or until the connection fails.
+class Link : public std::enable_shared_from_this<Link> {
+public:
+    Link(const Executor& executor, Fd socket);
+
+    /// Starts the I/O tasks and sends the greeting.
+    void start(TaskGroup& tasks);
+
+    /// Returns the guest's protocol version once it has answered.
+    Task<std::uint32_t> greeted(Deadline deadline);
+
+    std::unique_ptr<Stream> open(const Request& request);
+    Task<json::value> call(Call call, json::value arguments, Deadline deadline);
+
+    /// Freezes the workload and empties the channel in both directions, so that no byte reaches the guest's memory
+    /// while a snapshot copies it. Requests queue until `unblock`, also if this throws.
+    Task<> quiesce(Deadline deadline);
+    void unblock();
+
+    /// The guest is not told, so it holds its readers' places.
+    void close(const std::string& why);
+
+    /// Why it closed, once it has.
+    const std::optional<std::string>& ended() const { return ended_; }
+    Task<bool> wait_ended(Deadline deadline);
+
+private:
+    class OpenStream;
+
+    Task<> receive();
+    Task<> transmit();
+    void throw_if_ended() const;
+
+    AsyncFd socket_;
+    Multiplexer multiplexer_;
+    std::map<std::uint32_t, Signal*> readers_;
+    bool blocked_ = false;
+    std::string last_words_;  ///< What was queued when the link was blocked.
+    Signal output_ready_;
+    Signal state_changed_;
+    std::optional<std::string> ended_;
+};
+
+}  // namespace berth::channel

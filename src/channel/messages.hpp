@@ -1,0 +1,86 @@
+// What host and guest say to each other. Each request opens a stream, and the guest's Reply closes it.
+#pragma once
+
+#include "model/command.hpp"
+
+namespace berth::channel {
+
+struct Identity {
+    std::string hostname;
+    std::string machine_id;
+};
+BERTH_RECORD(Identity, hostname, machine_id)
+
+/// Sets the clock, applies whatever else is given, and only then thaws the workload.
+struct Resume {
+    Timestamp clock = 0;
+    std::string entropy;
+    std::optional<Identity> identity;  ///< The guest is a new sandbox, so it holds no place for earlier readers.
+};
+BERTH_RECORD(Resume, clock, entropy, identity)
+
+/// Streams a process's output: an event with its pid, then output with a `Gap` event wherever some is lost. Replies
+/// with its Exit.
+struct Attach {
+    std::string process;
+    std::optional<Command> start;  ///< Run this, unless the process is known.
+    std::int64_t after = 0;        ///< The last sequence number that the reader has.
+};
+BERTH_RECORD(Attach, process, start, after)
+
+struct Gap {
+    std::int64_t next = 0;    ///< The sequence number that follows.
+    std::int64_t offset = 0;  ///< How many bytes the process wrote before that.
+};
+BERTH_RECORD(Gap, next, offset)
+
+/// Has exactly one member.
+struct ProcessEvent {
+    std::optional<int> pid;
+    std::optional<Gap> gap;
+};
+BERTH_RECORD(ProcessEvent, pid, gap)
+
+/// A data frame of output starts with the descriptor (1 or 2) and a 64-bit sequence number.
+constexpr std::size_t output_prefix_size = 9;
+
+struct ListProcesses {
+    std::string after;
+    std::int64_t limit = 100;
+};
+BERTH_RECORD(ListProcesses, after, limit)
+
+struct ProcessPage {
+    std::vector<ProcessInfo> processes;
+    bool more = false;
+};
+BERTH_RECORD(ProcessPage, processes, more)
+
+/// SIGKILL goes to the whole tree, any other signal to the process group.
+struct SendSignal {
+    std::string process;
+    int signal = 0;
+};
+BERTH_RECORD(SendSignal, process, signal)
+
+struct Status {
+    std::int64_t workload_cpu_micros = 0;
+};
+BERTH_RECORD(Status, workload_cpu_micros)
+
+/// The lifecycle makes those before `attach`, and clients cause the rest.
+BERTH_ENUM(Call, resume, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal)
+
+struct Request {
+    Call call = Call::status;
+    json::value arguments;
+};
+BERTH_RECORD(Request, call, arguments)
+
+struct Reply {
+    json::value result;
+    std::optional<Failure> failure;
+};
+BERTH_RECORD(Reply, result, failure)
+
+}  // namespace berth::channel

@@ -1,0 +1,106 @@
+#include "channel/multiplexer.hpp"
+
+#include <algorithm>
+
+namespace berth::channel {
+namespace {
+
+constexpr std::size_t max_streams = 1024;
+constexpr std::size_t max_unsent = 16U << 20U;
+constexpr std::int64_t max_slack = max_streams * initial_credit;
+
+Error violation(const std::string& what) { return {Code::internal, what}; }
+
+}  // namespace
+
+Multiplexer::Multiplexer(const std::string& nonce)
+    : awaited_marker_(std::string(sync_marker) + nonce), output_(sync_marker), slack_(max_slack) {
+    append_frame(output_, FrameType::hello, protocol_version, nonce);
+}
+
+std::vector<std::uint32_t> Multiplexer::receive(std::string_view bytes) {
+    std::vector<std::uint32_t> woken;
+    decoder_.feed(bytes);
+    if (!awaited_marker_.empty()) {
+        if (!decoder_.skip_past(awaited_marker_)) {
+            decoder_.discard();
+            spend_slack(cost_of(bytes.size()));
+            return woken;
+        }
+        awaited_marker_.clear();
+        slack_ = 0;
+    }
+    while (std::optional<Frame> frame = decoder_.next()) {
+        const std::uint32_t stream = frame->stream;
+        if (accept(std::move(*frame))) woken.push_back(stream);
+    }
+    return woken;
+}
+
+bool Multiplexer::accept(Frame frame) {
+    if (!guest_version_) {
+        if (frame.type != FrameType::hello) throw violation("it did not answer the greeting");
+        if (frame.stream == 0 || frame.stream > protocol_version) {
+            throw violation("it speaks version " + std::to_string(frame.stream) + ", which this server does not know");
+        }
+        guest_version_ = frame.stream;
+        return false;
+    }
+    if (frame.type != FrameType::data && frame.type != FrameType::event && frame.type != FrameType::close) {
+        throw violation("it sent a frame that only the host may send");
+    }
+    const auto found = streams_.find(frame.stream);
+    if (found == streams_.end()) {
+        spend_slack(cost_of(frame.payload.size()));
+        return false;
+    }
+    Inbox& inbox = found->second;
+    if (inbox.closed) throw violation("it wrote to a stream that it had closed");
+    inbox.closed = frame.type == FrameType::close;
+    if (!inbox.closed && inbox.credit <= 0) throw violation("it sent more than its credit");
+    inbox.credit -= cost_of(frame.payload.size());
+    inbox.frames.push_back(std::move(frame));
+    return true;
+}
+
+void Multiplexer::spend_slack(std::int64_t cost) {
+    slack_ -= cost;
+    if (slack_ < 0) throw violation("it sent data that nobody asked for");
+}
+
+std::uint32_t Multiplexer::open(const Request& request) {
+    // Clients cannot crowd out the lifecycle's calls, of which few are open at a time.
+    const bool for_client = request.call >= Call::attach;
+    if (for_client && (streams_.size() >= max_streams || output_.size() >= max_unsent)) {
+        throw Error(Code::capacity_unavailable, "the sandbox has too many requests under way");
+    }
+    const std::string payload = encode(request);
+    if (payload.size() > max_host_payload) throw Error(Code::too_large, "the request is too large for the guest");
+    while (streams_.contains(++last_stream_)) {
+    }
+    streams_[last_stream_];
+    append_frame(output_, FrameType::open, last_stream_, payload);
+    return last_stream_;
+}
+
+std::optional<Frame> Multiplexer::take(std::uint32_t stream) {
+    Inbox& inbox = streams_.at(stream);
+    if (inbox.frames.empty()) return std::nullopt;
+    Frame frame = std::move(inbox.frames.front());
+    inbox.frames.pop_front();
+    inbox.owed += cost_of(frame.payload.size());
+    if (!inbox.closed && inbox.owed >= initial_credit / 2) {
+        append_frame(output_, FrameType::credit, stream, std::to_string(inbox.owed));
+        inbox.credit += std::exchange(inbox.owed, 0);
+    }
+    return frame;
+}
+
+void Multiplexer::abandon(std::uint32_t stream) {
+    const auto node = streams_.extract(stream);
+    if (!node || node.mapped().closed) return;
+    append_frame(output_, FrameType::close, stream, "");
+    slack_ = std::min(max_slack, slack_ + initial_credit + (2 * cost_of(max_guest_payload)));
+}
+
+}  // namespace berth::channel

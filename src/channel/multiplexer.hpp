@@ -1,0 +1,56 @@
+// The host's side of the channel protocol, without I/O: bytes in, bytes out.
+//
+// The guest is hostile. It can make the host hold one partial frame, and for each stream that the host opened, its
+// credit and two frames. Anything else is a violation, and `receive` throws.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "channel/frame.hpp"
+#include "channel/messages.hpp"
+
+namespace berth::channel {
+
+class Multiplexer {
+public:
+    /// Queues the greeting. `nonce` is text that the guest has never seen.
+    explicit Multiplexer(const std::string& nonce);
+
+    /// Returns the streams that have new frames.
+    std::vector<std::uint32_t> receive(std::string_view bytes);
+
+    /// Set once the guest has answered the greeting.
+    std::optional<std::uint32_t> guest_version() const { return guest_version_; }
+
+    /// Throws `capacity_unavailable` if too much is open or unsent.
+    std::uint32_t open(const Request& request);
+    std::optional<Frame> take(std::uint32_t stream);
+    void abandon(std::uint32_t stream);
+
+    bool has_output() const { return !output_.empty(); }
+    std::string take_output() { return std::exchange(output_, {}); }
+
+private:
+    struct Inbox {
+        std::deque<Frame> frames;
+        std::int64_t credit = initial_credit;
+        std::int64_t owed = 0;
+        bool closed = false;
+    };
+
+    bool accept(Frame frame);
+    void spend_slack(std::int64_t cost);
+
+    std::string awaited_marker_;
+    Decoder decoder_{max_guest_payload};
+    std::optional<std::uint32_t> guest_version_;
+    std::map<std::uint32_t, Inbox> streams_;
+    std::uint32_t last_stream_ = 0;
+    std::string output_;
+
+    /// What the guest may still send to nobody: the end of an earlier connection, or of an abandoned stream.
+    std::int64_t slack_;
+};
+
+}  // namespace berth::channel

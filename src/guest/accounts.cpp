@@ -1,0 +1,49 @@
+#include "guest/accounts.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace berth::guest {
+namespace {
+
+/// All ones is no id: to the kernel it means "leave unchanged", which would leave the process root.
+std::optional<uid_t> parse_id(std::string_view text) {
+    const std::optional<std::int64_t> id = parse_integer(text);
+    if (!id || *id < 0 || *id >= 0xffff'ffff) return std::nullopt;
+    return static_cast<uid_t>(*id);
+}
+
+/// Splits only the lines that mention `word`, since this runs for every command.
+std::vector<std::vector<std::string>> entries_with(std::string_view word, std::string_view text) {
+    std::vector<std::vector<std::string>> entries;
+    for (std::size_t at = text.find(word); at < text.size(); at = text.find(word, at)) {
+        const std::size_t start = text.rfind('\n', at) + 1;
+        at = std::min(text.find('\n', at), text.size());
+        entries.push_back(split(text.substr(start, at - start), ':'));
+    }
+    return entries;
+}
+
+}  // namespace
+
+std::optional<Account> find_account(std::string_view user, std::string_view passwd, std::string_view group) {
+    if (user.empty() || user.contains('\n')) return std::nullopt;
+    for (const auto& fields : entries_with(user, passwd)) {
+        if (fields.size() < 7 || fields[0].empty() || (fields[0] != user && fields[2] != user)) continue;
+        const std::optional<uid_t> uid = parse_id(fields[2]);
+        const std::optional<gid_t> gid = parse_id(fields[3]);
+        if (!uid || !gid) continue;
+        Account account{fields[0], *uid, *gid, {*gid}, fields[5], fields[6]};
+        for (const auto& entry : entries_with(account.name, group)) {
+            if (entry.size() < 4 || std::ranges::count(split(entry[3], ','), account.name) == 0) continue;
+            if (const std::optional<gid_t> id = parse_id(entry[2])) account.groups.push_back(*id);
+        }
+        return account;
+    }
+    if (user == "root" || user == "0") return Account{"root", 0, 0, {0}, "/root", "/bin/sh"};
+    return std::nullopt;
+}
+
+}  // namespace berth::guest

@@ -1,0 +1,32 @@
+// Serves the host's requests and reaps orphans, for as long as the guest lives.
+#pragma once
+
+#include "guest/identity.hpp"
+#include "guest/process_table.hpp"
+
+namespace berth::guest {
+
+class Agent {
+public:
+    Agent();
+
+    [[noreturn]] void run();
+
+private:
+    void serve(StreamId stream, const channel::Request& request);
+    void resume(const channel::Resume& request);
+    void start_sync(StreamId stream);
+    void reap();
+
+    Poller poller_;
+    Workload workload_;
+    IdentityFiles identity_;
+    RandomPool random_;
+    HostLink host_;
+    ProcessTable processes_;
+    Fd child_signals_;
+    ScopeExit child_watch_;
+    std::map<pid_t, StreamId> syncs_;
+};
+
+}  // namespace berth::guest

@@ -1,0 +1,34 @@
+// What must differ between clones of one snapshot: the clock, the random state, the host name and the machine id.
+#pragma once
+
+#include "base/fd.hpp"
+#include "channel/messages.hpp"
+
+namespace berth::guest {
+
+/// /etc/hostname and /etc/machine-id are mounted from memory, so a new identity needs no disk, not even a full one.
+class IdentityFiles {
+public:
+    IdentityFiles();
+
+    void assume(const channel::Identity& identity) const;
+
+private:
+    Fd hostname_;
+    Fd machine_id_;
+};
+
+void set_clock(Timestamp time);
+
+class RandomPool {
+public:
+    RandomPool();
+
+    /// Mixes in `entropy`, and makes the kernel's generator use it at once.
+    void reseed(std::string_view entropy) const;
+
+private:
+    Fd device_;
+};
+
+}  // namespace berth::guest

@@ -1,0 +1,23 @@
+// berth-guest: PID 1 of every sandbox.
+#include <unistd.h>
+
+#include <cstdio>
+#include <exception>
+
+#include "guest/agent.hpp"
+#include "guest/boot.hpp"
+
+int main() {
+    if (::getpid() != 1) {
+        std::ignore = std::fputs("berth-guest runs only as PID 1 of a sandbox\n", stderr);
+        return 2;
+    }
+    try {
+        berth::guest::boot();
+        berth::guest::Agent().run();
+    } catch (const std::exception& error) {
+        // The kernel panics when PID 1 exits, and the host reports the end of the console.
+        std::ignore = std::fprintf(stderr, "berth-guest: %s\n", error.what());
+    }
+    return 1;
+}

@@ -1,0 +1,104 @@
+// One command: its pipes, its retained output and its readers.
+//
+// It runs at the pace of its fastest reader, who loses nothing. Slower ones, and later ones, get what is retained.
+#pragma once
+
+#include <memory>
+
+#include "guest/host_link.hpp"
+#include "guest/launch.hpp"
+#include "guest/output_log.hpp"
+
+namespace berth::guest {
+
+/// What all processes of a guest share.
+struct ProcessContext {
+    Poller& poller;
+    HostLink& host;
+    Workload& workload;
+    std::int64_t retained = 0;  ///< The weight of all output logs.
+
+    /// Above this, old output goes early, and processes wait for their readers to catch up.
+    static constexpr std::int64_t retention_cap = 32 * mib;
+};
+
+class Process {
+public:
+    /// Starts the command.
+    Process(ProcessContext& context, std::string id, const Command& command);
+    Process(const Process&) = delete;
+    Process& operator=(const Process&) = delete;
+    ~Process();
+
+    const ProcessInfo& info() const { return info_; }
+    bool launching() const { return launch_ != nullptr; }
+    bool failed_to_start() const { return failure_.has_value(); }
+    std::optional<Deadline> ended_at() const { return ended_at_; }
+    bool has_readers() const { return !readers_.empty(); }
+    std::int64_t retained() const { return log_.weight(); }
+
+    void attach(StreamId stream, std::int64_t after);
+    void detach(StreamId stream);
+    bool has_reader(StreamId stream) const;
+
+    /// The host has gone. Each reader's place is held for a while, as if it had stalled.
+    void hold_readers();
+    void release_holds();
+
+    /// Sends what credit allows, and lets the process write more if that made room.
+    void pump();
+
+    /// False if there is nothing left to signal.
+    bool signal(int number);
+    void exited(int wait_status);
+
+    /// Drops up to `bytes` of the oldest output, but none that the fastest reader has yet to get.
+    void shed(std::int64_t bytes);
+
+    /// Enforces the timeout and ends holds. Returns when it next needs to.
+    std::optional<Deadline> tick(Deadline time);
+
+    /// Whether all that it started has ended too. Frees what they held.
+    bool settle();
+
+private:
+    struct Reader {
+        std::optional<StreamId> stream;  ///< Absent for a held place.
+        std::int64_t cursor = 0;
+        bool greeted = false;
+        Deadline held_until;
+    };
+
+    struct Channel {
+        Fd fd;
+        ScopeExit watch;
+        bool watched = false;
+
+        void close();
+    };
+
+    void launched();
+    void feed_input();
+    std::size_t collect(int descriptor, std::size_t limit);
+    void trim(std::int64_t bytes);
+    bool serve(Reader& reader, StreamId stream);
+    std::optional<std::int64_t> fastest_cursor() const;
+    void pace();
+
+    ProcessContext& context_;
+    ProcessInfo info_;
+    std::unique_ptr<Launch> launch_;
+    ScopeExit launch_watch_;
+    std::optional<Error> failure_;
+    ProcessTree tree_;
+    std::optional<Deadline> timeout_at_;
+    bool timed_out_ = false;
+    std::optional<Deadline> ended_at_;
+    Channel input_;
+    std::string pending_input_;
+    std::array<Channel, 2> outputs_;
+    OutputLog log_;
+    std::vector<Reader> readers_;
+};
+
+}  // namespace berth::guest
