@@ -1,0 +1,149 @@
+#include "storage/pool.hpp"
+
+#include <linux/btrfs.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include <cstring>
+
+#include "base/ids.hpp"
+#include "base/subprocess.hpp"
+#include "storage/reflink.hpp"
+
+namespace berth::storage {
+namespace {
+
+constexpr std::int64_t initial_size = 2 * gib;
+constexpr std::int64_t headroom = gib;
+constexpr std::int64_t growth_step = 256 * mib;
+
+std::int64_t available_in(const Path& path) {
+    return static_cast<std::int64_t>(std::filesystem::space(path).available);
+}
+
+bool is_mount_point(const Path& path) {
+    struct statx status{};
+    check(::statx(AT_FDCWD, path.c_str(), 0, 0, &status), "stat the pool");
+    return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+/// On failure the file keeps its size, so that no part of it lacks blocks.
+void allocate(const Fd& file, std::int64_t size) {
+    const std::int64_t before = file_size(file);
+    if (::fallocate(file.get(), 0, before, size - before) != 0) {
+        const int number = errno;
+        std::ignore = ::ftruncate(file.get(), before);
+        throw system_error("allocate " + std::to_string(size / mib) + " MiB for the storage pool", number);
+    }
+    check(::fsync(file.get()), "sync the pool's image");
+}
+
+}  // namespace
+
+bool Pool::needs_image(const Path& data_dir) {
+    if (std::filesystem::exists(data_dir / "pool.img")) return true;
+    Path existing = root_in(data_dir);
+    while (!std::filesystem::exists(existing)) existing = existing.parent_path();
+    return !supports_reflinks(existing);
+}
+
+Pool::Pool(const Path& data_dir, std::int64_t host_reserve)
+    : data_dir_(data_dir), root_(root_in(data_dir)), image_(data_dir / "pool.img"), host_reserve_(host_reserve) {
+    std::filesystem::create_directory(root_);
+    if (needs_image(data_dir_)) {
+        if (!std::filesystem::exists(image_)) create_image();
+        mount_image();
+    }
+    std::filesystem::permissions(root_, std::filesystem::perms::owner_all);
+}
+
+void Pool::create_image() const {
+    if (!list_directory(root_).empty()) {
+        throw Error(
+            Code::failed_precondition,
+            root_.string() + " has files, but its filesystem has no reflinks: move the data directory to XFS or btrfs");
+    }
+    const Path partial = image_.string() + ".new";
+    std::filesystem::remove(partial);
+    if (host_room() < initial_size) {
+        throw Error(Code::capacity_unavailable, data_dir_.string() + " needs " +
+                                                    std::to_string((initial_size + host_reserve_) / mib) +
+                                                    " MiB free, for the storage pool and --disk-reserve-mib");
+    }
+    allocate(open_file(partial, O_RDWR | O_CREAT), initial_size);
+    run_program({"mkfs.btrfs", "--quiet", "--nodiscard", "--metadata", "single", "--label", "berth", partial},
+                after(120s));
+    // mkfs may have punched holes.
+    const Fd file = open_file(partial, O_RDWR);
+    check(::fallocate(file.get(), 0, 0, initial_size), "allocate the storage pool");
+    sync_path(partial);
+    std::filesystem::rename(partial, image_);
+    sync_path(data_dir_);
+}
+
+void Pool::mount_image() {
+    loop_ = LoopDevice::attach(image_);
+    // A discard would punch holes in the image, and so would an `fstrim` from a timer.
+    const Fd discard(
+        ::open(("/sys/block" / loop_->path.filename() / "queue/discard_max_bytes").c_str(), O_WRONLY | O_CLOEXEC));
+    std::ignore = ::write(discard.get(), "0", 1);
+    if (!is_mount_point(root_)) {
+        check(::mount(loop_->path.c_str(), root_.c_str(), "btrfs", MS_NOATIME | MS_NOSUID | MS_NODEV, "nodiscard"),
+              "mount the btrfs pool (see `berth doctor`)");
+    }
+    btrfs_ioctl_fs_info_args info{};
+    check(::ioctl(open_file(root_, O_RDONLY).get(), BTRFS_IOC_FS_INFO, &info), "inspect the pool");
+    sysfs_ = "/sys/fs/btrfs/" + format_uuid({reinterpret_cast<const char*>(info.fsid), sizeof info.fsid});
+    // A guest touches scattered pages. With btrfs's default, each first touch would read 4 MiB.
+    const Fd read_ahead(::open((sysfs_ / "bdi/read_ahead_kb").c_str(), O_WRONLY | O_CLOEXEC));
+    std::ignore = ::write(read_ahead.get(), "64", 2);
+}
+
+void Pool::fill_device() const {
+    btrfs_ioctl_vol_args arguments{};
+    std::memcpy(arguments.name, "max", 4);
+    check(::ioctl(open_file(root_, O_RDONLY).get(), BTRFS_IOC_RESIZE, &arguments), "grow the pool");
+}
+
+std::int64_t Pool::free_in_image() const {
+    // btrfs counts as free what writes in the page cache have reserved.
+    const std::string reserved = read_file_if_present(sysfs_ / "allocation/data/bytes_may_use").value_or("");
+    return std::max<std::int64_t>(available_in(root_) - number_after(reserved, "").value_or(0), 0);
+}
+
+std::int64_t Pool::host_room() const {
+    return std::max<std::int64_t>(available_in(loop_ ? data_dir_ : root_) - host_reserve_, 0);
+}
+
+std::int64_t Pool::make_room(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    if (!loop_) return host_room();
+    const std::int64_t lacking = bytes + headroom - free_in_image();
+    const std::int64_t steps = std::min((lacking + growth_step - 1) / growth_step, host_room() / growth_step);
+    if (steps > 0) {
+        const Fd file = open_file(image_, O_RDWR);
+        allocate(file, file_size(file) + (steps * growth_step));
+        loop_->refresh_size();
+        fill_device();
+    }
+    return free_in_image() + (host_room() / growth_step * growth_step);
+}
+
+void Pool::require(std::int64_t bytes, const std::string& purpose) {
+    const std::int64_t room = make_room(bytes);
+    if (room >= bytes) return;
+    throw Error(Code::capacity_unavailable,
+                "the storage pool is full: " + purpose + " needs " + std::to_string(bytes / mib) + " MiB, and " +
+                    std::to_string(room / mib) + " MiB can be had outside the host's reserve",
+                {{"reason", "disk_full"}});
+}
+
+void Pool::close() {
+    const std::scoped_lock lock(mutex_);
+    if (!loop_) return;
+    if (::umount2(root_.c_str(), 0) != 0) check(::umount2(root_.c_str(), MNT_DETACH), "unmount the pool");
+    loop_.reset();
+}
+
+}  // namespace berth::storage

@@ -1,0 +1,45 @@
+#include "storage/reflink.hpp"
+
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace berth::storage {
+
+void reflink(const Path& from, const Path& to) {
+    const Fd source = open_file(from, O_RDONLY);
+    const Fd target = open_file(to, O_WRONLY | O_CREAT | O_EXCL);
+    const std::string step = "reflink " + from.string();
+    check(::ioctl(target.get(), FICLONE, source.get()), step);
+}
+
+void copy_sparse(const Path& from, const Path& to, mode_t mode) {
+    const Fd source = open_file(from, O_RDONLY);
+    const Fd target = open_file(to, O_WRONLY | O_CREAT | O_EXCL, mode);
+    const std::int64_t size = file_size(source);
+    std::string buffer(mib, '\0');
+    for (std::int64_t offset = 0; offset < size; offset += mib) {
+        buffer.resize(std::min(mib, size - offset));
+        read_at(source, buffer, offset);
+        if (buffer.find_first_not_of('\0') != std::string::npos) write_at(target, buffer, offset);
+    }
+    check(::ftruncate(target.get(), size), "truncate");
+    check(::fsync(target.get()), "sync");
+}
+
+bool supports_reflinks(const Path& directory) {
+    const Fd source(::open(directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    const Fd target(::open(directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    // Empty files, so that the answer is the same on a full disk.
+    return source && target && ::ioctl(target.get(), FICLONE, source.get()) == 0;
+}
+
+void write_back(const Path& path) {
+    const Fd file = open_file(path, O_RDONLY);
+    check(::fdatasync(file.get()), "write back a disk");
+}
+
+}  // namespace berth::storage

@@ -1,0 +1,19 @@
+// Copies that share their blocks, and copies that skip holes.
+#pragma once
+
+#include "base/files.hpp"
+
+namespace berth::storage {
+
+/// `to` must not exist.
+void reflink(const Path& from, const Path& to);
+
+/// Works across filesystems.
+void copy_sparse(const Path& from, const Path& to, mode_t mode);
+
+bool supports_reflinks(const Path& directory);
+
+/// Writes a file's dirty pages to the filesystem, so that a reflink soon after need not wait for them.
+void write_back(const Path& path);
+
+}  // namespace berth::storage

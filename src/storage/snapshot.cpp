@@ -1,0 +1,98 @@
+#include "storage/snapshot.hpp"
+
+#include <sys/stat.h>
+
+#include <array>
+
+#include "base/crypto.hpp"
+
+namespace berth::storage {
+namespace {
+
+/// Hashing an image would cost time in proportion to its size. Instead each gets this modification time, the start of
+/// the year 2000, which any write replaces.
+constexpr timespec sealed_time{946'684'800, 0};
+
+void stamp(const Path& image) {
+    const std::array times{sealed_time, sealed_time};
+    check(::utimensat(AT_FDCWD, image.c_str(), times.data(), 0), "seal a snapshot");
+    check(::chmod(image.c_str(), 0400), "seal a snapshot");
+}
+
+}  // namespace
+
+void SnapshotFiles::begin() const {
+    remove();
+    std::filesystem::create_directory(directory_);
+}
+
+void SnapshotFiles::seal(Manifest content, std::string_view device_state) const {
+    content.format = snapshot_format;
+    stamp(disk());
+    if (content.type == SnapshotType::full) {
+        stamp(memory());
+        write_file(state(), device_state, 0400);
+        content.state_sha256 = sha256_hex(device_state);
+    }
+    write_file(manifest(), encode(content), 0400);
+}
+
+void SnapshotFiles::make_durable() const {
+    for (const std::string& name : list_directory(directory_)) sync_path(directory_ / name);
+    sync_path(directory_);
+    sync_path(directory_.parent_path());
+}
+
+Error SnapshotFiles::damaged(const std::string& what) const {
+    return {Code::failed_precondition,
+            "snapshot " + directory_.filename().string() + " is damaged: " + what,
+            {{"reason", "snapshot_damaged"}}};
+}
+
+void SnapshotFiles::verify_image(const Path& image, std::int64_t size) const {
+    const std::string name = "its file `" + image.filename().string() + "`";
+    struct stat status{};
+    if (::stat(image.c_str(), &status) != 0) throw damaged(name + " is missing");
+    if (status.st_size != size)
+        throw damaged(name + " has " + std::to_string(status.st_size) + " bytes, not " + std::to_string(size));
+    if (status.st_mtim.tv_sec != sealed_time.tv_sec) throw damaged(name + " was modified after the snapshot was taken");
+}
+
+Manifest SnapshotFiles::verify(SnapshotType needed) const {
+    Manifest content;
+    try {
+        content = decode<Manifest>(read_file(manifest()));
+    } catch (const Error& error) {
+        throw damaged(std::string("its manifest cannot be read: ") + error.what());
+    }
+    if (content.format != snapshot_format) {
+        throw Error(Code::failed_precondition,
+                    "snapshot " + directory_.filename().string() + " has format " + std::to_string(content.format) +
+                        ", and this server reads format " + std::to_string(snapshot_format),
+                    {{"reason", "snapshot_incompatible"}});
+    }
+    verify_image(disk(), content.shape.disk_mib * mib);
+    if (needed == SnapshotType::full) {
+        verify_image(memory(), content.shape.memory_mib * mib);
+        if (sha256_hex(read_file_if_present(state()).value_or("")) != content.state_sha256) {
+            throw damaged("its file `state` does not match its checksum");
+        }
+    }
+    return content;
+}
+
+void SnapshotFiles::link_to(const SnapshotFiles& copy, SnapshotType type) const {
+    Manifest content = verify(type);
+    content.type = type;
+    copy.begin();
+    std::filesystem::create_hard_link(disk(), copy.disk());
+    if (type == SnapshotType::full) {
+        std::filesystem::create_hard_link(memory(), copy.memory());
+        std::filesystem::create_hard_link(state(), copy.state());
+    }
+    write_file(copy.manifest(), encode(content), 0400);
+}
+
+void SnapshotFiles::remove() const { std::filesystem::remove_all(directory_); }
+
+}  // namespace berth::storage

@@ -1,0 +1,59 @@
+// A snapshot on disk: a directory with `manifest.json`, `disk`, and for a full one `memory` and `state`.
+//
+// Each is complete in itself, and shares blocks with others only through the filesystem, so any can be deleted.
+#pragma once
+
+#include "base/files.hpp"
+#include "model/lifecycle.hpp"
+#include "model/shape.hpp"
+#include "vmm/runtime_info.hpp"
+
+namespace berth::storage {
+
+constexpr int snapshot_format = 1;
+
+struct Manifest {
+    int format = 0;
+    SnapshotType type = SnapshotType::disk;
+    Shape shape;
+    vmm::RuntimeInfo runtime;
+    int agent_version = 0;
+    std::string state_sha256;
+};
+BERTH_RECORD(Manifest, format, type, shape, runtime, agent_version, state_sha256)
+
+/// Its calls block.
+class SnapshotFiles {
+public:
+    explicit SnapshotFiles(Path directory) : directory_(std::move(directory)) {}
+
+    const Path& directory() const { return directory_; }
+    Path disk() const { return directory_ / "disk"; }
+    Path memory() const { return directory_ / "memory"; }
+    Path state() const { return directory_ / "state"; }
+
+    /// Starts with an empty directory, whatever an earlier attempt left.
+    void begin() const;
+
+    /// Completes a snapshot whose `disk`, and `memory` if it is full, are written.
+    void seal(Manifest manifest, std::string_view device_state) const;
+    void make_durable() const;
+
+    /// Returns the manifest. Throws `failed_precondition`, naming the snapshot and the file, if a part that `needed`
+    /// calls for is damaged.
+    Manifest verify(SnapshotType needed) const;
+
+    /// Makes `copy` a second name for the same files, or for the disk alone.
+    void link_to(const SnapshotFiles& copy, SnapshotType type) const;
+
+    void remove() const;
+
+private:
+    Path manifest() const { return directory_ / "manifest.json"; }
+    Error damaged(const std::string& what) const;
+    void verify_image(const Path& image, std::int64_t size) const;
+
+    Path directory_;
+};
+
+}  // namespace berth::storage

@@ -1,0 +1,19 @@
+// The descriptors that QEMU inherits. They are all that it can reach of the data directory.
+#pragma once
+
+namespace berth::vmm::qemu_fd {
+
+constexpr int monitor = 3;
+constexpr int channel = 4;
+constexpr int memory = 5;
+constexpr int disk = 6;
+constexpr int disk_read_only = 7;  ///< QEMU looks at a disk before it reopens it for writing.
+constexpr int shim = 8;
+constexpr int kvm = 9;
+constexpr int state_or_kernel = 10;
+constexpr int initrd = 11;
+constexpr int count = 12;
+
+constexpr const char* memory_path = "/berth/memory";
+
+}  // namespace berth::vmm::qemu_fd

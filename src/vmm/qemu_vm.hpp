@@ -1,0 +1,58 @@
+// One QEMU process, driven through its monitor.
+#pragma once
+
+#include "base/subprocess.hpp"
+#include "vmm/dirty_memory.hpp"
+#include "vmm/qmp.hpp"
+#include "vmm/runtime.hpp"
+
+namespace berth::vmm {
+
+constexpr const char* monitor_socket = "monitor.sock";
+constexpr const char* channel_socket = "channel.sock";
+
+struct QemuContext {
+    Executor executor;
+    TaskGroup& tasks;
+    Threads& threads;
+};
+
+/// An adopted process has neither descriptor.
+struct QemuProcess {
+    Subprocess process;
+    Fd first_channel;
+    Fd errors;
+};
+
+class QemuVm final : public Vm {
+public:
+    QemuVm(QemuContext context, QemuProcess process, Path directory);
+    ~QemuVm() override;
+
+    /// For a process that was started with `-incoming defer`.
+    Task<> restore_through_monitor(Path state);
+
+    Task<Fd> connect_guest() override;
+    Task<> pause() override;
+    Task<> resume() override;
+    Task<Capture> capture(Path memory) override;
+    void advance_baseline() override { memory_.advance(); }
+    void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
+    bool stalled() const override { return stalled_; }
+    Task<std::string> last_words() override;
+    Task<> kill() override;
+
+private:
+    Qmp& monitor();
+    Task<> save_devices(std::string& state);
+
+    QemuContext context_;
+    DirtyMemory memory_;
+    QemuProcess qemu_;
+    Path directory_;
+    std::shared_ptr<Qmp> monitor_;
+    std::function<void()> on_halt_;
+    bool stalled_ = false;
+};
+
+}  // namespace berth::vmm

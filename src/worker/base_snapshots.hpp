@@ -1,0 +1,62 @@
+// The snapshots that creates start from: a template, booted once for each shape.
+//
+// They are a cache. A VM links the files that it needs, so one can be dropped at any time, and is made again on demand.
+#pragma once
+
+#include "worker/base_template.hpp"
+#include "worker/machine.hpp"
+
+namespace berth::worker {
+
+class BaseSnapshots {
+public:
+    /// Keeps a snapshot from being dropped while a VM starts from it.
+    struct Lease {
+        storage::SnapshotFiles files;
+        ScopeExit release;
+    };
+
+    BaseSnapshots(MachineContext context, vmm::Runtime& runtime, BaseTemplate base);
+
+    static Path directory_in(const Path& pool) { return pool / "bases"; }
+    static std::string shape_suffix(const Shape& shape);
+
+    const BaseTemplate& base() const { return base_; }
+
+    /// Drops those of another template, agent, kernel or VMM. It blocks.
+    void drop_stale();
+
+    Task<Lease> acquire(Shape shape);
+
+    /// Boots the template on `runtime`, and throws unless it answers in time.
+    Task<> probe(vmm::Runtime& runtime, Millis time_limit);
+
+private:
+    struct Entry {
+        Semaphore building{1};
+        int leases = 0;
+        Timestamp used_at = 0;
+    };
+
+    Task<> build(storage::SnapshotFiles target, Shape shape);
+    Task<> with_booted(vmm::Runtime& runtime, Shape shape, Millis time_limit, std::function<Task<>(Machine&)> use);
+    Task<> drop_least_used();
+
+    MachineContext context_;
+    vmm::Runtime& runtime_;
+    BaseTemplate base_;
+    Path directory_;
+    std::string key_;
+    std::map<std::string, Entry> entries_;
+};
+
+/// Boots `files.disk()` with empty memory.
+Task<std::shared_ptr<Machine>> boot_machine(MachineContext context, vmm::Runtime& runtime, VmId id, Shape shape,
+                                            vmm::BootFiles boot, channel::Identity identity, Millis time_limit);
+
+/// Where a VM keeps its files.
+MachineFiles machine_files(const Path& pool, const VmId& id);
+
+constexpr Millis boot_time = 5min;
+
+}  // namespace berth::worker

@@ -1,0 +1,97 @@
+#include "worker/base_template.hpp"
+
+#include <thread>
+
+#include "base/crypto.hpp"
+#include "base/subprocess.hpp"
+#include "storage/reflink.hpp"
+
+namespace berth::worker {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto build_time = 60min;
+constexpr int template_format = 1;
+
+struct Digests {
+    int format = 0;
+    std::string disk;
+    std::string kernel;
+};
+BERTH_RECORD(Digests, format, disk, kernel)
+
+Fd wait_for_lock(const Path& path, const std::function<void(std::string)>& progress) {
+    Fd lock = try_lock_file(path);
+    if (!lock) progress("waiting for another server to build the base template");
+    for (const Deadline deadline = after(build_time); !lock; lock = try_lock_file(path)) {
+        if (Clock::now() > deadline)
+            throw Error(Code::service_unavailable, "another process keeps " + path.string() + " locked");
+        std::this_thread::sleep_for(100ms);
+    }
+    return lock;
+}
+
+/// `fill` writes into a new directory, which gets its name only when it is complete.
+void make_whole(const Path& directory, const std::function<void(const Path&)>& fill) {
+    const Path partial = directory.parent_path() / "partial";
+    fs::remove_all(partial);
+    fs::create_directory(partial);
+    fs::permissions(partial, fs::perms::owner_all);
+    fill(partial);
+    sync_path(partial);
+    fs::rename(partial, directory);
+    sync_path(directory.parent_path());
+}
+
+void build(const Path& script, const Path& into, const std::function<void(std::string)>& progress) {
+    progress("building the base template, once for this host");
+    run_program({"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", script, into},
+                after(build_time), [&](std::string_view line) {
+                    if (line.starts_with("I: ") && !line.contains("hook"))
+                        progress("base template: " + printable(line.substr(3)));
+                });
+    replace_file(into / "digests.json", encode(Digests{template_format, sha256_file_hex(into / "root.ext4"),
+                                                       sha256_file_hex(into / "vmlinux")}));
+}
+
+}  // namespace
+
+BaseTemplate install_base_template(const Path& pool, const Path& cache_dir,
+                                   const std::function<void(std::string)>& progress) {
+    const Path script = program_directory() / "berth-build-base";
+    const std::string name = "base-" + sha256_file_hex(script).substr(0, 16);
+    const Path installed = pool / "templates" / name;
+    fs::create_directory(installed.parent_path());
+    if (!fs::exists(installed)) {
+        const Path cached = cache_dir / "templates" / name;
+        fs::create_directories(cached.parent_path());
+        const Fd lock = wait_for_lock(cached.parent_path() / "lock", progress);
+        if (!fs::exists(cached)) make_whole(cached, [&](const Path& into) { build(script, into, progress); });
+        progress("copying the base template into the storage pool");
+        make_whole(installed, [&](const Path& into) {
+            // QEMU reopens the kernel through its descriptor, under a uid of its own.
+            for (const std::string& file : list_directory(cached)) {
+                storage::copy_sparse(cached / file, into / file, 0400);
+                if (file == "vmlinux") fs::permissions(into / file, fs::perms(0444));
+            }
+        });
+    }
+    // Sandboxes and snapshots have disks of their own, so an older release is of use to nothing.
+    for (const std::string& other : list_directory(installed.parent_path())) {
+        if (other != name) fs::remove_all(installed.parent_path() / other);
+    }
+
+    // The kernel unpacks one archive after another.
+    const std::string initrd =
+        read_file(installed / "modules.cpio") + read_file(program_directory() / "berth-guest.cpio");
+    if (read_file_if_present(installed / "initrd") != initrd) replace_file(installed / "initrd", initrd);
+    fs::permissions(installed / "initrd", fs::perms(0444));
+    const auto digests = decode<Digests>(read_file(installed / "digests.json"));
+    return {"sha256:" + digests.disk,
+            installed / "root.ext4",
+            {installed / "vmlinux", installed / "initrd"},
+            sha256_hex(digests.kernel + initrd)};
+}
+
+}  // namespace berth::worker

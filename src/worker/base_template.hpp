@@ -1,0 +1,22 @@
+// The template `base` and the boot files: built once per host into a cache, and copied from there into a pool.
+#pragma once
+
+#include <functional>
+
+#include "base/files.hpp"
+#include "vmm/runtime.hpp"
+
+namespace berth::worker {
+
+struct BaseTemplate {
+    std::string digest;  ///< `sha256:` and the hash of the disk image.
+    Path disk;
+    vmm::BootFiles boot;
+    std::string boot_digest;  ///< Covers the kernel, its modules and the agent.
+};
+
+/// Blocks, for minutes if it has to build. An interrupted build is started afresh.
+BaseTemplate install_base_template(const Path& pool, const Path& cache_dir,
+                                   const std::function<void(std::string)>& progress);
+
+}  // namespace berth::worker

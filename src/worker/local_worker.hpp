@@ -1,0 +1,76 @@
+// The worker in the server's own process.
+#pragma once
+
+#include <set>
+
+#include "worker/base_snapshots.hpp"
+
+namespace berth::worker {
+
+struct WorkerOptions {
+    Path data_dir;
+    Path cache_dir;
+    std::string accelerator = "auto";
+    std::int64_t disk_reserve = 0;
+    Millis guest_timeout{};
+};
+
+class LocalWorker final : public Worker {
+public:
+    /// Mounts the pool.
+    LocalWorker(const Executor& executor, WorkerOptions options);
+
+    void on_failure(FailureHandler handler) override { on_failure_ = std::move(handler); }
+    Task<NodeInfo> prepare(std::function<void(std::string)> progress) override;
+    Task<Inventory> inventory() override;
+    Task<bool> adopt(VmId vm, bool paused) override;
+    std::int64_t memory_mib() const override { return memory_mib_; }
+    std::optional<Error> lacks_room() const override;
+    Task<> start(StartRequest request) override;
+    Task<> unpack_disk(VmId vm, SnapshotId snapshot) override;
+    Task<> boot(VmId vm, Shape shape, channel::Identity identity) override;
+    Task<> assign(VmId vm, channel::Identity identity) override;
+    Task<> pause(VmId vm) override;
+    Task<> resume(VmId vm) override;
+    Task<> stop(VmId vm, bool gracefully) override;
+    Task<> destroy(VmId vm) override;
+    Task<SnapshotResult> snapshot(SnapshotRequest request) override;
+    Task<> copy_snapshot(SnapshotId from, SnapshotId to, SnapshotType type) override;
+    Task<> remove_snapshot(SnapshotId snapshot) override;
+    Task<std::unique_ptr<channel::Stream>> open(VmId vm, channel::Request request) override;
+    Task<Busy> last_busy(VmId vm) override;
+    void detach() override;
+
+    /// Before the process exits: ends every VMM but those `wanted`, and unmounts the pool unless some remain.
+    Task<> close(std::set<VmId> wanted);
+
+private:
+    std::unique_ptr<vmm::Runtime> make_runtime(bool kvm);
+    Task<bool> kvm_works(BaseTemplate base, std::function<void(std::string)> progress);
+    Task<> restore(const StartRequest& request);
+    Task<> end_vmm(VmId vm, bool gracefully);
+    Task<> maintain();
+    void enlist(const VmId& vm, std::shared_ptr<Machine> machine);
+    std::shared_ptr<Machine> live(const VmId& vm) const;
+    std::shared_ptr<Machine> take_survivor(const VmId& vm);
+    MachineFiles files_of(const VmId& vm) const { return machine_files(pool_.root(), vm); }
+    storage::SnapshotFiles files_of(const SnapshotId& snapshot) const;
+
+    WorkerOptions options_;
+    TaskGroup tasks_;
+    Threads threads_;
+    storage::Pool pool_;
+    MachineContext context_;
+    std::string vmm_version_;
+    std::unique_ptr<vmm::Runtime> runtime_;
+    std::unique_ptr<BaseSnapshots> bases_;
+    Semaphore starting_;
+    FailureHandler on_failure_;
+    std::map<VmId, std::shared_ptr<Machine>> machines_;
+    std::map<VmId, pid_t> survivors_;  ///< Left by an earlier server, and neither adopted nor ended yet.
+    std::int64_t memory_mib_;
+    std::int64_t disk_room_;
+    bool detached_ = false;
+};
+
+}  // namespace berth::worker

@@ -1,0 +1,232 @@
+#include "worker/machine.hpp"
+
+#include "base/crypto.hpp"
+#include "base/log.hpp"
+#include "storage/reflink.hpp"
+
+namespace berth::worker {
+
+using channel::Call;
+
+namespace {
+
+constexpr auto heartbeat_interval = 10s;
+constexpr auto sync_time = 20s;
+constexpr auto shutdown_time = 30s;
+
+/// A reply that took longer may have carried a stale clock.
+constexpr double clock_tolerance_ms = 300;
+
+/// The size of a snapshot is known only once it is taken. With less room than this it is not worth the pause.
+constexpr std::int64_t snapshot_room = 128 * mib;
+
+Task<> discard(Task<json::value> call) { co_await std::move(call); }
+
+}  // namespace
+
+void MachineFiles::clear_run() const {
+    for (const std::string& name : list_directory(directory)) {
+        if (directory / name != disk()) std::filesystem::remove_all(directory / name);
+    }
+}
+
+Machine::Machine(MachineContext context, MachineFiles files, std::unique_ptr<vmm::Vm> vm)
+    : context_(std::move(context)), files_(std::move(files)), vm_(std::move(vm)) {}
+
+Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runtime& runtime, vmm::VmSpec spec,
+                                               std::optional<channel::Identity> identity, Millis time_limit) {
+    const MachineFiles files{spec.directory};
+    const auto machine = std::make_shared<Machine>(context, files, co_await runtime.launch(std::move(spec)));
+    std::vector<Task<>> steps;
+    steps.push_back(machine->first_contact(std::move(identity), after(time_limit)));
+    // While the VMM starts. After a power cut, a sandbox that was acknowledged still has its disk.
+    steps.push_back(context.threads.run([&, info = runtime.info()] {
+        sync_path(files.disk());
+        sync_path(files.directory);
+        sync_path(files.directory.parent_path());
+        write_file(files.runtime(), encode(info));
+    }));
+    const std::optional<Error> error = co_await attempt(all_of(std::move(steps)));
+    if (!error) co_return machine;
+    const std::string why = co_await machine->explain(error->what());
+    co_await machine->kill();
+    throw Error(error->code() == Code::capacity_unavailable ? error->code() : Code::internal,
+                "the VM did not start: " + why);
+}
+
+Task<> Machine::connect(Deadline deadline) {
+    link_ = std::make_shared<channel::Link>(context_.executor, co_await vm_->connect_guest());
+    link_->start(context_.tasks);
+    vm_->on_halt([link = link_] { link->close("the guest halted"); });
+    agent_version_ = co_await link_->greeted(deadline);
+}
+
+Task<> Machine::first_contact(std::optional<channel::Identity> identity, Deadline deadline) {
+    co_await connect(deadline);
+    co_await refresh(std::move(identity));
+}
+
+Task<> Machine::reconnect(bool paused) {
+    // The agent has to run in order to answer. A paused workload stays frozen meanwhile.
+    co_await vm_->resume();
+    co_await connect(after(context_.guest_timeout));
+    co_await (paused ? pause() : send_clock({}));
+}
+
+Task<> Machine::refresh(std::optional<channel::Identity> identity) {
+    co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)});
+}
+
+Task<> Machine::send_clock(channel::Resume request) {
+    for (int tries = 0; tries < 5; ++tries) {
+        const Clock::time_point sent = Clock::now();
+        request.clock = now();
+        co_await link_->call(Call::resume, to_json(std::exchange(request, {})), after(context_.guest_timeout));
+        if (millis_since(sent) < clock_tolerance_ms) break;
+    }
+}
+
+void Machine::watch(std::function<void(const std::string&)> on_death) {
+    context_.tasks.spawn("watch a VM", keep_watch(shared_from_this(), std::move(on_death)));
+}
+
+Task<> Machine::keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death) {
+    const Millis interval = std::min<Millis>(heartbeat_interval, self->context_.guest_timeout);
+    while (!co_await self->link_->wait_ended(after(interval))) co_await self->heartbeat();
+    if (self->released_) co_return;
+    const std::string why = co_await self->explain(self->link_->ended().value_or(""));
+    if (self->released_) co_return;
+    co_await self->kill();
+    on_death(why);
+}
+
+Task<> Machine::heartbeat() {
+    if (paused_ || stalled()) co_return;
+    const std::uint64_t pauses = pauses_;
+    const std::optional<Error> error = co_await attempt(sample_activity(after(context_.guest_timeout)));
+    // Silence is no fault of a guest that was held still.
+    if (error && pauses == pauses_ && !stalled()) link_->close(std::string("the guest hangs: ") + error->what());
+}
+
+Task<> Machine::sample_activity(Deadline deadline) {
+    const auto status = channel::from_guest<channel::Status>(co_await link_->call(Call::status, nullptr, deadline));
+    const std::int64_t total = std::max<std::int64_t>(status.workload_cpu_micros, 0);
+    const std::int64_t used = total - std::exchange(cpu_micros_, total);
+    const Timestamp time = now();
+    if (used != 0) busy_.worked_at = time;
+    if (used > (time - std::exchange(sampled_at_, time)) / 100) busy_.busy_at = time;
+}
+
+Task<Worker::Busy> Machine::last_busy() {
+    if (!paused_) co_await attempt(sample_activity(after(5s)));
+    co_return busy_;
+}
+
+Task<std::string> Machine::explain(std::string what) {
+    const std::string words = co_await vm_->last_words();
+    co_return words.empty() ? what : what + " (" + printable(words, 300) + ")";
+}
+
+Task<> Machine::freeze() {
+    co_await link_->quiesce(after(context_.guest_timeout));
+    co_await vm_->pause();
+}
+
+Task<> Machine::pause() {
+    if (paused_) co_return;
+    paused_ = true;
+    ++pauses_;
+    if (const std::optional<Error> error = co_await attempt(freeze())) {
+        co_await attempt(resume());
+        throw Error(*error);
+    }
+}
+
+Task<> Machine::resume() {
+    if (!paused_) co_return;
+    co_await vm_->resume();
+    paused_ = false;
+    link_->unblock();
+    co_await send_clock({});
+}
+
+Task<> Machine::retry_stalled_write(std::shared_ptr<Machine> self) {
+    if (self->paused_ || !self->stalled()) co_return;
+    ++self->pauses_;
+    co_await self->vm_->resume();
+    if (!self->paused_) co_await self->send_clock({});
+}
+
+Task<> Machine::capture(const storage::SnapshotFiles& target, SnapshotType type, vmm::Capture& captured) {
+    if (type == SnapshotType::full) captured = co_await vm_->capture(target.memory());
+}
+
+Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const SnapshotRequest& request,
+                              SnapshotResult& result) {
+    const bool full = request.type == SnapshotType::full;
+    const bool was_paused = paused_;
+    // A disk alone would lack what the guest has yet to write. If it will not, the snapshot is as after a power cut.
+    if (!full && !paused_) co_await attempt(discard(link_->call(Call::sync, nullptr, after(sync_time))));
+    storage::Manifest manifest{
+        .type = request.type, .shape = request.shape, .agent_version = static_cast<int>(agent_version_)};
+    co_await context_.threads.run([&] {
+        context_.pool.require(snapshot_room, "a snapshot");
+        manifest.runtime = decode<vmm::RuntimeInfo>(read_file(files_.runtime()));
+        target.begin();
+        if (full) storage::reflink(files_.memory(), target.memory());
+        storage::write_back(files_.disk());
+    });
+
+    const Clock::time_point paused_at = Clock::now();
+    co_await pause();
+    vmm::Capture captured;
+    std::vector<Task<>> steps;
+    steps.push_back(capture(target, request.type, captured));
+    steps.push_back(context_.threads.run([&] { storage::reflink(files_.disk(), target.disk()); }));
+    co_await all_of(std::move(steps));
+    if (!was_paused && !request.leave_paused) co_await resume();
+    result.pause_micros = static_cast<std::int64_t>(millis_since(paused_at) * 1000);
+
+    co_await context_.threads.run([&] {
+        if (full) result.memory_bytes = std::exchange(captured.finish_memory, nullptr)();
+        target.seal(manifest, captured.device_state);
+        if (request.durable) target.make_durable();
+        if (!full) return;
+        const Path link = files_.memory().string() + ".new";
+        std::filesystem::remove(link);
+        std::filesystem::create_hard_link(target.memory(), link);
+        std::filesystem::rename(link, files_.memory());
+    });
+    if (full) vm_->advance_baseline();
+}
+
+Task<SnapshotResult> Machine::snapshot(storage::SnapshotFiles target, SnapshotRequest request) {
+    const bool was_paused = paused_;
+    SnapshotResult result;
+    const std::optional<Error> error = co_await attempt(take_snapshot(target, request, result));
+    if (!error) co_return result;
+    if (!was_paused) co_await attempt(resume());
+    co_await context_.threads.run([&] { target.remove(); });
+    throw Error(*error);
+}
+
+Task<> Machine::shut_down() {
+    released_ = true;
+    std::optional<Error> error = co_await attempt(resume());
+    if (!error) error = co_await attempt(discard(link_->call(Call::shutdown, nullptr, after(shutdown_time))));
+    if (error) log::warn(files_.directory.filename().string() + " did not shut down cleanly: " + error->what());
+}
+
+Task<> Machine::kill() {
+    detach();
+    co_await vm_->kill();
+}
+
+void Machine::detach() {
+    released_ = true;
+    if (link_) link_->close("the sandbox's VM is gone");
+}
+
+std::unique_ptr<channel::Stream> Machine::open(const channel::Request& request) { return link_->open(request); }
+
+}  // namespace berth::worker

@@ -1,0 +1,96 @@
+// The owner of one live VM: its VMM, its channel and the watch on both.
+#pragma once
+
+#include "channel/link.hpp"
+#include "storage/pool.hpp"
+#include "storage/snapshot.hpp"
+#include "vmm/runtime.hpp"
+#include "worker/worker.hpp"
+
+namespace berth::worker {
+
+struct MachineContext {
+    Executor executor;
+    TaskGroup& tasks;
+    Threads& threads;
+    storage::Pool& pool;
+    Millis guest_timeout;
+};
+
+/// A VM's directory in the pool. Only the disk matters once the VMM has ended.
+struct MachineFiles {
+    Path directory;
+
+    Path disk() const { return directory / "disk"; }
+
+    /// A link to the latest memory file: the one that the VM started from, then that of its last full snapshot.
+    Path memory() const { return directory / "memory"; }
+
+    /// The runtime that started the VM, which may be older than the one installed.
+    Path runtime() const { return directory / "runtime.json"; }
+
+    /// Removes all but the disk. It blocks.
+    void clear_run() const;
+};
+
+/// Shared by its worker, its watching task and the calls under way.
+class Machine : public std::enable_shared_from_this<Machine> {
+public:
+    Machine(MachineContext context, MachineFiles files, std::unique_ptr<vmm::Vm> vm);
+
+    /// Starts a VMM, and returns once its guest is ready. If that fails, the VMM is gone and the error says why.
+    static Task<std::shared_ptr<Machine>> launch(MachineContext context, vmm::Runtime& runtime, vmm::VmSpec spec,
+                                                 std::optional<channel::Identity> identity, Millis time_limit);
+
+    /// For a VM that an earlier server left in any state.
+    Task<> reconnect(bool paused);
+
+    /// Calls `on_death`, with the VMM gone, if the guest halts, breaks the protocol or stops answering.
+    void watch(std::function<void(const std::string& why)> on_death);
+
+    /// Sets the clock and reseeds, and then lets the workload run.
+    Task<> refresh(std::optional<channel::Identity> identity);
+
+    Task<> pause();
+    Task<> resume();
+    Task<SnapshotResult> snapshot(storage::SnapshotFiles target, SnapshotRequest request);
+
+    /// Asks the guest to end its processes and clean its disk. It may refuse.
+    Task<> shut_down();
+    Task<> kill();
+    void detach();
+
+    std::unique_ptr<channel::Stream> open(const channel::Request& request);
+    Task<Worker::Busy> last_busy();
+
+    /// After the pool has had room again.
+    static Task<> retry_stalled_write(std::shared_ptr<Machine> self);
+    bool stalled() const { return vm_->stalled(); }
+
+private:
+    static Task<> keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death);
+    Task<> connect(Deadline deadline);
+    Task<> first_contact(std::optional<channel::Identity> identity, Deadline deadline);
+    Task<> heartbeat();
+    Task<> sample_activity(Deadline deadline);
+    Task<> send_clock(channel::Resume request);
+    Task<> freeze();
+    Task<> capture(const storage::SnapshotFiles& target, SnapshotType type, vmm::Capture& captured);
+    Task<> take_snapshot(const storage::SnapshotFiles& target, const SnapshotRequest& request, SnapshotResult& result);
+    Task<std::string> explain(std::string what);
+
+    MachineContext context_;
+    MachineFiles files_;
+    std::unique_ptr<vmm::Vm> vm_;
+    std::shared_ptr<channel::Link> link_;
+    std::uint32_t agent_version_ = 0;
+    bool paused_ = false;
+    std::uint64_t pauses_ = 0;
+    bool released_ = false;  ///< Its end is expected.
+
+    std::int64_t cpu_micros_ = 0;
+    Timestamp sampled_at_ = now();
+    Worker::Busy busy_{now(), 0};
+};
+
+}  // namespace berth::worker
