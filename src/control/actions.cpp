@@ -1,0 +1,210 @@
+// What each action does. The steps that they share are in execution.cpp.
+#include "base/log.hpp"
+#include "control/execution.hpp"
+
+namespace berth::control {
+namespace {
+
+/// Erases the sandbox's periodic snapshots but the newest `keep`, and returns them. A label pins one.
+std::vector<SnapshotId> expire_periodic(store::Sql& sql, const SandboxId& id, std::int64_t keep) {
+    std::vector<SnapshotId> expired;
+    for (const Snapshot& snapshot : store::snapshots_of(sql, id)) {
+        if (!snapshot.periodic || snapshot.label || keep-- > 0 || store::snapshot_in_use(sql, snapshot.id)) continue;
+        store::erase_snapshot(sql, snapshot.id);
+        expired.push_back(snapshot.id);
+    }
+    return expired;
+}
+
+Sandbox child_of(const Sandbox& parent) {
+    Sandbox child{.id = SandboxId::generate(),
+                  .org = parent.org,
+                  .parent = parent.id,
+                  .spec = parent.spec,
+                  .template_digest = parent.template_digest,
+                  .shape = parent.shape,
+                  .state = State::running,
+                  .generation = 1};
+    child.spec.name.reset();
+    return child;
+}
+
+/// Adds the way out to an error about memory that cannot be restored.
+Error with_advice(const Error& error, const std::string& advice) {
+    if (!error.detail("reason").starts_with("snapshot_") || std::string_view(error.what()).contains("`disk`"))
+        return error;
+    return {error.code(), error.what() + (". To start from its disk alone, " + advice), error.details()};
+}
+
+Task<> advised(Task<> task, std::string advice) {
+    if (const std::optional<Error> error = co_await attempt(std::move(task))) throw with_advice(*error, advice);
+}
+
+}  // namespace
+
+Task<> Execution::dispatch() {
+    if (plan_.already_done) co_return co_await commit();
+    switch (operation_.action) {
+        case Action::create: co_return co_await create();
+        case Action::remove: co_return co_await remove();
+        case Action::update:
+        case Action::enable_snapshots:
+        case Action::disable_snapshots: co_return co_await update();
+        case Action::pause: co_await worker_.pause(before_.vm); co_return co_await commit();
+        case Action::suspend: co_return co_await suspend();
+        case Action::resume:
+        case Action::restore:
+        case Action::wake:
+        case Action::start: co_return co_await wake();
+        case Action::stop:
+        case Action::kill: co_return co_await stop();
+        case Action::checkpoint:
+        case Action::snapshot: co_return co_await take_snapshot();
+        case Action::fork: co_return co_await fork();
+        case Action::rollback: co_return co_await roll_back();
+    }
+}
+
+Task<> Execution::create() {
+    if (!snapshot_) {
+        next_.template_digest = resolve(TemplateRef::parse(before_.spec.template_ref), context_.node.releases).digest;
+        co_await claim_pooled(next_.template_digest);
+        if (!result_.pooled) co_await restore({}, before_.shape, identity_of(before_.id));
+    } else if (snapshot_->type == SnapshotType::full && before_.spec.restore_memory) {
+        co_await advised(restore(snapshot_->id, snapshot_->shape, identity_of(before_.id)),
+                         "create with restore_memory false");
+    } else {
+        co_await unpack(snapshot_->id);
+        co_await boot();
+    }
+    co_await commit();
+}
+
+Task<> Execution::claim_pooled(const std::string& digest) {
+    const std::optional<VmId> vm = pools_.take(before_.org, digest, before_.shape);
+    if (!vm) co_return;
+    made_vms_.push_back(*vm);
+    fleet_.enlist(*vm, before_.id, reserve(before_.shape));
+    if (const std::optional<Error> error = co_await attempt(worker_.assign(*vm, identity_of(before_.id)))) {
+        log::warn("a pooled VM was unusable: " + std::string(error->what()));
+        co_await fleet_.destroy(*vm);
+        co_return;
+    }
+    take_over(*vm, before_.shape);
+    result_.pooled = true;
+}
+
+Task<> Execution::remove() {
+    // The other way round than elsewhere: once the sandbox is not found, nothing of it may be left.
+    co_await fleet_.destroy(before_.vm);
+    co_await worker_.remove_snapshot(before_.saved);
+    co_await commit([&](store::Sql& sql, Sandbox&) { obsolete_snapshots_ = expire_periodic(sql, before_.id, 0); },
+                    false);
+}
+
+Task<> Execution::update() {
+    co_await commit([&](store::Sql& sql, Sandbox& sandbox) {
+        const SandboxPatch& patch = operation_.input.patch;
+        patch.apply(sandbox.spec);
+        if (operation_.action != Action::update)
+            sandbox.spec.schedule.enabled = operation_.action == Action::enable_snapshots;
+        if (patch.idle) sandbox.activity.note(Activity::command, now());
+        if (patch.metadata) store::put_metadata(sql, sandbox);
+    });
+}
+
+Task<> Execution::suspend() {
+    next_.saved = SnapshotId::generate();
+    next_.vm = {};
+    co_await save(next_.saved, SnapshotType::full, true, true);
+    co_await commit(nullptr, false);
+}
+
+Task<> Execution::wake() {
+    if (before_.state == State::paused) {
+        co_await worker_.resume(before_.vm);
+    } else if (before_.state == State::suspended) {
+        co_await advised(restore(before_.saved, before_.shape, std::nullopt), "kill the sandbox and then start it");
+    } else {
+        co_await boot();
+    }
+    co_await commit();
+}
+
+Task<> Execution::stop() {
+    const bool gracefully = operation_.action == Action::stop;
+    // Writes that the guest had not synced exist only in its saved memory, so a graceful stop wakes it first.
+    if (before_.state == State::suspended && gracefully) {
+        co_await advised(restore(before_.saved, before_.shape, std::nullopt), "kill the sandbox and then start it");
+    } else if (before_.state == State::suspended) {
+        co_await unpack(before_.saved);
+    }
+    co_await fleet_.stop(next_.vm, gracefully);
+    ++next_.lineage;
+    co_await commit();
+}
+
+Task<> Execution::take_snapshot() {
+    const OperationInput& input = operation_.input;
+    const worker::SnapshotResult taken = co_await save(input.snapshot, input.type, false, true);
+    co_await commit([&](store::Sql& sql, Sandbox& sandbox) {
+        Snapshot snapshot = store::get_snapshot(sql, {sandbox.org}, input.snapshot);
+        snapshot.state = SnapshotState::ready;
+        snapshot.memory_bytes = taken.memory_bytes;
+        snapshot.shape = sandbox.shape;
+        snapshot.template_digest = sandbox.template_digest;
+        store::put(sql, snapshot);
+        obsolete_snapshots_ = expire_periodic(sql, sandbox.id, sandbox.spec.schedule.keep);
+    });
+}
+
+Task<> Execution::fork() {
+    std::vector<Sandbox> children;
+    for (std::int64_t i = 0; i < operation_.input.count; ++i) {
+        Sandbox& child = children.emplace_back(child_of(before_));
+        child.placement = context_.node.placement;
+        child.vm = co_await new_vm(child.id, child.shape);
+        result_.children.push_back(child.id);
+    }
+    // The children's memory is as volatile as any running sandbox's, and each syncs its own disk.
+    const SnapshotId source = obsolete_snapshots_.emplace_back(SnapshotId::generate());
+    co_await save(source, SnapshotType::full, false, false);
+
+    std::vector<Task<>> starts;
+    starts.reserve(children.size());
+    for (const Sandbox& child : children)
+        starts.push_back(worker_.start({child.vm, child.shape, source, {}, identity_of(child.id)}));
+    co_await all_of(std::move(starts));
+
+    co_await commit([&](store::Sql& sql, Sandbox&) {
+        for (Sandbox& child : children) {
+            child.created_at = child.updated_at = child.scheduled_snapshot_at = now();
+            child.activity.note(Activity::command, child.created_at);
+            store::put(sql, child);
+            store::put_metadata(sql, child);
+        }
+    });
+    for (const Sandbox& child : children) context_.announce(child);
+}
+
+Task<> Execution::roll_back() {
+    const Snapshot& target = snapshot_.value();
+    const bool with_memory = target.type == SnapshotType::full && operation_.input.restore_memory;
+    next_.shape = target.shape;
+    ++next_.lineage;
+    if (with_memory && operation_.input.restart) {
+        co_await advised(restore(target.id, target.shape, identity_of(before_.id)),
+                         "roll back with restore_memory false");
+    } else if (with_memory) {
+        next_.vm = {};
+        next_.saved = made_snapshots_.emplace_back(SnapshotId::generate());
+        co_await advised(worker_.copy_snapshot(target.id, next_.saved, SnapshotType::full),
+                         "roll back with restore_memory false");
+    } else {
+        co_await unpack(target.id);
+        if (operation_.input.restart) co_await boot();
+    }
+    co_await commit(nullptr, false);
+}
+
+}  // namespace berth::control

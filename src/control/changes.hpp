@@ -1,0 +1,49 @@
+// Tells waiting requests that a row has been written, so that nobody polls.
+#pragma once
+
+#include <map>
+
+#include "base/async.hpp"
+
+namespace berth::control {
+
+class Changes {
+public:
+    /// Make it before reading the row. It remembers a change that comes before the wait.
+    class Watch {
+    public:
+        Watch(Changes& changes, const std::string& id)
+            : changes_(changes), position_(changes.watches_.emplace(id, this)) {}
+        Watch(const Watch&) = delete;
+        Watch& operator=(const Watch&) = delete;
+        ~Watch() { changes_.watches_.erase(position_); }
+
+        /// Whether there was a change since the last call, or the last wait.
+        bool take() { return std::exchange(changed_, false); }
+
+        /// False at the deadline.
+        Task<bool> wait(Deadline deadline) {
+            co_return co_await signal_.wait_until([this] { return take(); }, deadline);
+        }
+
+    private:
+        friend class Changes;
+
+        Changes& changes_;
+        std::multimap<std::string, Watch*>::iterator position_;
+        bool changed_ = false;
+        Signal signal_;
+    };
+
+    void notify(const std::string& id) {
+        for (auto [watch, end] = watches_.equal_range(id); watch != end; ++watch) {
+            watch->second->changed_ = true;
+            watch->second->signal_.notify_all();
+        }
+    }
+
+private:
+    std::multimap<std::string, Watch*> watches_;
+};
+
+}  // namespace berth::control

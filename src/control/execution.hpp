@@ -1,0 +1,84 @@
+// Carries out one operation.
+//
+// Each makes what is new under fresh names, switches the sandbox's row over in one transaction, and only then removes
+// what is old. So a crash leaves either the old state or the new, plus orphans, and the operation can simply run again.
+#pragma once
+
+#include "control/warm_pools.hpp"
+
+namespace berth::control {
+
+struct ExecutionContext {
+    Context& context;
+    Fleet& fleet;
+    WarmPools& pools;
+};
+
+/// An operation that has been claimed.
+struct Job {
+    Operation operation;
+    Sandbox sandbox;
+    Plan plan;
+    std::optional<Snapshot> snapshot;  ///< The one that the operation's input names.
+};
+
+/// Ends an operation, within a transaction. Returns its sandbox, unless that is gone.
+std::optional<Sandbox> conclude(store::Sql& sql, Operation& operation, const std::optional<Error>& failure);
+
+class Execution {
+public:
+    /// `admitted` is the memory that was promised when a create was accepted.
+    Execution(ExecutionContext services, Job job, std::optional<Reservation> admitted);
+
+    /// Returns once the operation's end is stored. Throws only if that cannot be done.
+    Task<> run();
+
+    const std::vector<SandboxId>& children() const { return result_.children; }
+
+private:
+    using Mutation = std::function<void(store::Sql&, Sandbox&)>;
+
+    Task<> dispatch();
+    Task<> create();
+    Task<> remove();
+    Task<> update();
+    Task<> suspend();
+    Task<> wake();
+    Task<> stop();
+    Task<> take_snapshot();
+    Task<> fork();
+    Task<> roll_back();
+
+    Task<> claim_pooled(const std::string& digest);
+    Reservation reserve(const Shape& shape);
+    Task<VmId> new_vm(SandboxId owner, Shape shape);
+    void take_over(const VmId& vm, const Shape& shape);
+    Task<> restore(SnapshotId snapshot, Shape shape, std::optional<channel::Identity> identity);
+    Task<> unpack(SnapshotId snapshot);
+    Task<> boot();
+    Task<worker::SnapshotResult> save(SnapshotId id, SnapshotType type, bool leave_paused, bool durable);
+
+    /// Stores `next_` and `mutation`. With `finish`, the operation ends in the same transaction.
+    Task<> commit(Mutation mutation = nullptr, bool finish = true);
+    Task<> finish(std::optional<Error> failure);
+    Task<> undo();
+    Task<> discard_replaced();
+
+    Context& context_;
+    Fleet& fleet_;
+    WarmPools& pools_;
+    worker::Worker& worker_;
+    Operation operation_;
+    const Sandbox before_;
+    Sandbox next_;  ///< The state, disk and shape to commit.
+    Plan plan_;
+    std::optional<Snapshot> snapshot_;
+    std::optional<Reservation> admitted_;
+    OperationResult result_;
+
+    std::vector<VmId> made_vms_;
+    std::vector<SnapshotId> made_snapshots_;
+    std::vector<SnapshotId> obsolete_snapshots_;
+};
+
+}  // namespace berth::control

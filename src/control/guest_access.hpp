@@ -1,0 +1,47 @@
+// The way to a sandbox's guest: waits for one that is on its way to running, and wakes one whose policy allows that.
+#pragma once
+
+#include "control/scheduler.hpp"
+
+namespace berth::control {
+
+class GuestAccess {
+public:
+    struct Opened {
+        Sandbox sandbox;
+        std::unique_ptr<channel::Stream> stream;
+    };
+
+    /// Makes the request from the sandbox as it is by then.
+    using RequestMaker = std::function<channel::Request(const Sandbox&)>;
+
+    GuestAccess(Context& context, Operations& operations, Scheduler& scheduler)
+        : context_(context), operations_(operations), scheduler_(scheduler) {}
+
+    /// Throws `sandbox_not_running` unless it runs or is about to. Does not wait.
+    Task<> admit(Caller caller, SandboxId id, Activity activity);
+
+    /// Throws `sandbox_not_running` likewise.
+    Task<Opened> open(Caller caller, SandboxId id, Activity activity, RequestMaker make_request);
+
+    /// For a stream that Berth itself cut: waits while the sandbox is paused or suspended, without waking it. Nothing
+    /// at the deadline. Throws once its processes are no longer those of `lineage`.
+    Task<std::optional<Opened>> reopen(Caller caller, SandboxId id, std::int64_t lineage, channel::Request request,
+                                       Deadline deadline);
+
+    /// A request with one reply.
+    Task<json::value> call(Caller caller, SandboxId id, channel::Request request);
+
+private:
+    struct View;
+
+    Task<View> look(const Caller& caller, const SandboxId& id);
+    Task<std::optional<OperationId>> get_under_way(const View& view, Activity activity);
+    Task<std::unique_ptr<channel::Stream>> try_open(const Sandbox& sandbox, channel::Request request);
+
+    Context& context_;
+    Operations& operations_;
+    Scheduler& scheduler_;
+};
+
+}  // namespace berth::control

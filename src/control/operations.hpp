@@ -1,0 +1,44 @@
+// The queue of operations. It lives in the store; each sandbox with work has one task that runs its operations in
+// order.
+#pragma once
+
+#include "control/execution.hpp"
+
+namespace berth::control {
+
+/// Adds an operation to a sandbox's queue, within a transaction. Throws `rate_limited` if the queue is full.
+Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, OperationInput input = {});
+
+class Operations {
+public:
+    Operations(const Executor& executor, ExecutionContext services) : services_(services), tasks_(executor) {}
+
+    /// Call after the transaction that enqueued something.
+    void kick(const SandboxId& id);
+
+    /// Keeps memory for a create until it runs.
+    void promise(const SandboxId& id, Reservation memory) { promised_[id] = std::move(memory); }
+
+    /// Marks the sandbox as failed, in turn with its operations.
+    void report_death(const SandboxId& id, const VmId& vm, const std::string& why);
+
+    /// Returns the operation once `satisfied` accepts it, or as it is at the deadline.
+    Task<Operation> await(Caller caller, OperationId id, Deadline deadline,
+                          std::function<bool(const Operation&)> satisfied = &Operation::finished);
+
+    Task<bool> join(Deadline deadline) { return tasks_.join(deadline); }
+
+private:
+    using Deaths = std::map<VmId, std::string>;
+
+    Task<> drain(SandboxId id);
+    Task<> run_next(SandboxId id);
+
+    ExecutionContext services_;
+    TaskGroup tasks_;
+    std::map<SandboxId, bool> lanes_;  ///< Whether there may be more to do.
+    std::map<SandboxId, Reservation> promised_;
+    std::map<SandboxId, Deaths> deaths_;
+};
+
+}  // namespace berth::control

@@ -1,0 +1,116 @@
+#include "control/process_reader.hpp"
+
+namespace berth::control {
+namespace {
+
+/// An event's id has to be exact in JavaScript.
+constexpr std::int64_t max_sequence = (1LL << 53) - 1;
+
+Error bad_guest(const std::string& what) { return {Code::internal, "the guest sent " + what}; }
+
+}  // namespace
+
+ProcessReader::ProcessReader(Context& context, GuestAccess& access, Scheduler& scheduler, Target target)
+    : context_(context),
+      access_(access),
+      scheduler_(scheduler),
+      target_(std::move(target)),
+      session_watch_(context.changes, target_.process.str()) {}
+
+channel::Request ProcessReader::request(const Sandbox& sandbox) const {
+    channel::Attach attach{target_.process.str(), started_ ? std::nullopt : target_.start, target_.after};
+    if (attach.start) attach.start->env.insert(sandbox.spec.env.begin(), sandbox.spec.env.end());
+    return {channel::Call::attach, to_json(attach)};
+}
+
+void ProcessReader::adopt(GuestAccess::Opened opened) {
+    sandbox_ = std::move(opened.sandbox);
+    stream_ = std::move(opened.stream);
+    in_use_ = scheduler_.hold(sandbox_.id);
+    greeted_ = false;
+}
+
+Task<> ProcessReader::connect() {
+    adopt(co_await access_.open(target_.caller, target_.sandbox, Activity::command,
+                                [this](const Sandbox& sandbox) { return request(sandbox); }));
+}
+
+Task<output::Event> ProcessReader::next(Deadline deadline) {
+    for (;;) {
+        if (session_watch_.take()) co_await check_session();
+        if (!stream_) {
+            auto opened =
+                co_await access_.reopen(target_.caller, target_.sandbox, sandbox_.lineage, request(sandbox_), deadline);
+            if (!opened) co_return output::Quiet{};
+            adopt(std::move(*opened));
+            co_return output::Reconnected{};
+        }
+        std::optional<channel::Frame> frame;
+        try {
+            frame = co_await stream_->read(deadline);
+        } catch (const Error& error) {
+            if (!channel::is_channel_lost(error)) throw;
+            stream_.reset();
+            in_use_.run();
+            co_return output::Interrupted{};
+        }
+        if (!frame) co_return output::Quiet{};
+        std::optional<output::Event> event = interpret(std::move(*frame));
+        if (!event) continue;
+        if (std::holds_alternative<output::Started>(*event)) {
+            co_await update_session([](Session& session) {
+                session.started = true;
+                ++session.attachments;
+            });
+        }
+        if (std::holds_alternative<Exit>(*event))
+            co_await update_session([](Session& session) { session.ended = true; });
+        co_return std::move(*event);
+    }
+}
+
+std::optional<output::Event> ProcessReader::interpret(channel::Frame frame) {
+    if (frame.type == channel::FrameType::close) return channel::from_guest<Exit>(channel::result_of(frame));
+    if (frame.type == channel::FrameType::data) {
+        if (!greeted_ || frame.payload.size() <= channel::output_prefix_size) throw bad_guest("malformed output");
+        const int descriptor = static_cast<unsigned char>(frame.payload[0]);
+        const std::uint64_t sequence = channel::read_big_endian(std::string_view(frame.payload).substr(1, 8));
+        if ((descriptor != 1 && descriptor != 2) || target_.after >= max_sequence ||
+            std::cmp_not_equal(sequence, target_.after + 1)) {
+            throw bad_guest("output out of order");
+        }
+        return output::Chunk{descriptor, ++target_.after, std::move(frame.payload)};
+    }
+    const auto event = channel::from_guest<channel::ProcessEvent>(channel::parse_from_guest(frame.payload));
+    if (event.pid && !std::exchange(greeted_, true)) {
+        if (std::exchange(started_, true)) return std::nullopt;
+        return output::Started{*event.pid};
+    }
+    if (!event.gap || !greeted_ || event.gap->next < 1 || event.gap->next > max_sequence || event.gap->offset < 0) {
+        throw bad_guest("an event that makes no sense");
+    }
+    target_.after = event.gap->next - 1;
+    return *event.gap;
+}
+
+Task<> ProcessReader::update_session(std::function<void(Session&)> change) {
+    if (!target_.has_session) co_return;
+    co_await context_.database.write([&](store::Sql& sql) {
+        std::optional<Session> session = store::find_session(sql, target_.process);
+        if (!session) return;
+        change(*session);
+        // The guest has the command now, and its environment and input need not stay on the host.
+        session->command = {};
+        session->updated_at = now();
+        store::put(sql, *session);
+    });
+}
+
+Task<> ProcessReader::check_session() {
+    if (!target_.has_session) co_return;
+    const auto session =
+        co_await context_.database.read([&](store::Sql& sql) { return store::find_session(sql, target_.process); });
+    if (session && session->revoked) throw Error(Code::forbidden, "the session was revoked", {{"reason", "revoked"}});
+}
+
+}  // namespace berth::control
