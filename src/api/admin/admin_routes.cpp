@@ -1,0 +1,118 @@
+// Warm pools, and shutting the server down.
+#include "api/call.hpp"
+
+namespace berth::api {
+namespace {
+
+constexpr std::int64_t max_slots = 1000;
+constexpr std::int64_t any_size = 1LL << 40;
+
+json::object common_json(const WarmPool& pool) {
+    return {{"id", pool.id.str()},
+            {"template_name", pool.template_name},
+            {"vcpu", pool.shape.vcpu},
+            {"memory_mib", pool.shape.memory_mib},
+            {"disk_mib", pool.shape.disk_mib},
+            {"enabled", pool.enabled}};
+}
+
+json::object pool_json(const control::PoolStatus& status) {
+    json::object body = common_json(status.pool);
+    body.insert({{"content_hash", status.digest},
+                 {"target_ready_slots", status.pool.target},
+                 {"refill_per_tick", status.pool.refill_per_tick},
+                 {"max_warming_slots", status.pool.max_warming},
+                 {"ready_slots", status.ready},
+                 {"warming_slots", status.warming},
+                 {"claimed_slots", status.claimed}});
+    return body;
+}
+
+json::object policy_json(const WarmPool& pool) {
+    json::object body = common_json(pool);
+    body.insert({{"min_ready_slots", pool.target},
+                 {"max_ready_slots", pool.ceiling},
+                 {"retain_releases", pool.retain_releases}});
+    return body;
+}
+
+WarmPool read_common(const Field& body) {
+    const Resources resources{body["vcpu"].optional_integer(1, any_size),
+                              body["memory_mib"].optional_integer(1, any_size),
+                              body["disk_mib"].optional_integer(1, any_size)};
+    WarmPool pool{.template_name = body["template_name"].text(255),
+                  .shape = resources.over({}),
+                  .enabled = body["enabled"].boolean_or(true)};
+    if (TemplateRef::parse(pool.template_name).name != pool.template_name)
+        throw body["template_name"].invalid("must have no tag or digest");
+    return pool;
+}
+
+Task<> put_pool(Call& call) {
+    const Field body = call.body();
+    WarmPool pool = read_common(body);
+    pool.pinned_digest = body["content_hash"].optional_text(71);
+    if (pool.pinned_digest && !pool.pinned_digest->starts_with("sha256:")) pool.pinned_digest->insert(0, "sha256:");
+    pool.target = body["target_ready_slots"].integer(0, max_slots);
+    pool.refill_per_tick = body["refill_per_tick"].optional_integer(1, max_slots).value_or(1);
+    pool.max_warming = body["max_warming_slots"].optional_integer(1, max_slots).value_or(1);
+    co_await call.reply(pool_json(co_await call.control().pools().upsert(call.caller(), std::move(pool))));
+}
+
+Task<> put_policy(Call& call) {
+    const Field body = call.body();
+    WarmPool pool = read_common(body);
+    pool.target = body["min_ready_slots"].integer(0, max_slots);
+    pool.ceiling = body["max_ready_slots"].integer(std::max<std::int64_t>(pool.target, 1), max_slots);
+    pool.retain_releases = body["retain_releases"].optional_integer(0, 100).value_or(1);
+    co_await call.reply(policy_json((co_await call.control().pools().upsert(call.caller(), std::move(pool))).pool));
+}
+
+Task<> list_pools(Call& call) {
+    json::array pools;
+    for (const control::PoolStatus& status : call.control().pools().list(call.caller()))
+        pools.push_back(pool_json(status));
+    co_await call.reply(std::move(pools));
+}
+
+Task<> list_policies(Call& call) {
+    json::array policies;
+    for (const control::PoolStatus& status : call.control().pools().list(call.caller())) {
+        if (status.pool.ceiling != 0) policies.push_back(policy_json(status.pool));
+    }
+    co_await call.reply(std::move(policies));
+}
+
+Task<> disable_pool(Call& call) {
+    co_await call.reply(
+        pool_json(co_await call.control().pools().disable(call.caller(), PoolId::parse(call.parameter("pool_id")))));
+}
+
+Task<> down(Call& call) {
+    const std::int64_t count = co_await call.control().suspend_all(call.body()["force"].boolean_or(false));
+    call.services().shut_down();
+    co_await call.reply(json::object{{"sandboxes", count}});
+}
+
+}  // namespace
+
+void add_admin_routes(Routes& routes) {
+    using enum Surface;
+    routes.insert(
+        routes.end(),
+        {
+            {admin, "GET", "/warm-pools", "listWarmPools", "List the warm pools", 0, "", 200, "WarmPool[]", list_pools},
+            {admin, "PUT", "/warm-pools", "putWarmPool", "Keep VMs of a template and shape ready", 0, "WarmPoolRequest",
+             200, "WarmPool", put_pool},
+            {admin, "DELETE", "/warm-pools/{pool_id}", "disableWarmPool", "Disable and empty a warm pool", 0, "", 200,
+             "WarmPool", disable_pool},
+            {admin, "GET", "/warm-pool-policies", "listWarmPoolPolicies", "List the pools that follow demand", 0, "",
+             200, "WarmPoolPolicy[]", list_policies},
+            {admin, "PUT", "/warm-pool-policies", "putWarmPoolPolicy", "Size a pool by the last minute's demand", 0,
+             "WarmPoolPolicy", 200, "WarmPoolPolicy", put_policy},
+            {admin, "POST", "/down", "shutDown", "Suspend every sandbox and stop the server", 0, "?DownRequest", 200,
+             "DownReply", down},
+        });
+}
+
+}  // namespace berth::api

@@ -1,0 +1,102 @@
+#include "api/fields.hpp"
+
+#include <algorithm>
+
+namespace berth::api {
+namespace {
+
+std::string listed(std::initializer_list<std::string_view> names) { return join({names.begin(), names.end()}, ", "); }
+
+}  // namespace
+
+Error Field::wrong_type(const std::string& expected) const {
+    const std::string name = path_.empty() ? "the body" : path_;
+    return {Code::wrong_shape, name + (*this ? " must be " : " is missing: expected ") + expected, {{"field", path_}}};
+}
+
+const json::value& Field::raw() const {
+    if (!*this) throw wrong_type("a value");
+    return *value_;
+}
+
+const json::object* Field::object() const {
+    if (*this && !value_->is_object()) throw wrong_type("an object");
+    return *this ? value_->if_object() : nullptr;
+}
+
+Field Field::operator[](std::string_view name) const {
+    const json::object* members = object();
+    return {members != nullptr ? members->if_contains(name) : nullptr,
+            (path_.empty() ? "" : path_ + ".") + printable(name)};
+}
+
+std::vector<std::pair<std::string, Field>> Field::members(std::size_t most) const {
+    std::vector<std::pair<std::string, Field>> found;
+    const json::object* all = object();
+    if (all == nullptr) return found;
+    if (all->size() > most) throw invalid("has more than " + std::to_string(most) + " entries");
+    for (const auto& member : *all) found.emplace_back(member.key(), (*this)[member.key()]);
+    return found;
+}
+
+std::vector<Field> Field::items(std::size_t most) const {
+    std::vector<Field> found;
+    if (!*this) return found;
+    if (!value_->is_array()) throw wrong_type("an array");
+    if (value_->get_array().size() > most) throw invalid("has more than " + std::to_string(most) + " items");
+    for (const json::value& item : value_->get_array())
+        found.emplace_back(&item, path_ + "[" + std::to_string(found.size()) + "]");
+    return found;
+}
+
+void Field::allow_only(std::initializer_list<std::string_view> names) const {
+    for (const auto& [name, member] : members(1000)) {
+        if (std::ranges::count(names, name) != 0) continue;
+        throw Error(Code::wrong_shape, member.path() + " is unknown: expected one of " + listed(names),
+                    {{"field", member.path()}});
+    }
+}
+
+std::string Field::text(std::size_t most_bytes) const {
+    if (!*this || !value_->is_string()) throw wrong_type("a string");
+    const std::string_view content = value_->get_string();
+    if (content.size() > most_bytes) throw invalid("is longer than " + std::to_string(most_bytes) + " bytes");
+    if (content.contains('\0')) throw invalid("must not contain NUL");
+    return std::string(content);
+}
+
+std::int64_t Field::integer(std::int64_t least, std::int64_t most) const {
+    if (!*this || (!value_->is_int64() && !value_->is_uint64())) throw wrong_type("an integer");
+    if (!value_->is_int64() || value_->get_int64() < least || value_->get_int64() > most) {
+        throw invalid("must be between " + std::to_string(least) + " and " + std::to_string(most));
+    }
+    return value_->get_int64();
+}
+
+bool Field::boolean() const {
+    if (!*this || !value_->is_bool()) throw wrong_type("true or false");
+    return value_->get_bool();
+}
+
+Millis Field::duration() const {
+    const std::optional<Millis> parsed = parse_duration(text(24));
+    if (!parsed) throw invalid("must be a positive number and a unit, such as 30s, 1.5m, 2h or 7d");
+    return *parsed;
+}
+
+std::string Field::one_of(std::initializer_list<std::string_view> choices) const {
+    std::string content = text(256);
+    if (std::ranges::count(choices, content) == 0)
+        throw invalid("must be one of " + listed(choices) + ", not " + quote(content));
+    return content;
+}
+
+std::optional<std::string> Field::optional_text(std::size_t most_bytes) const {
+    return *this ? std::optional(text(most_bytes)) : std::nullopt;
+}
+
+std::optional<std::int64_t> Field::optional_integer(std::int64_t least, std::int64_t most) const {
+    return *this ? std::optional(integer(least, most)) : std::nullopt;
+}
+
+}  // namespace berth::api

@@ -1,0 +1,48 @@
+// Health, and the API's descriptions of itself.
+#include "api/call.hpp"
+#include "api/openapi.hpp"
+
+namespace berth::api {
+namespace {
+
+constexpr const char* plain_text = "text/plain; charset=utf-8";
+
+Task<> health(Call& call) { co_await call.reply_text(200, plain_text, "ok"); }
+
+Task<> readiness(Call& call) {
+    const std::optional<std::string> why = call.control().unready();
+    co_await call.reply_text(why ? 503 : 200, plain_text, why.value_or("ok"));
+}
+
+Task<> llms(Call& call) { co_await call.reply_text(200, plain_text, llms_text(call.services().routes)); }
+
+std::function<Task<>(Call&)> document(bool (*include)(const Route&)) {
+    return [include](Call& call) { return call.reply(openapi_document(call.services().routes, include)); };
+}
+
+}  // namespace
+
+void add_meta_routes(Routes& routes) {
+    using enum Surface;
+    const auto all = document([](const Route&) { return true; });
+    const auto stable = document([](const Route& route) { return (route.traits & trait::stable) != 0; });
+    const auto admin_only = document([](const Route& route) { return route.surface == admin; });
+    const std::string json_type = "application/json";
+    routes.insert(
+        routes.end(),
+        {
+            {open, "GET", "/healthz", "getHealth", "Whether the server answers", 0, "", 200, "text/plain", health},
+            {open, "GET", "/readyz", "getReadiness", "Whether sandboxes can start; else 503 and the reason", 0, "", 200,
+             "text/plain", readiness},
+            {open, "GET", "/llms.txt", "getLlmsText", "The routes, as plain text", 0, "", 200, "text/plain", llms},
+            {open, "GET", "/openapi.json", "getOpenApi", "Every route", 0, "", 200, json_type, all},
+            {keyed, "GET", "/openapi-full.json", "getFullOpenApi", "The same as /openapi.json", 0, "", 200, json_type,
+             all},
+            {open, "GET", "/openapi-m1.json", "getStableOpenApi", "SPACE's 14 stable operations", 0, "", 200, json_type,
+             stable},
+            {open, "GET", "/admin/api/openapi.json", "getAdminOpenApi", "The admin routes", 0, "", 200, json_type,
+             admin_only},
+        });
+}
+
+}  // namespace berth::api

@@ -1,0 +1,142 @@
+#include "api/native/process_output.hpp"
+
+#include <array>
+
+namespace berth::api {
+namespace {
+
+namespace output = control::output;
+
+/// How soon a client that has gone is noticed.
+constexpr auto quiet_time = 1s;
+
+constexpr std::size_t max_exec_stream = 16 * mib;
+constexpr std::size_t max_exec_total = 512 * mib;
+
+http::Event event(const char* type, json::object fields, std::optional<std::int64_t> id = std::nullopt) {
+    json::object body{{"type", type}};
+    body.insert(fields.begin(), fields.end());
+    return {type, id, to_text(body)};
+}
+
+/// Turns a reader's events into the API's.
+class Translator {
+public:
+    explicit Translator(const control::ProcessReader& reader) : reader_(reader) {}
+
+    http::Event attached() const { return located("attached", {{"session_id", reader_.process().str()}}); }
+
+    http::Event operator()(const output::Started& started) const {
+        return event("process_started", {{"process_id", reader_.process().str()}, {"pid", started.pid}});
+    }
+
+    /// By hand, to encode the bytes once and copy them no more.
+    http::Event operator()(const output::Chunk& chunk) const {
+        const std::string type = chunk.descriptor == 1 ? "stdout" : "stderr";
+        std::string data =
+            R"({"type":")" + type + R"(","seq":)" + std::to_string(chunk.sequence) + R"(,"data_base64":")";
+        append_base64(data, chunk.bytes());
+        return {type, chunk.sequence, std::move(data.append("\"}"))};
+    }
+
+    http::Event operator()(const channel::Gap& gap) {
+        truncated_ = true;
+        return event("resync_required", {{"reason", "cursor_out_of_window"}, {"offset", gap.offset}}, gap.next - 1);
+    }
+
+    http::Event operator()(const Exit& exit) const {
+        json::object fields{{"process_id", reader_.process().str()},
+                            {"exit_code", exit.code},
+                            {"status", name_of(exit.status)},
+                            {"output_truncated", truncated_}};
+        if (exit.signal) fields["signal"] = *exit.signal;
+        return event("process_exited", std::move(fields));
+    }
+
+    http::Event operator()(output::Interrupted /*unused*/) const {
+        return event("backend_reconnecting",
+                     {{"route_generation", reader_.sandbox().generation}, {"reason", "backend_restart"}});
+    }
+
+    http::Event operator()(output::Reconnected /*unused*/) const { return located("backend_reconnected", {}); }
+    http::Event operator()(output::Quiet /*unused*/) const { return {}; }
+
+private:
+    http::Event located(const char* type, json::object fields) const {
+        fields.insert({{"route_generation", reader_.sandbox().generation},
+                       {"current_node_id", reader_.sandbox().placement.node_id}});
+        return event(type, std::move(fields));
+    }
+
+    const control::ProcessReader& reader_;
+    bool truncated_ = false;
+};
+
+Task<> read_next(control::ProcessReader& reader, output::Event& next) {
+    next = co_await reader.next(after(quiet_time));
+}
+
+}  // namespace
+
+Task<> stream_failure(Call& call, Error error) {
+    const std::string reason = error.detail("reason");
+    std::string closing = reason == "backend_restart" ? "backend_reconnecting" : reason;
+    if (reason != "backend_restart" && reason != "revoked") {
+        json::object fields = data_plane_error(error);
+        if (error.code() != Code::invalid_request) fields["code"] = "backend_stream_error";
+        co_await call.send_event(event("error", std::move(fields)));
+        closing = "error";
+    }
+    co_await call.send_event(event("closed", {{"reason", closing}}));
+}
+
+Task<> stream_output(Call& call, control::ProcessReader& reader) {
+    Translator translator(reader);
+    co_await call.send_event(translator.attached());
+    for (output::Event next; !std::holds_alternative<Exit>(next);) {
+        if (const std::optional<Error> error = co_await attempt(read_next(reader, next)))
+            co_return co_await stream_failure(call, *error);
+        if (!std::holds_alternative<output::Quiet>(next)) {
+            co_await call.send_event(std::visit(translator, next));
+        } else if (!co_await call.keep_alive()) {
+            co_return;
+        }
+    }
+    co_await call.send_event(event("closed", {{"reason", "backend_closed"}}));
+}
+
+Task<> collect_output(Call& call, control::ProcessReader& reader) {
+    std::array<std::string, 2> streams;
+    std::size_t& total = call.services().exec_output_bytes;
+    std::size_t kept = 0;
+    const ScopeExit give_back([&] { total -= kept; });
+    std::uint64_t written = 0;
+    output::Event next;
+    while (!std::holds_alternative<Exit>(next)) {
+        next = co_await reader.next(after(quiet_time));
+        if (const auto* gap = std::get_if<channel::Gap>(&next)) written = std::max<std::uint64_t>(written, gap->offset);
+        if (const auto* chunk = std::get_if<output::Chunk>(&next)) {
+            std::string& stream = streams.at(chunk->descriptor - 1);
+            // The first 64 KiB are always kept, so that small commands never suffer for large ones.
+            const bool crowded = total >= max_exec_total && kept >= 64 * kib;
+            const std::string_view part = chunk->bytes().substr(0, crowded ? 0 : max_exec_stream - stream.size());
+            stream += part;
+            kept += part.size();
+            total += part.size();
+            written += chunk->bytes().size();
+        }
+        if (call.client_gone()) throw Error(Code::invalid_request, "the client closed its side of the connection");
+    }
+    const Exit& exit = std::get<Exit>(next);
+    std::string body = to_text(json::object{{"process_id", reader.process().str()},
+                                            {"exit_code", exit.code},
+                                            {"status", name_of(exit.status)},
+                                            {"dropped_bytes", written - kept}});
+    body.reserve(body.size() + (kept / 3 * 4) + 64);
+    body.back() = ',';
+    append_base64(body.append(R"("stdout_base64":")"), std::exchange(streams[0], {}));
+    append_base64(body.append(R"(","stderr_base64":")"), std::exchange(streams[1], {}));
+    co_await call.reply_text(200, "application/json", std::move(body.append("\"}")));
+}
+
+}  // namespace berth::api

@@ -1,0 +1,210 @@
+#include "api/native/requests.hpp"
+
+#include "base/files.hpp"
+
+namespace berth::api {
+namespace {
+
+/// The operator's limits are the control plane's to check.
+constexpr std::int64_t any_size = 1LL << 40;
+
+void check_key(const Field& field, const std::string& key) {
+    if (key.empty() || key.size() > 128 || key.contains('\0'))
+        throw field.invalid("needs a key of 1 to 128 bytes, without NUL");
+}
+
+Environment read_env(const Field& field) {
+    Environment env;
+    std::size_t total = 0;
+    for (const auto& [name, value] : field.members(256)) {
+        check_key(value, name);
+        if ((name[0] >= '0' && name[0] <= '9') ||
+            to_lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
+            throw value.invalid("is not a variable name: use letters, digits and _, and no digit first");
+        }
+        total += name.size() + env.emplace(name, value.text(8192)).first->second.size();
+    }
+    if (total > 65536) throw field.invalid("is larger than 65536 bytes in all");
+    return env;
+}
+
+json::object read_metadata(const Field& field) {
+    json::object metadata;
+    std::size_t total = 0;
+    for (const auto& [name, value] : field.members(64)) {
+        check_key(value, name);
+        if (!value || !(value.raw().is_string() || value.raw().is_int64() || value.raw().is_bool())) {
+            throw value.wrong_type("a string, a 64-bit integer or a boolean");
+        }
+        total += name.size() + (value.raw().is_string() ? value.text(1024).size() : 8);
+        metadata[name] = value.raw();
+    }
+    if (total > 16384) throw field.invalid("is larger than 16384 bytes in all");
+    return metadata;
+}
+
+Resources read_resources(const Field& field) {
+    return {field["vcpu"].optional_integer(-any_size, any_size),
+            field["memory_mib"].optional_integer(-any_size, any_size),
+            field["disk_mib"].optional_integer(-any_size, any_size)};
+}
+
+IdleAction read_idle_action(const Field& field, std::initializer_list<std::string_view> choices) {
+    return enum_named<IdleAction>(field.one_of(choices)).value_or(IdleAction::remove);
+}
+
+Activity read_activity(const Field& field) {
+    return field.one_of({"access", "command"}) == "access" ? Activity::access : Activity::command;
+}
+
+IdlePolicy read_auto_lifecycle(const Field& field) {
+    IdlePolicy policy;
+    field.allow_only({"wake", "condition_sets", "stages"});
+    field["wake"].allow_only({"on"});
+    for (const Field& on : field["wake"]["on"].items(8)) policy.wake_on.push_back(read_activity(on));
+
+    std::map<std::string, Activity> sets;
+    field["condition_sets"].allow_only({"access_idle", "command_idle", "guest_activity"});
+    for (const auto& [name, set] : field["condition_sets"].members(3)) {
+        if (name == "guest_activity") {
+            set["kind"].one_of({"guest_activity"});
+            if (const Field extension = set["max_guest_idle_extension"])
+                policy.max_guest_extension = extension.duration();
+            sets[name] = Activity::guest;
+        } else {
+            set["kind"].one_of({"inactivity"});
+            set["activity_source"].one_of({name == "access_idle" ? "access" : "command"});
+            sets[name] = read_activity(set["activity_source"]);
+        }
+    }
+    for (const Field& stage : field["stages"].items(100)) {
+        const auto set = sets.find(stage["condition_set"].text(64));
+        if (set == sets.end()) throw stage["condition_set"].invalid("must be a key of condition_sets");
+        policy.stages.push_back({set->second, stage["at"].duration(),
+                                 read_idle_action(stage["action"], {"none", "pause", "suspend", "stop", "delete"})});
+    }
+    policy.validate();
+    return policy;
+}
+
+IdlePolicy read_idle_policy(const Field& body) {
+    const Field timeout = body["idle_timeout"];
+    const Field action = body["idle_action"];
+    if (const Field lifecycle = body["auto_lifecycle"]) {
+        if (timeout || action) throw lifecycle.invalid("cannot be combined with idle_timeout or idle_action");
+        return read_auto_lifecycle(lifecycle);
+    }
+    if (action && !timeout) throw action.invalid("needs idle_timeout");
+    if (!timeout) return IdlePolicy::standard();
+    return IdlePolicy::timeout(read_idle_timeout(timeout),
+                               action ? read_idle_action(action, {"suspend", "delete"}) : IdleAction::suspend);
+}
+
+SnapshotSchedule read_schedule(const Field& field) {
+    SnapshotSchedule schedule;
+    field.allow_only({"enabled", "interval", "keep", "type"});
+    schedule.enabled = field["enabled"].boolean_or(true);
+    if (field["interval"]) schedule.interval = field["interval"].duration();
+    if (schedule.interval < 1s) throw field["interval"].invalid("must be at least 1s");
+    schedule.keep = field["keep"].optional_integer(1, 100).value_or(schedule.keep);
+    if (field["type"] && field["type"].one_of({"full", "disk"}) == "full") schedule.type = SnapshotType::full;
+    return schedule;
+}
+
+/// A sandbox has no network, so the one policy that can be honoured is the one that allows nothing.
+void check_network_policy(const Field& policy) {
+    if (!policy) return;
+    const Field egress = policy["egress"];
+    if (egress["default_action"].one_of({"allow", "deny"}) == "allow" || !egress["allow"].items(1000).empty()) {
+        throw policy.invalid("can only deny: sandboxes have no network on this server");
+    }
+}
+
+/// The policy of a `{mode, policy}` field, or nothing if it asks for the default.
+std::optional<Field> chosen_policy(const Field& field) {
+    if (field["mode"].one_of({"set", "inherit_template_default"}) != "set") return std::nullopt;
+    if (!field["policy"]) throw field["policy"].wrong_type("an object");
+    return field["policy"];
+}
+
+/// A caller who relies on one of these must not be led to think that it took effect.
+void refuse_unsupported(const Field& body, std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names) {
+        const Field field = body[name];
+        if (field && field.raw() != json::array() && field.raw() != json::object())
+            throw field.invalid("is not supported by this server");
+    }
+}
+
+}  // namespace
+
+Millis read_idle_timeout(const Field& field) {
+    const Millis timeout = field.duration();
+    if (timeout % 1s != 0s) throw field.invalid("must be a whole number of seconds");
+    return timeout;
+}
+
+std::optional<std::string> read_label(const Field& field) {
+    std::optional<std::string> label = field.optional_text(256);
+    if (label && (label->empty() || SnapshotId::try_parse(*label)))
+        throw field.invalid("must be neither empty nor a snapshot's id");
+    return label;
+}
+
+SandboxSpec read_sandbox_spec(const Field& body) {
+    SandboxSpec spec{.name = body["name"].optional_text(256),
+                     .template_ref = body["template"].optional_text(600).value_or("base"),
+                     .restore_memory = body["restore_memory"].boolean_or(true),
+                     .resources = read_resources(body["resources"]),
+                     .env = read_env(body["env"]),
+                     .metadata = read_metadata(body["metadata"]),
+                     .idle = read_idle_policy(body),
+                     .schedule = read_schedule(body["snapshot_schedule"])};
+    TemplateRef::parse(spec.template_ref);
+    if (const Field snapshot = body["snapshot"]) {
+        if (body["template"]) throw snapshot.invalid("cannot be combined with template");
+        spec.snapshot = SnapshotId::parse(snapshot.text(64));
+    }
+    if (body["runtime"]) spec.runtime = body["runtime"].one_of({"fc", "firecracker", "qemu"});
+    check_network_policy(body["network_policy"]);
+    refuse_unsupported(body, {"volume_mounts", "secrets", "egress_profiles"});
+    return spec;
+}
+
+SandboxPatch read_sandbox_patch(const Field& body) {
+    SandboxPatch patch{.resources = read_resources(body["resources"])};
+    if (patch.resources.disk_mib) throw body["resources"]["disk_mib"].invalid("cannot be changed");
+    if (body["metadata"]) patch.metadata = read_metadata(body["metadata"]);
+    if (body["snapshot_schedule"]) patch.schedule = read_schedule(body["snapshot_schedule"]);
+    if (const Field lifecycle = body["auto_lifecycle"]) {
+        const std::optional<Field> policy = chosen_policy(lifecycle);
+        patch.idle = policy ? read_auto_lifecycle(*policy) : IdlePolicy::standard();
+    }
+    if (const Field network = body["network_policy"]) {
+        if (const std::optional<Field> policy = chosen_policy(network)) check_network_policy(*policy);
+    }
+    return patch;
+}
+
+Command read_command(const Field& body) {
+    constexpr std::size_t max_argv_bytes = 256 * kib;
+    Command command{
+        .env = read_env(body["env"]), .cwd = body["cwd"].optional_text(4096), .user = body["user"].optional_text(256)};
+    const Field argv = body["command"];
+    if (!argv) throw argv.wrong_type("an array of strings");
+    std::size_t total = 0;
+    for (const Field& argument : argv.items(4096))
+        total += command.argv.emplace_back(argument.text(max_argv_bytes)).size();
+    if (command.argv.empty() || command.argv[0].empty()) throw argv.invalid("must name a program");
+    if (total > max_argv_bytes)
+        throw argv.invalid("is larger than " + std::to_string(max_argv_bytes) + " bytes in all");
+    if (body["timeout"]) command.timeout = body["timeout"].duration();
+    command.stdin_base64 = body["stdin_base64"].optional_text(2 * mib).value_or("");
+    if (!from_base64(command.stdin_base64)) throw body["stdin_base64"].invalid("must be standard, padded base64");
+    // Only its type matters: a command that is started over HTTP reads the end of the file either way.
+    body["stdin"].boolean_or(false);
+    refuse_unsupported(body, {"pty"});
+    return command;
+}
+
+}  // namespace berth::api
