@@ -1,0 +1,60 @@
+# One library per directory. Each may use only those after it in docs/architecture.md.
+function(berth_library name)
+  cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/(main|qemu_shim)\\.cpp$")
+  add_library(berth_${name} STATIC ${sources})
+  target_link_libraries(berth_${name} PUBLIC ${ARG_USES})
+  target_precompile_headers(berth_${name} REUSE_FROM berth_asio)
+endfunction()
+
+# Asio's implementation is compiled once, and the heavy headers are precompiled.
+add_compile_definitions(BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_TS_EXECUTORS SPDLOG_COMPILED_LIB SPDLOG_FMT_EXTERNAL)
+add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+file(CONFIGURE OUTPUT asio.cpp CONTENT "#include <boost/asio/impl/src.hpp>\n")
+add_library(berth_asio STATIC ${CMAKE_CURRENT_BINARY_DIR}/asio.cpp)
+target_compile_definitions(berth_asio INTERFACE BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_TS_EXECUTORS)
+target_precompile_headers(berth_asio PRIVATE <algorithm> <chrono> <deque> <filesystem> <functional> <map> <optional>
+                          <set> <boost/asio/awaitable.hpp> <boost/asio/any_io_executor.hpp> <boost/describe.hpp>
+                          <boost/json/value.hpp> <boost/mp11/algorithm.hpp>)
+
+berth_library(base USES berth_asio Boost::json OpenSSL::Crypto ${SPDLOG_LIBRARY} ${FMT_LIBRARY})
+berth_library(model USES berth_base)
+berth_library(channel USES berth_model)
+berth_library(vmm USES berth_model PkgConfig::xxhash)
+berth_library(storage USES berth_model)
+berth_library(worker USES berth_channel berth_storage berth_vmm)
+berth_library(store USES berth_model SQLite::SQLite3)
+berth_library(control USES berth_store berth_channel)
+berth_library(http USES berth_base Boost::url PkgConfig::curl)
+berth_library(api USES berth_control berth_http)
+berth_library(cli USES berth_api berth_worker)
+
+file(READ api/schemas.json schemas)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS api/schemas.json)
+file(CONFIGURE OUTPUT generated/api/schemas.inc CONTENT "constexpr const char* schemas_json = R\"json(@schemas@)json\";\n" @ONLY)
+target_include_directories(berth_api PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+add_executable(berth cli/main.cpp)
+target_link_libraries(berth PRIVATE berth_cli)
+
+# The agent is static, so it takes only those parts of the libraries that need no shared one.
+file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
+add_executable(berth-guest ${guest_sources} channel/frame.cpp base/error.cpp base/files.cpp base/record.cpp
+               base/text.cpp base/time.cpp)
+target_link_libraries(berth-guest PRIVATE Boost::json)
+target_compile_options(berth-guest PRIVATE -fno-sanitize=all)
+target_link_options(berth-guest PRIVATE -fno-sanitize=all -static -s)
+
+set(bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_custom_command(OUTPUT ${bin}/berth-guest.cpio DEPENDS berth-guest VERBATIM
+  COMMAND sh -c "install -m 755 \"$1\" init && touch -d @0 init && echo init | cpio --quiet --reproducible -o -H newc -R 0:0 -O \"$2\""
+          sh $<TARGET_FILE:berth-guest> ${bin}/berth-guest.cpio)
+configure_file(worker/build-base ${bin}/berth-build-base COPYONLY)
+
+add_library(berth-qemu-shim MODULE vmm/qemu_shim.cpp)
+set_target_properties(berth-qemu-shim PROPERTIES PREFIX "")
+target_compile_options(berth-qemu-shim PRIVATE -fno-sanitize=all)
+target_link_options(berth-qemu-shim PRIVATE -fno-sanitize=all -nostdlib++)
+
+add_custom_target(programs DEPENDS berth-qemu-shim ${bin}/berth-guest.cpio berth)

@@ -1,0 +1,55 @@
+// The commands' client of the native API.
+#pragma once
+
+#include "cli/config.hpp"
+#include "http/client.hpp"
+
+namespace berth::cli {
+
+struct Endpoint {
+    std::string url;
+    std::string key;
+
+    /// The server that the settings name, or else the local one, which is started if need be.
+    static Endpoint of(const Config& config);
+};
+
+/// The API's errors are thrown as Errors. One thread uses it at a time.
+class ApiClient {
+public:
+    explicit ApiClient(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+
+    const Endpoint& endpoint() const { return endpoint_; }
+
+    json::value call(const std::string& method, const std::string& path, const json::value& body = nullptr,
+                     http::Headers headers = {}, std::chrono::seconds patience = 6min);
+
+    /// Every page of a list.
+    json::array list(const std::string& path);
+
+    /// Makes a request that answers 202 and returns that reply, with its `operation` ended.
+    json::object await(const std::string& method, const std::string& path, const json::value& body = nullptr);
+
+    /// Like `await`, and throws if the operation failed.
+    json::object perform(const std::string& method, const std::string& path, const json::value& body = nullptr);
+
+    void stream(const std::string& path, http::Headers headers,
+                const std::function<void(const http::Event&)>& on_event);
+
+    /// The path of the sandbox that has this id, this name, or an id that starts or ends this way.
+    std::string sandbox_path(const std::string& reference);
+
+private:
+    http::Response send(http::ClientRequest request);
+
+    Endpoint endpoint_;
+    http::Client client_;
+};
+
+/// Throws the error of the operation in `accepted`, if it failed.
+void require_success(const json::object& accepted);
+
+/// From `{code, message, details}`, in either envelope's form.
+Error error_from(const json::value& body);
+
+}  // namespace berth::cli

@@ -1,0 +1,69 @@
+// The commands of the `berth` program. Each returns its exit code, or throws.
+#pragma once
+
+#include "cli/config.hpp"
+
+namespace berth::cli {
+
+struct Invocation {
+    Config config;
+    bool json = false;
+};
+
+struct SandboxOptions {
+    std::optional<std::string> name;
+    std::optional<std::string> template_ref;
+    std::optional<std::string> snapshot;
+    bool disk_only = false;
+    Resources resources;
+    std::vector<std::string> env;
+    std::vector<std::string> metadata;
+    std::optional<std::string> idle_timeout;
+    std::optional<std::string> idle_action;
+};
+
+struct CommandOptions {
+    std::vector<std::string> argv;
+    std::vector<std::string> env;
+    std::optional<std::string> cwd;
+    std::optional<std::string> user;
+    std::optional<std::string> timeout;
+};
+
+struct ListOptions {
+    std::vector<std::string> states;
+    std::vector<std::string> metadata;
+    bool quiet = false;
+};
+
+/// With `any_port`, a default address that is taken gives way to a free port.
+int serve(const Config& config, bool any_port);
+int down(const Invocation& call, bool force);
+int doctor(const Invocation& call);
+
+int run(const Invocation& call, const SandboxOptions& sandbox, const CommandOptions& command);
+int exec(const Invocation& call, const std::string& sandbox, const CommandOptions& command);
+
+int create(const Invocation& call, const SandboxOptions& options);
+int list(const Invocation& call, const ListOptions& options);
+int inspect(const Invocation& call, const std::string& sandbox);
+
+/// `verb` is `delete`, or one that needs no body.
+int apply_verb(const Invocation& call, const std::string& verb, const std::vector<std::string>& sandboxes);
+int fork(const Invocation& call, const std::string& sandbox, std::int64_t count);
+
+int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_only,
+                  const std::optional<std::string>& label);
+int list_snapshots(const Invocation& call, const std::optional<std::string>& sandbox);
+int label_snapshot(const Invocation& call, const std::string& snapshot, const std::optional<std::string>& label);
+int remove_snapshots(const Invocation& call, const std::vector<std::string>& snapshots);
+int roll_back(const Invocation& call, const std::string& sandbox, const std::string& snapshot, bool restart,
+              bool disk_only);
+
+int list_pools(const Invocation& call);
+int set_pool(const Invocation& call, const std::string& template_name, const Resources& resources, std::int64_t size);
+int remove_pool(const Invocation& call, const std::string& pool);
+
+int bench(const Invocation& call, const std::string& suite, std::int64_t rounds);
+
+}  // namespace berth::cli

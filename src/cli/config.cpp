@@ -1,0 +1,183 @@
+#include "cli/config.hpp"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <array>
+#include <charconv>
+
+namespace berth::cli {
+namespace {
+
+constexpr auto settings = std::to_array<SettingInfo>({
+    {"data-dir", "DIR", "/var/lib/berth", "Where the server keeps its state", true},
+    {"config", "FILE", "", "Settings file [DATA_DIR/berth.toml, else /etc/berth/berth.toml]", true},
+    {"url", "URL", "", "Use this server, with the key in BERTH_TOKEN, and not the local one", true},
+    {"listen", "HOST:PORT", "127.0.0.1:8080", "Address of the API"},
+    {"cache-dir", "DIR", "/var/cache/berth", "Where built templates are kept, for all servers of this host"},
+    {"runtime", "NAME", "auto", "auto or qemu"},
+    {"accelerator", "NAME", "auto", "auto, kvm or emulated"},
+    {"strict-runtime", "", "false", "Refuse a create that asks for a runtime which this host lacks"},
+    {"warm-pool", "N", "0", "VMs of the template base to keep ready"},
+    {"memory-overcommit", "RATIO", "1", "Memory promised to VMs, over the memory that the host has for them"},
+    {"disk-reserve-mib", "MIB", "1024", "Disk space to leave to the host"},
+    {"guest-timeout", "DURATION", "60s", "How long a guest may be silent before its sandbox counts as failed"},
+    {"max-vcpu", "N", "32", "Most vCPUs of a sandbox"},
+    {"max-memory-mib", "MIB", "8192", "Most memory of a sandbox"},
+    {"max-disk-mib", "MIB", "131072", "Largest disk of a sandbox"},
+});
+
+std::optional<std::string> environment(const std::string& name) {
+    const char* value = ::secure_getenv(name.c_str());
+    return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+/// The layers of settings, and typed access that says where a bad value came from.
+class Layers {
+public:
+    explicit Layers(const Settings& flags) : flags_(flags) {
+        const std::string chosen = text("config");
+        for (const Path& path : chosen.empty()
+                                    ? std::vector<Path>{Path(text("data-dir")) / "berth.toml", "/etc/berth/berth.toml"}
+                                    : std::vector<Path>{chosen}) {
+            // A client need not be able to see into the data directory.
+            if (chosen.empty() && ::access(path.c_str(), F_OK) != 0) continue;
+            file_name_ = path;
+            file_ = parse_config_file(read_file(path, mib), path);
+            break;
+        }
+    }
+
+    bool is_set(const std::string& name) const { return !find(name).source.empty(); }
+    std::string text(const std::string& name) const { return find(name).value; }
+
+    /// A relative path in the file is relative to the file.
+    Path path(const std::string& name) const {
+        const Found found = find(name);
+        if (found.value.empty()) throw invalid(name, "a path");
+        const Path base = found.from_file ? Path(file_name_).parent_path() : Path();
+        const Path resolved = std::filesystem::weakly_canonical(std::filesystem::absolute(base / found.value));
+        return resolved.has_filename() ? resolved : resolved.parent_path();
+    }
+
+    std::int64_t integer(const std::string& name, std::int64_t least, std::int64_t most) const {
+        const std::int64_t value = parse_integer(trim(text(name))).value_or(least - 1);
+        if (value < least || value > most)
+            throw invalid(name, fmt::format("a whole number from {} to {}", least, most));
+        return value;
+    }
+
+    double ratio(const std::string& name) const {
+        const std::string written(trim(text(name)));
+        double value = 0;
+        const char* end = std::from_chars(written.data(), written.data() + written.size(), value).ptr;
+        const bool valid = *end == '\0' && value > 0 && value <= 1000;
+        if (!valid) throw invalid(name, "a number above 0 and up to 1000, such as 1.5");
+        return value;
+    }
+
+    Millis duration(const std::string& name) const {
+        const Millis value = parse_duration(trim(text(name))).value_or(0s);
+        if (value < 1s) throw invalid(name, "a duration of 1s or more, such as 30s or 2m");
+        return value;
+    }
+
+    std::string one_of(const std::string& name, const std::vector<std::string>& choices) const {
+        std::string value = to_lower(trim(text(name)));
+        if (std::ranges::count(choices, value) == 0) throw invalid(name, "one of " + join(choices, ", "));
+        return value;
+    }
+
+    Error invalid(const std::string& name, const std::string& expected) const {
+        return {Code::invalid_request, find(name).source + " must be " + expected + ", not " + quote(text(name))};
+    }
+
+private:
+    struct Found {
+        std::string value;
+        std::string source;
+        bool from_file = false;
+    };
+
+    Found find(const std::string& name) const {
+        if (flags_.contains(name)) return {flags_.at(name), "--" + name};
+        if (auto value = environment(variable_of(name))) return {std::move(*value), variable_of(name)};
+        if (file_.contains(name)) return {file_.at(name), name + " in " + file_name_, true};
+        return {std::string(std::ranges::find(settings, name, &SettingInfo::name)->fallback), ""};
+    }
+
+    const Settings& flags_;
+    Settings file_;
+    std::string file_name_;
+};
+
+std::optional<std::string> as_text(const toml::node& node) {
+    if (node.is_string()) return node.value<std::string>();
+    if (const auto* value = node.as_boolean()) return value->get() ? "true" : "false";
+    if (const auto* value = node.as_integer()) return std::to_string(value->get());
+    if (const auto* value = node.as_floating_point()) return fmt::format("{}", value->get());
+    return std::nullopt;
+}
+
+}  // namespace
+
+std::span<const SettingInfo> all_settings() { return settings; }
+
+std::string variable_of(std::string_view name) {
+    std::string variable = "BERTH_";
+    for (const char c : name) variable += c == '-' ? '_' : static_cast<char>(c - 'a' + 'A');
+    return variable;
+}
+
+Settings parse_config_file(std::string_view text, const std::string& source) {
+    if (!is_utf8(text) || text.contains('\0'))
+        throw Error(Code::invalid_request, source + " is not UTF-8 text: save it as UTF-8");
+    const auto problem = [&](const toml::source_region& where, std::string_view what) {
+        return Error(Code::invalid_request, fmt::format("{}, line {}: {}", source, where.begin.line, what));
+    };
+    toml::table table;
+    try {
+        table = toml::parse(text);
+    } catch (const toml::parse_error& error) {
+        throw problem(error.source(), error.description());
+    }
+    Settings found;
+    for (const auto& [key, node] : table) {
+        std::string name = to_lower(key.str());
+        std::ranges::replace(name, '_', '-');
+        if (std::ranges::count(settings, name, &SettingInfo::name) == 0 || name == "config") {
+            throw problem(key.source(), "unknown setting " + quote(key.str()) + "; see `berth serve --help`");
+        }
+        const std::optional<std::string> value = as_text(node);
+        if (!value) throw problem(key.source(), name + " must be a string, a number or a boolean");
+        if (!found.emplace(name, *value).second) throw problem(key.source(), name + " is set twice");
+    }
+    return found;
+}
+
+Config Config::load(const Settings& flags) {
+    const Layers layers(flags);
+    layers.one_of("runtime", {"auto", "qemu"});
+    const std::string strict = layers.one_of("strict-runtime", {"true", "false", "1", "0"});
+    std::string url(trim(layers.text("url")));
+    while (url.ends_with('/')) url.pop_back();
+    if (!url.empty() && !url.starts_with("http://") && !url.starts_with("https://"))
+        throw layers.invalid("url", "an http or https URL");
+    return {.data_dir = layers.path("data-dir"),
+            .cache_dir = layers.path("cache-dir"),
+            .url = url,
+            .token = std::string(trim(environment("BERTH_TOKEN").value_or(""))),
+            .listen = std::string(trim(layers.text("listen"))),
+            .listen_chosen = layers.is_set("listen"),
+            .accelerator = layers.one_of("accelerator", {"auto", "kvm", "emulated"}),
+            .strict_runtime = strict == "true" || strict == "1",
+            .warm_pool = layers.integer("warm-pool", 0, 1000),
+            .memory_overcommit = layers.ratio("memory-overcommit"),
+            .disk_reserve = layers.integer("disk-reserve-mib", 0, gib) * mib,
+            .guest_timeout = layers.duration("guest-timeout"),
+            .largest = {layers.integer("max-vcpu", 1, 255), layers.integer("max-memory-mib", 512, mib),
+                        layers.integer("max-disk-mib", 8192, 8 * mib)},
+            .flags = flags};
+}
+
+}  // namespace berth::cli

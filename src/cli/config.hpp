@@ -1,0 +1,53 @@
+// Settings. Each is a flag, a BERTH_* variable and a key of berth.toml, in that order of precedence.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "base/files.hpp"
+#include "model/shape.hpp"
+
+namespace berth::cli {
+
+/// By the flag's name, without its dashes in front.
+using Settings = std::map<std::string, std::string>;
+
+struct SettingInfo {
+    std::string_view name;
+    std::string_view placeholder;  ///< Empty for a switch.
+    std::string_view fallback;
+    std::string_view help;
+    bool for_clients = false;
+};
+
+std::span<const SettingInfo> all_settings();
+
+/// `BERTH_DATA_DIR` for `data-dir`.
+std::string variable_of(std::string_view name);
+
+/// Throws, naming `source` and the line, on a syntax error or an unknown key.
+Settings parse_config_file(std::string_view text, const std::string& source);
+
+struct Config {
+    Path data_dir;
+    Path cache_dir;
+    std::string url;
+    std::string token;
+    std::string listen;
+    bool listen_chosen = false;
+    std::string accelerator;
+    bool strict_runtime = false;
+    std::int64_t warm_pool = 0;
+    double memory_overcommit = 1;
+    std::int64_t disk_reserve = 0;
+    Millis guest_timeout{};
+    Shape largest;
+
+    /// As given, for passing on to a server.
+    Settings flags;
+
+    /// Throws `invalid_request`, naming the setting and where its value came from.
+    static Config load(const Settings& flags);
+};
+
+}  // namespace berth::cli

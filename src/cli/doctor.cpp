@@ -1,0 +1,151 @@
+// `berth doctor`: what a server would use on this host, and what it lacks. It changes nothing.
+#include <fmt/format.h>
+
+#include "base/subprocess.hpp"
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "storage/pool.hpp"
+#include "vmm/host_cpu.hpp"
+#include "vmm/qemu.hpp"
+#include "worker/host.hpp"
+
+namespace berth::cli {
+namespace {
+
+BERTH_ENUM(Verdict, ok, warning, missing)
+
+struct Finding {
+    std::string check;
+    Verdict status = Verdict::ok;
+    std::string detail;
+    std::optional<std::string> fix;
+};
+BERTH_RECORD(Finding, check, status, detail, fix)
+
+struct Report {
+    std::string runtime = "qemu";
+    std::string accelerator;
+    std::string storage;
+    bool ok = true;
+    std::vector<Finding> checks;
+
+    void require(bool holds, std::string check, std::string detail, std::string fix) {
+        ok = ok && holds;
+        checks.push_back({std::move(check), holds ? Verdict::ok : Verdict::missing, std::move(detail),
+                          holds ? std::nullopt : std::optional(std::move(fix))});
+    }
+
+    void require_program(const std::string& name, const std::string& package) {
+        const std::optional<Path> found = find_program(name);
+        require(found.has_value(), name, found.value_or("not installed"), "apt-get install " + package);
+    }
+};
+BERTH_RECORD(Report, runtime, accelerator, storage, ok, checks)
+
+void check_host(Report& report) {
+    report.require(::geteuid() == 0, "root", "uid " + std::to_string(::geteuid()),
+                   "run the server as root, for example with sudo");
+    const std::string release(trim(read_file("/proc/sys/kernel/osrelease")));
+    const std::pair version{number_after(release, "").value_or(0), number_after(release, ".").value_or(0)};
+    report.require(version >= std::pair<std::int64_t, std::int64_t>{5, 11}, "kernel", release,
+                   "use Linux 5.11 or later");
+    report.require(worker::host_memory_mib() >= 900, "memory", fmt::format("{} MiB", worker::host_memory_mib()),
+                   "give the host 1 GiB or more");
+    for (const char* name : {"berth-guest.cpio", "berth-qemu-shim.so", "berth-build-base"}) {
+        if (!std::filesystem::exists(program_directory() / name))
+            report.require(false, name, "not beside the berth program", "build again with ./berth");
+    }
+}
+
+void check_runtime(Report& report, const Config& config) {
+    std::string version;
+    try {
+        version = vmm::qemu_version();
+        report.require(true, "runtime", "qemu " + version + " (microvm)", "");
+    } catch (const Error& error) {
+        report.require(false, "runtime", find_program(vmm::qemu_program) ? error.what() : "QEMU is not installed",
+                       "apt-get install qemu-system-x86");
+    }
+
+    std::string obstacle = config.accelerator == "emulated" ? "the settings say so" : vmm::kvm_obstacle().value_or("");
+    const auto probe = ::geteuid() == 0 && config.accelerator == "auto"
+                           ? worker::KvmProbe::load(config.data_dir, version)
+                           : std::nullopt;
+    if (obstacle.empty() && probe) obstacle = probe->failure;
+    report.accelerator = obstacle.empty() ? "kvm" : "emulated";
+    const std::string fix =
+        "for production, use bare metal or a VM with nested virtualization, and load kvm_intel or kvm_amd";
+    if (obstacle.empty()) {
+        report.require(true, "accelerator",
+                       probe || config.accelerator == "kvm" ? "kvm" : "kvm, if a guest boots on it at the first start",
+                       "");
+    } else if (config.accelerator == "kvm") {
+        report.require(false, "accelerator", "kvm is required, but " + obstacle, fix);
+    } else {
+        report.checks.push_back({"accelerator", Verdict::warning,
+                                 "emulated, because " + obstacle + ": slow, and no security boundary", fix});
+    }
+}
+
+bool kernel_has_btrfs() {
+    if (read_file("/proc/filesystems").contains("btrfs")) return true;
+    const std::string release(trim(read_file("/proc/sys/kernel/osrelease")));
+    return read_file_if_present("/lib/modules/" + release + "/modules.dep").value_or("").contains("btrfs.ko");
+}
+
+void check_storage(Report& report, const Config& config) {
+    if (::geteuid() != 0) {
+        report.storage = "unknown";
+        report.checks.push_back({"storage", Verdict::warning, "only root can tell", "run doctor as root"});
+        return;
+    }
+    const bool image = storage::Pool::needs_image(config.data_dir);
+    report.storage = image ? "btrfs-image" : "reflink";
+    report.require(true, "storage",
+                   image ? "a btrfs pool in " + (config.data_dir / "pool.img").string()
+                         : "reflinks in " + config.data_dir.string(),
+                   "");
+    if (image) {
+        report.require(std::filesystem::exists("/dev/loop-control"), "loop devices", "/dev/loop-control",
+                       "modprobe loop, or put the data directory on XFS or btrfs");
+        report.require(kernel_has_btrfs(), "btrfs", "in the host's kernel",
+                       "install the kernel's btrfs module, or put the data directory on XFS");
+        report.require_program("mkfs.btrfs", "btrfs-progs");
+    }
+    Path existing = config.data_dir;
+    while (!std::filesystem::exists(existing)) existing = existing.parent_path();
+    const auto free = static_cast<std::int64_t>(std::filesystem::space(existing).available);
+    const std::int64_t needed = config.disk_reserve + (std::filesystem::exists(config.data_dir / "pool") ? 0 : 2 * gib);
+    report.require(
+        free >= needed, "disk space", fmt::format("{} MiB free", free / mib),
+        fmt::format("free {} MiB in {}, or choose another --data-dir", (needed - free) / mib + 1, existing.string()));
+}
+
+}  // namespace
+
+int doctor(const Invocation& call) {
+    Report report;
+    check_host(report);
+    check_runtime(report, call.config);
+    check_storage(report, call.config);
+    for (const auto& [program, package] : std::map<std::string, std::string>{{"mmdebstrap", "mmdebstrap"},
+                                                                             {"mkfs.ext4", "e2fsprogs"},
+                                                                             {"zstd", "zstd"},
+                                                                             {"cpio", "cpio"},
+                                                                             {"unshare", "util-linux"}}) {
+        report.require_program(program, package);
+    }
+    if (call.json) {
+        print_json(to_json(report));
+    } else {
+        std::vector<std::vector<std::string>> rows{{"CHECK", "STATUS", "DETAIL"}};
+        for (const Finding& finding : report.checks) {
+            rows.push_back({finding.check, name_of(finding.status), finding.detail});
+            if (finding.fix) rows.push_back({"", "fix:", *finding.fix});
+        }
+        print_table(rows);
+    }
+    return report.ok ? 0 : 1;
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,268 @@
+// The command line: the only file that includes CLI11.
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "base/version.hpp"
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+
+namespace berth::cli {
+namespace {
+
+constexpr const char* sandbox_help = "A sandbox's id, its name, or the start or end of its id";
+constexpr const char* command_footer =
+    "Exits with the command's code: 128+N after signal N, 124 after a timeout, 126 if it cannot be executed, 127 if "
+    "it\n"
+    "is not found, and 125 if Berth itself fails. Ctrl-C goes to the command; the third one kills it. Standard input "
+    "is\n"
+    "not passed on.";
+
+/// Parses into its members, and then runs the command that was chosen.
+class CommandLine {
+public:
+    CommandLine() {
+        app_.set_version_flag("--version", std::string("berth ") + version);
+        app_.footer(
+            "Commands use the server in BERTH_URL and BERTH_TOKEN, or else the local one, which they start if need "
+            "be.");
+        app_.require_subcommand(0, 1);
+        add_settings(app_, false);
+        add_sandbox_commands();
+        add_state_commands();
+        add_snapshot_commands();
+        add_pool_commands();
+        add_host_commands();
+    }
+
+    int run(int argc, char** argv) {
+        try {
+            app_.parse(argc, argv);
+        } catch (const CLI::ParseError& error) {
+            return app_.exit(error) == 0 ? 0 : 2;
+        }
+        if (!action_) {
+            print_line(app_.help());
+            return 2;
+        }
+        try {
+            call_.config = Config::load(flags_);
+            return action_();
+        } catch (const std::exception&) {
+            return report(to_error(std::current_exception()));
+        }
+    }
+
+private:
+    int report(const Error& error) const {
+        const std::string reason = error.detail("reason");
+        if (reason == "output_closed") return 128 + SIGPIPE;
+        const std::string wake = error.detail("wake");
+        note(error.what() + (wake.empty() ? "" : "; see `berth " + wake.substr(wake.rfind(':') + 1) + "`"));
+        if (command_.argv.empty()) return 1;
+        if (reason == "command_not_found") return 127;
+        return reason == "command_not_executable" ? 126 : 125;
+    }
+
+    void add_settings(CLI::App& command, bool for_server) {
+        for (const SettingInfo& setting : all_settings()) {
+            const std::string name(setting.name);
+            if (for_server ? name == "url" : !setting.for_clients) continue;
+            const std::string help = std::string(setting.help) +
+                                     (setting.fallback.empty() ? "" : " [" + std::string(setting.fallback) + "]");
+            const auto store = [this, name](const std::string& value) { flags_[name] = value; };
+            CLI::Option* option =
+                setting.placeholder.empty()
+                    ? command.add_flag_function(
+                          "--" + name, [store](std::int64_t count) { store(count > 0 ? "true" : "false"); }, help)
+                    : command.add_option_function<std::string>("--" + name, store, help)
+                          ->type_name(std::string(setting.placeholder));
+            option->group("Settings (also BERTH_* variables and keys of berth.toml)");
+        }
+        command.add_flag("--json", call_.json, "Print the result as JSON");
+    }
+
+    CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help, std::function<int()> action,
+                  bool for_server = false) {
+        CLI::App& command = *parent.add_subcommand(name, help);
+        add_settings(command, for_server);
+        // A subcommand's callback runs before its parent's, and wins.
+        command.callback([this, action = std::move(action)] {
+            if (!action_) action_ = action;
+        });
+        return command;
+    }
+
+    static CLI::Option* repeatable(CLI::Option* option, const char* placeholder) {
+        return option->allow_extra_args(false)->type_name(placeholder);
+    }
+
+    void add_resources(CLI::App& command) {
+        command.add_option("--vcpu", sandbox_.resources.vcpu, "Virtual CPUs [1]")->type_name("N");
+        command.add_option("--memory-mib,--memory", sandbox_.resources.memory_mib, "Memory [512]")->type_name("MIB");
+        command.add_option("--disk-mib,--disk", sandbox_.resources.disk_mib, "Disk size [8192]")->type_name("MIB");
+    }
+
+    void add_sandbox_options(CLI::App& command) {
+        command.add_option("-t,--template", sandbox_.template_ref, "NAME, NAME:TAG or NAME@sha256:HEX [base]");
+        command.add_option("--snapshot", sandbox_.snapshot, "Start from this snapshot, not from a template")
+            ->type_name("ID");
+        command.add_flag("--disk-only", sandbox_.disk_only, "Boot the snapshot's disk, without its memory");
+        command.add_option("--name", sandbox_.name, "A name to use in place of the id");
+        repeatable(command.add_option("-m,--metadata", sandbox_.metadata, "A label to list it by"), "KEY=VALUE");
+        add_resources(command);
+    }
+
+    void add_command_options(CLI::App& command) {
+        repeatable(command.add_option("-e,--env", command_.env, "Set a variable; a name alone passes on yours"),
+                   "NAME=VALUE");
+        command.add_option("-w,--cwd", command_.cwd, "Working directory [the user's home]")->type_name("DIR");
+        command.add_option("-u,--user", command_.user, "Run as this user [user]");
+        command.add_option("--timeout", command_.timeout, "Kill the command and its children after this, such as 30s")
+            ->type_name("DURATION");
+        command.add_option("command", command_.argv, "The program and its arguments, after --")->required();
+        command.footer(command_footer);
+    }
+
+    void add_sandbox_commands() {
+        CLI::App& run_once = add(app_, "run", "Run a command in a new sandbox, and delete it",
+                                 [this] { return cli::run(call_, sandbox_, command_); });
+        add_sandbox_options(run_once);
+        add_command_options(run_once);
+
+        CLI::App& make =
+            add(app_, "create", "Create a sandbox and print its id", [this] { return create(call_, sandbox_); });
+        add_sandbox_options(make);
+        repeatable(make.add_option("-e,--env", sandbox_.env, "Set a variable for every command"), "NAME=VALUE");
+        make.add_option("--idle-timeout", sandbox_.idle_timeout, "Act after this long without use; use wakes it again")
+            ->type_name("DURATION");
+        make.add_option("--idle-action", sandbox_.idle_action, "suspend or delete [suspend]");
+
+        CLI::App& execute =
+            add(app_, "exec", "Run a command in a sandbox", [this] { return exec(call_, name_, command_); });
+        execute.add_option("sandbox", name_, sandbox_help)->required();
+        add_command_options(execute);
+
+        CLI::App& ls = add(app_, "ls", "List sandboxes", [this] { return list(call_, list_); });
+        repeatable(ls.add_option("--state", list_.states, "Only those in this state"), "STATE");
+        repeatable(ls.add_option("-m,--metadata", list_.metadata, "Only those with this label"), "KEY=VALUE");
+        ls.add_flag("-q,--quiet", list_.quiet, "Print only their ids");
+
+        add(app_, "inspect", "Print a sandbox as JSON", [this] { return inspect(call_, name_); })
+            .add_option("sandbox", name_, sandbox_help)
+            ->required();
+        add_verb("rm", "delete", "Delete sandboxes");
+    }
+
+    void add_verb(const std::string& name, const std::string& verb, const std::string& help) {
+        add(app_, name, help, [this, verb] { return apply_verb(call_, verb, names_); })
+            .add_option("sandbox", names_, sandbox_help)
+            ->required();
+    }
+
+    void add_state_commands() {
+        add_verb("pause", "pause", "Stop sandboxes' CPUs, and keep them in memory");
+        add_verb("suspend", "suspend", "Save sandboxes to disk, and free their memory");
+        add_verb("wake", "wake", "Run paused, suspended or stopped sandboxes again");
+        add_verb("stop", "stop", "Shut sandboxes down, and keep their disks");
+        add_verb("kill", "kill", "Cut sandboxes' power, and keep their disks");
+        add_verb("start", "start", "Boot stopped or failed sandboxes from their disks");
+        CLI::App& copy = add(app_, "fork", "Copy a sandbox with its live processes, and print the new ids",
+                             [this] { return fork(call_, name_, count_); });
+        copy.add_option("sandbox", name_, sandbox_help)->required();
+        copy.add_option("-n,--count", count_, "How many copies, up to 100 [1]")->type_name("N");
+    }
+
+    void add_snapshot_commands() {
+        const auto add_take_options = [this](CLI::App& command) {
+            command.add_flag("--disk-only", sandbox_.disk_only, "Save the disk, and not the memory");
+            command.add_option("--label", label_, "A name to roll back to");
+            return command.add_option("sandbox", name_, sandbox_help);
+        };
+        const auto take = [this] {
+            if (name_.empty()) throw Error(Code::invalid_request, "name a sandbox, or see `berth snapshot --help`");
+            return take_snapshot(call_, name_, sandbox_.disk_only, label_);
+        };
+        CLI::App& snapshot =
+            add(app_, "snapshot", "Take a snapshot of a sandbox and print its id, or manage snapshots", take);
+        add_take_options(snapshot);
+        add_take_options(add(snapshot, "create", "Take a snapshot", take))->required();
+        add(snapshot, "ls", "List snapshots", [this] {
+            return list_snapshots(call_, label_);
+        }).add_option("sandbox", label_, "Only this sandbox's");
+        CLI::App& label = add(snapshot, "label", "Set or clear a label; a labelled snapshot is never expired",
+                              [this] { return label_snapshot(call_, name_, label_); });
+        label.add_option("snapshot", name_, "Its id")->required();
+        label.add_option("label", label_, "The new label");
+        add(snapshot, "rm", "Delete snapshots", [this] { return remove_snapshots(call_, names_); })
+            .add_option("snapshot", names_, "Their ids")
+            ->required();
+
+        CLI::App& back = add(app_, "rollback", "Return a sandbox to one of its snapshots", [this] {
+            return roll_back(call_, name_, label_.value_or(""), !switch_, sandbox_.disk_only);
+        });
+        back.add_option("sandbox", name_, sandbox_help)->required();
+        back.add_option("snapshot", label_, "The snapshot's id or label")->required();
+        back.add_flag("--no-start", switch_, "Leave it suspended or stopped");
+        back.add_flag("--disk-only", sandbox_.disk_only, "Boot the snapshot's disk, without its memory");
+    }
+
+    void add_pool_commands() {
+        const auto show = [this] { return list_pools(call_); };
+        CLI::App& pool = add(app_, "pool", "List or manage warm pools", show);
+        add(pool, "ls", "List warm pools", show);
+        CLI::App& set = add(pool, "set", "Keep VMs of a template and shape ready", [this] {
+            return set_pool(call_, sandbox_.template_ref.value_or("base"), sandbox_.resources, count_);
+        });
+        set.add_option("size", count_, "How many")->required();
+        set.add_option("-t,--template", sandbox_.template_ref, "The template's name [base]");
+        add_resources(set);
+        add(pool, "rm", "Disable and empty a warm pool", [this] { return remove_pool(call_, name_); })
+            .add_option("pool", name_, "Its id")
+            ->required();
+    }
+
+    void add_host_commands() {
+        add(
+            app_, "serve", "Run the server in the foreground", [this] { return serve(call_.config, switch_); }, true)
+            .footer("SIGTERM ends the server and leaves sandboxes running, for the next one to adopt.")
+            ->add_flag("--any-port", switch_, "If the default address is taken, listen on a free port");
+        add(app_, "down", "Suspend every sandbox and stop the server", [this] {
+            return down(call_, switch_);
+        }).add_flag("--force", switch_, "Stop a sandbox that cannot be suspended, which loses its memory");
+        add(
+            app_, "doctor", "Say what the server would use on this host, and what is missing",
+            [this] { return doctor(call_); }, true);
+        CLI::App& measure = add(app_, "bench", "Measure the local server against a bare VMM",
+                                [this] { return bench(call_, label_.value_or("all"), rounds_); });
+        measure.add_option("suite", label_, "create, state or all [all]")
+            ->check(CLI::IsMember({"create", "state", "all"}));
+        measure.add_option("-n,--rounds", rounds_, "Samples for each figure [30]")->check(CLI::Range(1, 10000));
+    }
+
+    CLI::App app_{"Berth runs commands in microVMs that can be paused, saved and forked.", "berth"};
+    std::function<int()> action_;
+    Settings flags_;
+    Invocation call_;
+    SandboxOptions sandbox_;
+    CommandOptions command_;
+    ListOptions list_;
+    std::string name_;
+    std::vector<std::string> names_;
+    std::optional<std::string> label_;
+    std::int64_t count_ = 1;
+    std::int64_t rounds_ = 30;
+    bool switch_ = false;
+};
+
+}  // namespace
+}  // namespace berth::cli
+
+int main(int argc, char** argv) {
+    std::ignore = std::signal(SIGPIPE, SIG_IGN);
+    try {
+        return berth::cli::CommandLine().run(argc, argv);
+    } catch (const std::exception& error) {
+        berth::cli::note(error.what());
+        return 1;
+    }
+}

@@ -1,0 +1,213 @@
+// The commands that make one request, or one for each argument, and print the reply.
+#include "base/subprocess.hpp"
+#include "cli/api_client.hpp"
+#include "cli/local_server.hpp"
+#include "cli/output.hpp"
+#include "cli/request_bodies.hpp"
+
+namespace berth::cli {
+namespace {
+
+constexpr const char* pools_path = "/admin/api/v1/warm-pools";
+
+/// `columns` pairs each heading with a JSON pointer into an item.
+int print_items(const Invocation& call, const json::array& items,
+                const std::vector<std::pair<std::string, std::string>>& columns) {
+    if (call.json) {
+        print_json(items);
+        return 0;
+    }
+    std::vector<std::vector<std::string>> rows(items.size() + 1);
+    for (const auto& [heading, pointer] : columns) {
+        rows[0].push_back(heading);
+        for (std::size_t i = 0; i < items.size(); ++i) {
+            const std::string text = cell(items[i].at_pointer(pointer));
+            rows[i + 1].push_back(pointer.ends_with("_at") ? text.substr(0, 19) + "Z" : text);
+        }
+    }
+    print_table(rows);
+    return 0;
+}
+
+/// Prints the resource with `--json`, and otherwise its id.
+int print_item(const Invocation& call, const json::value& item) {
+    if (call.json) {
+        print_json(item);
+    } else {
+        print_line(cell(item.at("id")));
+    }
+    return 0;
+}
+
+/// Goes on after a failure, and returns 1 if there was any.
+int for_each(const Invocation& call, const std::vector<std::string>& names,
+             const std::function<json::value(const std::string&)>& act) {
+    int status = 0;
+    json::array results;
+    for (const std::string& name : names) {
+        try {
+            results.push_back(act(name));
+        } catch (const Error& error) {
+            note(error.what());
+            status = 1;
+        }
+    }
+    if (call.json) print_json(results);
+    return status;
+}
+
+std::string snapshot_path(const std::string& id) { return "/v1/snapshots/" + SnapshotId::parse(id).str(); }
+
+}  // namespace
+
+int create(const Invocation& call, const SandboxOptions& options) {
+    const json::object body = sandbox_body(options);
+    ApiClient client(Endpoint::of(call.config));
+    const json::object accepted = client.await("POST", "/v1/sandboxes", body);
+    const std::string path = "/v1/sandboxes/" + cell(accepted.at("sandbox_id"));
+    // One that was never created has nothing worth keeping.
+    if (accepted.at("operation").at("state") != "succeeded") client.await("DELETE", path);
+    require_success(accepted);
+    return print_item(call, client.call("GET", path));
+}
+
+int list(const Invocation& call, const ListOptions& options) {
+    std::vector<std::string> filters;
+    if (!options.states.empty()) filters.push_back("state=" + http::percent_encode(join(options.states, ",")));
+    for (const auto& [key, value] : key_values(options.metadata, "--metadata")) {
+        filters.push_back("metadata." + http::percent_encode(key) + "=" + http::percent_encode(cell(value)));
+    }
+    const json::array sandboxes = ApiClient(Endpoint::of(call.config)).list("/v1/sandboxes?" + join(filters, "&"));
+    if (options.quiet && !call.json) {
+        for (const json::value& sandbox : sandboxes) print_item(call, sandbox);
+        return 0;
+    }
+    return print_items(call, sandboxes,
+                       {{"ID", "/id"},
+                        {"NAME", "/name"},
+                        {"STATE", "/state"},
+                        {"TEMPLATE", "/template"},
+                        {"VCPU", "/effective_resources/vcpu"},
+                        {"MEMORY_MIB", "/effective_resources/memory_mib"},
+                        {"CREATED", "/created_at"}});
+}
+
+int inspect(const Invocation& call, const std::string& sandbox) {
+    ApiClient client(Endpoint::of(call.config));
+    print_json(client.call("GET", client.sandbox_path(sandbox)));
+    return 0;
+}
+
+int apply_verb(const Invocation& call, const std::string& verb, const std::vector<std::string>& sandboxes) {
+    ApiClient client(Endpoint::of(call.config));
+    return for_each(call, sandboxes, [&](const std::string& sandbox) {
+        const std::string path = client.sandbox_path(sandbox);
+        return (verb == "delete" ? client.perform("DELETE", path) : client.perform("POST", path + ":" + verb))
+            .at("operation");
+    });
+}
+
+int fork(const Invocation& call, const std::string& sandbox, std::int64_t count) {
+    ApiClient client(Endpoint::of(call.config));
+    const json::object accepted =
+        client.perform("POST", client.sandbox_path(sandbox) + ":fork", json::object{{"count", count}});
+    const json::value& children = accepted.at("operation").at_pointer("/result/sandbox_ids");
+    if (call.json) print_json(children);
+    if (!call.json) print_line(join(from_json<std::vector<std::string>>(children), "\n"));
+    return 0;
+}
+
+int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_only,
+                  const std::optional<std::string>& label) {
+    ApiClient client(Endpoint::of(call.config));
+    const json::object accepted =
+        client.perform("POST", client.sandbox_path(sandbox) + "/snapshots",
+                       json::object{{"type", disk_only ? "disk" : "full"}, {"label", to_json(label)}});
+    return print_item(call, client.call("GET", snapshot_path(cell(accepted.at("snapshot_id")))));
+}
+
+int list_snapshots(const Invocation& call, const std::optional<std::string>& sandbox) {
+    ApiClient client(Endpoint::of(call.config));
+    // By id it works for a sandbox that has been deleted too.
+    const std::string filter = sandbox ? "?sandbox_id=" + Path(client.sandbox_path(*sandbox)).filename().string() : "";
+    return print_items(call, client.list("/v1/snapshots" + filter),
+                       {{"ID", "/id"},
+                        {"LABEL", "/label"},
+                        {"TYPE", "/snapshot_type"},
+                        {"STATE", "/state"},
+                        {"RETENTION", "/retention_tier"},
+                        {"SANDBOX", "/sandbox_id"},
+                        {"CREATED", "/created_at"}});
+}
+
+int label_snapshot(const Invocation& call, const std::string& snapshot, const std::optional<std::string>& label) {
+    return print_item(call, ApiClient(Endpoint::of(call.config))
+                                .call("PATCH", snapshot_path(snapshot), json::object{{"label", to_json(label)}}));
+}
+
+int remove_snapshots(const Invocation& call, const std::vector<std::string>& snapshots) {
+    ApiClient client(Endpoint::of(call.config));
+    return for_each(call, snapshots, [&](const std::string& snapshot) {
+        client.call("DELETE", snapshot_path(snapshot));
+        return json::value(snapshot);
+    });
+}
+
+int roll_back(const Invocation& call, const std::string& sandbox, const std::string& snapshot, bool restart,
+              bool disk_only) {
+    ApiClient client(Endpoint::of(call.config));
+    const json::object accepted = client.perform(
+        "POST", client.sandbox_path(sandbox) + ":rollback",
+        json::object{{"snapshot_name", snapshot}, {"auto_restart", restart}, {"restore_memory", !disk_only}});
+    if (call.json) print_json(accepted.at("operation"));
+    return 0;
+}
+
+int list_pools(const Invocation& call) {
+    return print_items(call, ApiClient(Endpoint::of(call.config)).call("GET", pools_path).as_array(),
+                       {{"ID", "/id"},
+                        {"TEMPLATE", "/template_name"},
+                        {"VCPU", "/vcpu"},
+                        {"MEMORY_MIB", "/memory_mib"},
+                        {"ENABLED", "/enabled"},
+                        {"TARGET", "/target_ready_slots"},
+                        {"READY", "/ready_slots"},
+                        {"CLAIMED", "/claimed_slots"}});
+}
+
+int set_pool(const Invocation& call, const std::string& template_name, const Resources& resources, std::int64_t size) {
+    json::object body = to_json(resources).as_object();
+    body.insert({{"template_name", template_name}, {"target_ready_slots", size}});
+    return print_item(call, ApiClient(Endpoint::of(call.config)).call("PUT", pools_path, body));
+}
+
+int remove_pool(const Invocation& call, const std::string& pool) {
+    return print_item(
+        call,
+        ApiClient(Endpoint::of(call.config)).call("DELETE", std::string(pools_path) + "/" + PoolId::parse(pool).str()));
+}
+
+int down(const Invocation& call, bool force) {
+    const Config& config = call.config;
+    const DataDir data{config.data_dir};
+    // A server that ended with VMs still running left the pool mounted. A new one adopts them, in order to suspend
+    // them.
+    const bool left_behind = ::access((config.data_dir / "pool/vms").c_str(), F_OK) == 0;
+    json::value reply = json::object{{"sandboxes", 0}};
+    if (config.url.empty() && ::geteuid() == 0 && !data.running_server() && !left_behind) {
+        note("no server runs on " + config.data_dir.string());
+    } else {
+        ApiClient client(Endpoint::of(config));
+        const ServerRecord local = data.running_server().value_or(ServerRecord());
+        const std::optional<Subprocess> server =
+            local.url == client.endpoint().url ? Subprocess::find(local.pid) : std::nullopt;
+        reply = client.call("POST", "/admin/api/v1/down", json::object{{"force", force}}, {}, 1h);
+        if (server && !server->wait(after(2min)))
+            throw Error(Code::internal, "the server has not exited; see " + data.log().string());
+        note("the server has stopped; sandboxes suspended: " + cell(reply.at("sandboxes")));
+    }
+    if (call.json) print_json(reply);
+    return 0;
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,91 @@
+#include "cli/output.hpp"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace berth::cli {
+namespace {
+
+void append_indented(std::string& out, const json::value& value, std::size_t depth) {
+    const auto next_line = [&](bool first, std::size_t level) {
+        out.append(first ? "\n" : ",\n").append(2 * level, ' ');
+    };
+    if (const json::object* members = value.if_object(); members != nullptr && !members->empty()) {
+        out += '{';
+        for (const auto& member : *members) {
+            next_line(&member == members->begin(), depth + 1);
+            append_indented(out.append(to_text(json::string(member.key()))).append(": "), member.value(), depth + 1);
+        }
+        next_line(true, depth);
+        out += '}';
+    } else if (const json::array* items = value.if_array(); items != nullptr && !items->empty()) {
+        out += '[';
+        for (const json::value& item : *items) {
+            next_line(&item == items->begin(), depth + 1);
+            append_indented(out, item, depth + 1);
+        }
+        next_line(true, depth);
+        out += ']';
+    } else {
+        out += value.is_double() ? std::to_string(value.get_double()) : to_text(value);
+    }
+}
+
+std::size_t width_of(std::string_view text) {
+    return std::ranges::count_if(text, [](char c) { return (static_cast<unsigned char>(c) & 0xc0U) != 0x80; });
+}
+
+}  // namespace
+
+void write_output(int descriptor, std::string_view bytes) {
+    while (!bytes.empty()) {
+        const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+        if (count >= 0) {
+            bytes.remove_prefix(count);
+        } else if (errno == EPIPE) {
+            throw Error(Code::internal, "the output was closed", {{"reason", "output_closed"}});
+        } else if (errno == EAGAIN) {
+            pollfd request{descriptor, POLLOUT, 0};
+            ::poll(&request, 1, -1);
+        } else if (errno != EINTR) {
+            throw system_error("write the output");
+        }
+    }
+}
+
+void print_line(std::string_view line) { write_output(STDOUT_FILENO, std::string(line) + "\n"); }
+
+void print_json(const json::value& value) {
+    std::string text;
+    append_indented(text, value, 0);
+    print_line(text);
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+    std::vector<std::size_t> widths(rows.at(0).size());
+    for (const auto& row : rows) {
+        for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(printable(row[i])));
+    }
+    for (const auto& row : rows) {
+        std::string line;
+        for (std::size_t i = 0; i < row.size(); ++i) {
+            const std::string text = printable(row[i]);
+            line.append(text).append(widths[i] - width_of(text) + 2, ' ');
+        }
+        print_line(line.substr(0, line.find_last_not_of(' ') + 1));
+    }
+}
+
+void note(std::string_view message) {
+    const std::string line = "berth: " + printable(message, 4000) + "\n";
+    std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+}
+
+std::string cell(const json::value& value) {
+    if (value.is_string()) return std::string(value.get_string());
+    return value.is_null() ? "-" : to_text(value);
+}
+
+}  // namespace berth::cli
