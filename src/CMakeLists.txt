@@ -40,7 +40,7 @@ target_link_libraries(berth PRIVATE berth_cli)
 
 # The agent is static, so it takes only those parts of the libraries that need no shared one.
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
-add_executable(berth-guest ${guest_sources} channel/frame.cpp base/error.cpp base/files.cpp base/record.cpp
+add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/files.cpp base/record.cpp
                base/text.cpp base/time.cpp)
 target_link_libraries(berth-guest PRIVATE Boost::json)
 target_compile_options(berth-guest PRIVATE -fno-sanitize=all)

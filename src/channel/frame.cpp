@@ -53,7 +53,7 @@ std::optional<Frame> Decoder::next() {
     if (rest.size() < header_size) return std::nullopt;
     const auto type = static_cast<std::uint8_t>(rest[0]);
     const std::size_t length = read_big_endian(rest.substr(1, 3));
-    if (type < std::to_underlying(FrameType::hello) || type > std::to_underlying(FrameType::close)) {
+    if (type < std::to_underlying(FrameType::hello) || type > std::to_underlying(FrameType::resume)) {
         throw Error(Code::internal, "a frame has the unknown type " + std::to_string(type));
     }
     if (length > max_payload_) throw Error(Code::internal, "a frame claims " + std::to_string(length) + " bytes");

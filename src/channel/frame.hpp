@@ -32,7 +32,8 @@ enum class FrameType : std::uint8_t {
     data,       ///< From the guest: bytes.
     event,      ///< From the guest: JSON.
     credit,     ///< From the host: a decimal number.
-    close,      ///< From the guest: a Reply. From the host: empty, to abandon the stream.
+    close,      ///< From the guest: a Reply, or nothing for a plain success. From the host: abandons the stream.
+    resume,     ///< From the host: opens a stream with a Resume.
 };
 
 /// On the wire: the type, a 24-bit length and a 32-bit stream, both big-endian, then the payload.

@@ -8,6 +8,7 @@ class Link::OpenStream final : public Stream {
 public:
     OpenStream(std::shared_ptr<Link> link, std::uint32_t id) : link_(std::move(link)), id_(id) {
         link_->readers_[id_] = &readable_;
+        flush();
     }
 
     ~OpenStream() override {
@@ -27,11 +28,11 @@ public:
         }
     }
 
+private:
     void flush() {
         if (link_->multiplexer_.has_output()) link_->output_ready_.notify_all();
     }
 
-private:
     std::shared_ptr<Link> link_;
     std::uint32_t id_;
     Signal readable_;
@@ -86,9 +87,12 @@ Task<std::uint32_t> Link::greeted(Deadline deadline) {
 
 std::unique_ptr<Stream> Link::open(const Request& request) {
     throw_if_ended();
-    auto stream = std::make_unique<OpenStream>(shared_from_this(), multiplexer_.open(request));
-    stream->flush();
-    return stream;
+    return std::make_unique<OpenStream>(shared_from_this(), multiplexer_.open(request));
+}
+
+Task<> Link::resume(Resume request, Deadline deadline) {
+    throw_if_ended();
+    co_await await_result(std::make_unique<OpenStream>(shared_from_this(), multiplexer_.open(request)), deadline);
 }
 
 Task<json::value> Link::call(Call call, json::value arguments, Deadline deadline) {

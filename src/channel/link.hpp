@@ -19,6 +19,7 @@ public:
     Task<std::uint32_t> greeted(Deadline deadline);
 
     std::unique_ptr<Stream> open(const Request& request);
+    Task<> resume(Resume request, Deadline deadline);
     Task<json::value> call(Call call, json::value arguments, Deadline deadline);
 
     /// Freezes the workload and empties the channel in both directions, so that no byte reaches the guest's memory

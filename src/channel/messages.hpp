@@ -9,15 +9,19 @@ struct Identity {
     std::string hostname;
     std::string machine_id;
 };
-BERTH_RECORD(Identity, hostname, machine_id)
 
 /// Sets the clock, applies whatever else is given, and only then thaws the workload.
+///
+/// It travels as words with spaces between, because every start waits for it, and an emulated guest takes longer to
+/// enter a JSON parser for the first time than to do the work.
 struct Resume {
     Timestamp clock = 0;
     std::string entropy;
     std::optional<Identity> identity;  ///< The guest is a new sandbox, so it holds no place for earlier readers.
+
+    std::string to_words() const;
+    static Resume from_words(std::string_view words);
 };
-BERTH_RECORD(Resume, clock, entropy, identity)
 
 /// Streams a process's output: an event with its pid, then output with a `Gap` event wherever some is lost. Replies
 /// with its Exit.
@@ -69,7 +73,7 @@ struct Status {
 BERTH_RECORD(Status, workload_cpu_micros)
 
 /// The lifecycle makes those before `attach`, and clients cause the rest.
-BERTH_ENUM(Call, resume, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal)
+BERTH_ENUM(Call, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal)
 
 struct Request {
     Call call = Call::status;

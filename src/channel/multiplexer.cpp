@@ -74,12 +74,15 @@ std::uint32_t Multiplexer::open(const Request& request) {
     if (for_client && (streams_.size() >= max_streams || output_.size() >= max_unsent)) {
         throw Error(Code::capacity_unavailable, "the sandbox has too many requests under way");
     }
-    const std::string payload = encode(request);
+    return open(FrameType::open, encode(request));
+}
+
+std::uint32_t Multiplexer::open(FrameType type, const std::string& payload) {
     if (payload.size() > max_host_payload) throw Error(Code::too_large, "the request is too large for the guest");
     while (streams_.contains(++last_stream_)) {
     }
     streams_[last_stream_];
-    append_frame(output_, FrameType::open, last_stream_, payload);
+    append_frame(output_, type, last_stream_, payload);
     return last_stream_;
 }
 

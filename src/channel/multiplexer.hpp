@@ -25,6 +25,7 @@ public:
 
     /// Throws `capacity_unavailable` if too much is open or unsent.
     std::uint32_t open(const Request& request);
+    std::uint32_t open(const Resume& resume) { return open(FrameType::resume, resume.to_words()); }
     std::optional<Frame> take(std::uint32_t stream);
     void abandon(std::uint32_t stream);
 
@@ -39,6 +40,7 @@ private:
         bool closed = false;
     };
 
+    std::uint32_t open(FrameType type, const std::string& payload);
     bool accept(Frame frame);
     void spend_slack(std::int64_t cost);
 

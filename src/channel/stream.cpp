@@ -16,6 +16,7 @@ json::value parse_from_guest(std::string_view payload) {
 
 json::value result_of(const Frame& frame) {
     if (frame.type != FrameType::close) throw Error(Code::internal, "the guest sent a frame that nobody asked for");
+    if (frame.payload.empty()) return nullptr;
     auto reply = from_guest<Reply>(parse_from_guest(frame.payload));
     if (!reply.failure) return std::move(reply.result);
 

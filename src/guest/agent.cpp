@@ -26,7 +26,8 @@ Fd take_child_signals() {
 }  // namespace
 
 Agent::Agent()
-    : host_(poller_, {.request = [this](StreamId stream, const channel::Request& request) { serve(stream, request); },
+    : host_(poller_, {.resume = [this](const channel::Resume& request) { resume(request); },
+                      .request = [this](StreamId stream, const channel::Request& request) { serve(stream, request); },
                       .credit = [this](StreamId stream) { processes_.credit(stream); },
                       .abandoned = [this](StreamId stream) { processes_.abandoned(stream); },
                       .disconnected = [this] { processes_.hold_readers(); }}),
@@ -54,7 +55,6 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
     switch (request.call) {
         case Call::attach: processes_.attach(stream, from_json<channel::Attach>(arguments)); return;
         case Call::sync: start_sync(stream); return;
-        case Call::resume: resume(from_json<channel::Resume>(arguments)); break;
         case Call::freeze: workload_.set_frozen(true); break;
         case Call::status: result = to_json(channel::Status{workload_.cpu_micros()}); break;
         case Call::list_processes:

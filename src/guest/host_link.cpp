@@ -61,10 +61,13 @@ void HostLink::handle(const channel::Frame& frame) {
     if (frame.type == FrameType::hello) {
         output_ += std::string(channel::sync_marker) + frame.payload;
         channel::append_frame(output_, FrameType::hello, channel::protocol_version, "");
-    } else if (frame.type == FrameType::open) {
+    } else if (frame.type == FrameType::open || frame.type == FrameType::resume) {
         credit_[stream] = channel::initial_credit;
         try {
-            handlers_.request(stream, decode<channel::Request>(frame.payload));
+            if (frame.type == FrameType::open)
+                return handlers_.request(stream, decode<channel::Request>(frame.payload));
+            handlers_.resume(channel::Resume::from_words(frame.payload));
+            reply(stream);
         } catch (const std::exception&) {
             fail(stream, to_error(std::current_exception()));
         }
@@ -107,7 +110,7 @@ void HostLink::send(StreamId stream, FrameType type, std::string_view head, std:
 }
 
 void HostLink::reply(StreamId stream, json::value result) {
-    send(stream, FrameType::close, encode(channel::Reply{.result = std::move(result)}));
+    send(stream, FrameType::close, result.is_null() ? "" : encode(channel::Reply{.result = std::move(result)}));
 }
 
 void HostLink::fail(StreamId stream, const Error& error) {

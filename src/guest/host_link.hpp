@@ -16,8 +16,10 @@ constexpr auto hold_time = 60s;
 class HostLink {
 public:
     struct Handlers {
-        /// What it throws becomes the reply.
+        // What these two throw becomes the reply.
+        std::function<void(const channel::Resume&)> resume;
         std::function<void(StreamId, const channel::Request&)> request;
+
         std::function<void(StreamId)> credit;
         std::function<void(StreamId)> abandoned;
         std::function<void()> disconnected;

@@ -81,7 +81,7 @@ Task<> Machine::send_clock(channel::Resume request) {
     for (int tries = 0; tries < 5; ++tries) {
         const Clock::time_point sent = Clock::now();
         request.clock = now();
-        co_await link_->call(Call::resume, to_json(std::exchange(request, {})), after(context_.guest_timeout));
+        co_await link_->resume(std::exchange(request, {}), after(context_.guest_timeout));
         if (millis_since(sent) < clock_tolerance_ms) break;
     }
 }

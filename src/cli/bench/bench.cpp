@@ -232,7 +232,8 @@ private:
     void measure_fork_space() {
         note("measuring the space of ten forks");
         const std::string parent = create();
-        execute(parent, {"sh", "-c", "yes | head -c 512M >data && sync"});
+        // Past the guest's page cache, or this would measure its memory, which a fork stores once for all children.
+        execute(parent, {"sh", "-c", "yes | dd of=data bs=1M count=512 iflag=fullblock oflag=direct conv=fsync"});
         struct stat disk{};
         double largest = 0;
         for (const std::string& vm : list_directory(pool_ / "vms")) {
