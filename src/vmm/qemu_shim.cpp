@@ -25,11 +25,11 @@ int open_or_duplicate(const char* path, int flags, unsigned mode) {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" {
 int open(const char* path, int flags, unsigned mode) { return open_or_duplicate(path, flags, mode); }
 int open64(const char* path, int flags, unsigned mode) { return open_or_duplicate(path, flags, mode); }
 int __open_2(const char* path, int flags) { return open_or_duplicate(path, flags, 0); }
 int __open64_2(const char* path, int flags) { return open_or_duplicate(path, flags, 0); }
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

@@ -1,0 +1,94 @@
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from client import eventually
+from server import Server
+
+
+def scratch_directory():
+    """Not under /tmp, which is memory on some hosts."""
+    return Path(tempfile.mkdtemp(prefix="berth-test-", dir="/var/tmp"))
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    directory = scratch_directory()
+    server = Server(directory / "data", "--memory-overcommit", "8")
+    try:
+        yield server.start()
+    finally:
+        server.wipe_out()
+        shutil.rmtree(directory)
+
+
+@pytest.fixture
+def server(shared_server):
+    """A server that many tests use in turn. Each must leave it able to delete everything without a trace."""
+    offset = shared_server.log.stat().st_size
+    yield shared_server
+    print(shared_server.log.read_text()[offset:])
+    if shared_server.process.poll() is not None:
+        shared_server.start()
+    shared_server.api.delete_everything()
+    shared_server.assert_empty()
+
+
+@pytest.fixture
+def api(server):
+    return server.api
+
+
+@pytest.fixture
+def sandbox(api):
+    return api.create()
+
+
+@pytest.fixture
+def scratch():
+    directory = scratch_directory()
+    yield directory
+    shutil.rmtree(directory)
+
+
+class Filesystem:
+    """A filesystem of a fixed size, in a file, for a data directory to live on."""
+
+    def __init__(self, directory, kind, size_mib):
+        self.image, self.path = directory / "host.img", directory / "host"
+        self.path.mkdir()
+        with self.image.open("wb") as file:
+            file.truncate(size_mib << 20)
+        subprocess.run([f"mkfs.{kind}", "-q", *(["-m0"] if kind == "ext4" else []), self.image], check=True)
+        self.mount()
+
+    def mount(self):
+        subprocess.run(["mount", "-o", "loop", self.image, self.path], check=True)
+
+    def unmount(self):
+        eventually(lambda: subprocess.run(["umount", self.path], capture_output=True).returncode == 0)
+        eventually(lambda: not subprocess.run(["losetup", "-j", self.image], capture_output=True).stdout)
+
+
+@pytest.fixture
+def own_server(scratch):
+    """Makes servers for one test. With `host`, as (kind, MiB), the data directory is on a filesystem of its own."""
+    made = []
+
+    def make(*flags, name="data", host=None):
+        filesystem = host and Filesystem(scratch, *host)
+        server = Server((filesystem.path if host else scratch) / name, *flags)
+        server.log = scratch / f"{len(made)}.log"
+        server.filesystem = filesystem
+        made.append(server)
+        return server
+
+    yield make
+    for server in made:
+        if server.log.exists():
+            print(server.log.read_text())
+        server.wipe_out()
+        if server.filesystem:
+            server.filesystem.unmount()

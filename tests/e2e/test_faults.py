@@ -1,0 +1,149 @@
+"""Full disks and power cuts, on filesystems that the tests make."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import signal
+import struct
+import time
+
+import pytest
+from client import eventually
+from workload import Workload
+
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def filled(directory, leave=0):
+    path = directory / "filler"
+    with path.open("wb") as file:
+        size, step = 0, 256 * MIB
+        while step >= 4096:
+            try:
+                os.posix_fallocate(file.fileno(), size, step)
+                size += step
+            except OSError as error:
+                assert error.errno == errno.ENOSPC
+                step //= 4
+        file.truncate(max(size - leave, 0))
+    os.sync()
+    try:
+        yield
+    finally:
+        path.unlink()
+        os.sync()
+
+
+def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_server):
+    server = own_server("--disk-reserve-mib", "500", host=("ext4", 3600)).start()
+    image = server.data / "pool.img"
+    sandbox, neighbour = server.api.create(), server.api.create()
+    before = image.stat().st_size
+    sandbox.sh("dd if=/dev/zero of=file bs=4M count=150 oflag=direct")
+    eventually(lambda: image.stat().st_size > before)
+
+    process, stream = sandbox.start("dd if=/dev/zero of=more bs=4M count=550 oflag=direct conv=fsync")
+    eventually(lambda: server.api.request("POST", "/v1/sandboxes", {"template": "nope"}).status == 503, 120)
+    assert image.stat().st_blocks * 512 >= image.stat().st_size
+    host = os.statvfs(server.data)
+    assert host.f_bavail * host.f_frsize >= 490 * MIB
+    assert neighbour.sh("echo alive") == "alive"
+
+    # The writer waits for room, and sees no error.
+    time.sleep(5)
+    server.flags = ["--disk-reserve-mib", "0"]
+    stream.close()
+    server.restart()
+    assert list(server.api.stream("GET", f"{process}/events"))[-2]["exit_code"] == 0
+
+
+@pytest.mark.parametrize("leave_mib", [0, 200])
+def test_a_full_pool_fails_a_suspend_and_harms_nothing(own_server, leave_mib):
+    # The host has no room for the pool to grow. With 200 MiB left, the snapshot fails half written.
+    server = own_server("--disk-reserve-mib", "100", host=("ext4", 2400)).start()
+    sandbox = server.api.create()
+    work = Workload(sandbox)
+    earlier = sandbox.snapshot()
+    then = Workload(sandbox, like=work)
+    sandbox.sh("head -c 220M /dev/urandom >/dev/shm/big; sync")
+    digest = sandbox.sh("md5sum /dev/shm/big")
+
+    with filled(server.pool, leave_mib * MIB):
+        for verb in ("suspend", "checkpoint", "suspend"):
+            assert sandbox.attempt(verb)["terminal_error_code"] == "capacity_unavailable"
+            assert sandbox.state == "running"
+        assert server.stored("snapshots") == [earlier]
+        eventually(lambda: server.api.request("POST", "/v1/sandboxes", {"template": "nope"}).status == 503)
+    work.check()
+    eventually(lambda: sandbox.attempt("suspend")["state"] == "succeeded")
+    sandbox.do("wake")
+    assert sandbox.sh("md5sum /dev/shm/big") == digest
+    sandbox.do("rollback", snapshot_name=earlier, auto_restart=True)
+    then.check()
+
+
+def test_a_guest_that_finds_the_pool_full_waits_and_loses_nothing(own_server):
+    server = own_server("--disk-reserve-mib", "100", "--guest-timeout", "3s", host=("ext4", 2400)).start()
+    sandbox = server.api.create()
+    with filled(server.pool, 20 * MIB):
+        _, stream = sandbox.start(
+            "yes | dd of=file bs=1M count=100 iflag=fullblock oflag=direct conv=fsync; md5sum <file"
+        )
+        time.sleep(10)
+        assert sandbox.state == "running"
+    assert stream.until("stdout")[-1]["data"].decode().strip() == sandbox.sh("yes | head -c 100M | md5sum")
+
+
+def test_a_full_host_disk_refuses_work_and_harms_nothing(own_server):
+    server = own_server("--disk-reserve-mib", "100", host=("ext4", 2400)).start()
+    sandbox = server.api.create()
+    work = Workload(sandbox)
+    with filled(server.data):
+        statuses = [server.api.request("POST", f"{sandbox.path}:suspend").status for _ in range(3)]
+        assert statuses == [503] * 3
+        work.check()
+    sandbox.do("suspend")
+    sandbox.do("wake")
+    work.check()
+
+
+def cut_power(server):
+    """Shuts the host's filesystem down without flushing its journal or its data, and then ends every process."""
+    shutdown, no_log_flush = 0x8004587D, 2
+    root = os.open(server.filesystem.path, os.O_RDONLY)
+    fcntl.ioctl(root, shutdown, struct.pack("I", no_log_flush))
+    os.close(root)
+    server.wipe_out()
+    server.filesystem.unmount()
+    server.filesystem.mount()
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_a_power_cut_loses_nothing_that_was_acknowledged(own_server, kind):
+    server = own_server(host=(kind, 6000)).start()
+    assert (server.data / "pool.img").exists() == (kind == "ext4")
+    work = Workload(server.api.create())
+    for round_ in range(4):
+        work.write(f"round{round_}")
+        other = server.api.create()
+        other.sh(f"echo {round_} >file; sync file .")
+        snapshot = work.sandbox.snapshot()
+        child = work.sandbox.fork()[0]
+        work.sandbox.do("suspend")
+        witness = server.filesystem.path / "witness"
+        witness.write_text("never synced")
+        cut_power(server)
+        assert not witness.exists() or witness.read_bytes() != b"never synced"
+
+        server.start()
+        assert [sandbox.state for sandbox in (work.sandbox, other, child)] == ["suspended", "stopped", "stopped"]
+        Workload(server.api.create(snapshot=snapshot), like=work).check()
+        work.sandbox.do("wake")
+        work.check()
+        if round_ == 0:
+            for sandbox in (other, child):
+                sandbox.do("start")
+            assert other.sh("cat file") == "0"
+    assert server.signal(signal.SIGTERM) == 0

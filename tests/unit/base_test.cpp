@@ -1,0 +1,89 @@
+#include <gtest/gtest.h>
+
+#include "base/async.hpp"
+#include "base/subprocess.hpp"
+#include "expect_error.hpp"
+#include "model/sandbox.hpp"
+
+namespace berth {
+namespace {
+
+TEST(Text, Base64MatchesTheStandardAndRejectsTheRest) {
+    EXPECT_EQ(to_base64("foobar") + to_base64("fooba") + to_base64("foob"), "Zm9vYmFyZm9vYmE=Zm9vYg==");
+    std::string bytes;
+    for (int i = 0; i < 256; ++i) {
+        EXPECT_EQ(from_base64(to_base64(bytes)), bytes);
+        EXPECT_EQ(from_base64url(to_base64url(bytes)), bytes);
+        bytes += static_cast<char>(255 - i);
+    }
+    for (const char* bad : {"Zg", "Zg=", "Z===", "====", "Zg==Zg==", "Zm9\n", "Zm-v"})
+        EXPECT_FALSE(from_base64(bad)) << bad;
+}
+
+TEST(Text, PrintableLeavesNoControlOrBrokenSequence) {
+    EXPECT_EQ(printable("é€😀"), "é€😀");
+    EXPECT_EQ(printable("a\n\x1b\xff\xc2\x9b"), R"(a\x0a\x1b\xff\xc2\x9b)");
+    EXPECT_EQ(printable("\xed\xa0\x80\xe2\x82"), R"(\xed\xa0\x80\xe2\x82)");
+    EXPECT_EQ(printable("ééé", 3), "éé...");
+}
+
+TEST(Time, Durations) {
+    EXPECT_EQ(parse_duration("1.5m"), 90s);
+    EXPECT_EQ(parse_duration("0.0001s"), 1ms);
+    EXPECT_EQ(parse_duration("7d"), 168h);
+    for (const char* bad :
+         {"", "s", "0s", "-1s", "1", "1ms", ".5s", "5.s", "1.2.3s", "1e3s", " 1s", "99999999999999999999999d"}) {
+        EXPECT_FALSE(parse_duration(bad)) << bad;
+    }
+    EXPECT_EQ(format_duration(6h) + format_duration(250ms), "21600s0.25s");
+    EXPECT_EQ(to_rfc3339(946'684'800'000'012), "2000-01-01T00:00:00.000012Z");
+}
+
+TEST(Ids, OnlyWellFormedOnesExist) {
+    const SandboxId id = SandboxId::generate();
+    EXPECT_EQ(SandboxId::parse(id.str()), id);
+    EXPECT_FALSE(OperationId::try_parse(id.str()));
+    EXPECT_FALSE(SandboxId::try_parse(id.str() + "/.."));
+    EXPECT_FALSE(SandboxId::try_parse("sbx_../../..-0000-7000-8000-000000000000"));
+}
+
+TEST(Records, KeepTheirFormatAndTolerateOtherVersions) {
+    EXPECT_EQ(encode(Exit{ExitStatus::timed_out, 124, 9, 5}),
+              R"({"status":"timed_out","code":124,"signal":9,"ended_at":5})");
+    EXPECT_EQ(decode<Shape>(R"({"vcpu":2,"added_later":[]})"), (Shape{2, 512, 8192}));
+    for (const char* bad :
+         {"[]", R"({"code":"1"})", R"({"code":4294967296})", R"({"status":"fine"})", R"({"code":1.0})"}) {
+        EXPECT_THROW(decode<Exit>(bad), Error) << bad;
+    }
+}
+
+TEST(Subprocess, ReportsOutputFailureAndTimeout) {
+    EXPECT_EQ(run_program({"echo", "$HOME"}, after(30s)), "$HOME\n");
+    EXPECT_EQ(error_of([] { run_program({"sh", "-c", "echo why >&2; exit 3"}, after(30s)); }),
+              "sh failed with status 3: why");
+    EXPECT_EQ(error_of([] { run_program({"sleep", "60"}, after(10ms)); }), "sleep timed out: ");
+}
+
+Task<> take_turn(Semaphore& turn, std::string& order, char name) {
+    const ScopeExit held = co_await turn.acquire();
+    order += name;
+    co_await sleep_for(1ms);
+    order += name;
+    if (name == 'b') throw Error(Code::conflict, "b failed");
+}
+
+Task<> three_turns(std::string& order) {
+    Semaphore turn(1);
+    std::vector<Task<>> tasks;
+    for (const char name : {'a', 'b', 'c'}) tasks.push_back(take_turn(turn, order, name));
+    co_await all_of(std::move(tasks));
+}
+
+TEST(Async, TurnsAreInOrderAndAFailureWaitsForTheRest) {
+    std::string order;
+    EXPECT_EQ(error_of([&] { run_event_loop([&](const Executor&) { return three_turns(order); }); }), "b failed");
+    EXPECT_EQ(order, "aabbcc");
+}
+
+}  // namespace
+}  // namespace berth
