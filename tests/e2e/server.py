@@ -62,12 +62,12 @@ class Server:
         except (OSError, ValueError):
             return False
 
-    def signal(self, number):
+    def end(self, number):
         self.process.send_signal(number)
         return self.process.wait(60)
 
     def restart(self, number=signal.SIGKILL):
-        self.signal(number)
+        self.end(number)
         self.start()
 
     def reboot_host(self):
@@ -77,7 +77,7 @@ class Server:
 
     def wipe_out(self):
         if self.process:
-            self.signal(signal.SIGKILL)
+            self.end(signal.SIGKILL)
         for pid in self.vmms().values():
             kill_and_wait(pid)
         for mount in self.mounts():

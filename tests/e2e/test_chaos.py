@@ -100,7 +100,7 @@ def test_every_acknowledged_operation_ends_and_nothing_leaks(own_server):
         try:
             for _ in range(KILLS):
                 time.sleep(chance.uniform(0, 1.5))
-                server.signal(signal.SIGKILL)
+                server.end(signal.SIGKILL)
                 server.start(ready=False)
                 if any(run.done() for run in runs):
                     break

@@ -146,4 +146,4 @@ def test_a_power_cut_loses_nothing_that_was_acknowledged(own_server, kind):
             for sandbox in (other, child):
                 sandbox.do("start")
             assert other.sh("cat file") == "0"
-    assert server.signal(signal.SIGTERM) == 0
+    assert server.end(signal.SIGTERM) == 0

@@ -56,7 +56,7 @@ def test_the_flag_the_policy_route_and_sigterm(own_server):
     wait_for_slots(server.api, 2)
     sandbox, pooled = create(server.api)
     assert pooled
-    assert server.signal(signal.SIGTERM) == 0
+    assert server.end(signal.SIGTERM) == 0
     assert list(server.vmms()) == [server.record(sandbox)["vm"]]
 
     server.flags = []

@@ -27,7 +27,7 @@ def test_report_18_a_new_server_adopts_vms_processes_and_output(server, api, num
     events = stream.until("stdout")
     pids = server.vmms()
 
-    server.signal(number)
+    server.end(number)
     with contextlib.suppress(http.client.HTTPException, OSError, ValueError):
         for event in stream:
             events.append(event)
@@ -51,7 +51,7 @@ def test_sigterm_lets_requests_finish(server, sandbox):
     with ThreadPoolExecutor(1) as pool:
         pending = pool.submit(sandbox.sh, "sleep 2; echo finished")
         eventually(lambda: server.api.get(f"{sandbox.path}/processes")["data"])
-        assert server.signal(signal.SIGTERM) == 0
+        assert server.end(signal.SIGTERM) == 0
         assert pending.result() == "finished"
 
 
@@ -92,7 +92,7 @@ def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, 
     running, suspended = Workload(server.api.create()), Workload(server.api.create())
     suspended.sandbox.do("suspend")
     old_bases = server.stored("bases")
-    server.signal(signal.SIGTERM)
+    server.end(signal.SIGTERM)
 
     # Padding after the archive makes another agent, as far as the server can tell.
     upgraded = shutil.copytree(servers.BERTH.parent, scratch / "bin", ignore=shutil.ignore_patterns("*tests"))
@@ -105,7 +105,7 @@ def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, 
     for work in (running, suspended, Workload(running.sandbox.fork()[0], like=running)):
         work.check()
 
-    server.signal(signal.SIGTERM)
+    server.end(signal.SIGTERM)
     with contextlib.closing(sqlite3.connect(server.data / "berth.db")) as database, database:
         database.execute("INSERT INTO schema_versions VALUES (1000)")
     refusal = servers.run_cli("serve", "--data-dir", server.data, "--listen", "127.0.0.1:0")
