@@ -101,9 +101,9 @@ public:
         if constexpr (std::is_void_v<Result>) {
             co_await run_erased(std::ref(work));
         } else {
-            std::optional<Result> result;
-            co_await run_erased([&] { result.emplace(work()); });
-            co_return std::move(result).value();
+            std::unique_ptr<Result> result;
+            co_await run_erased([&] { result = std::make_unique<Result>(work()); });
+            co_return std::move(*result);
         }
     }
 

@@ -136,6 +136,10 @@ void Subprocess::signal(int number) const { ::syscall(SYS_pidfd_send_signal, pid
 
 Fd Subprocess::end_notifier() const { return Fd(check(::fcntl(pidfd_.get(), F_DUPFD_CLOEXEC, 0), "dup")); }
 
+Fd Subprocess::borrow(int descriptor) const {
+    return Fd(static_cast<int>(::syscall(SYS_pidfd_getfd, pidfd_.get(), descriptor, 0)));
+}
+
 bool Subprocess::wait(Deadline deadline) const { return wait_readable(pidfd_, deadline); }
 
 int Subprocess::reap() const {
@@ -148,7 +152,7 @@ std::optional<Path> find_program(const std::string& name) {
     if (name.contains('/')) return ::access(name.c_str(), X_OK) == 0 ? std::optional<Path>(name) : std::nullopt;
     const char* path = ::secure_getenv("PATH");
     for (const auto& directory : split(std::string(path != nullptr ? path : "") + ":/usr/bin:/usr/sbin:/sbin", ':')) {
-        const Path candidate = Path(directory) / name;
+        Path candidate = Path(directory) / name;
         if (candidate.is_absolute() && ::access(candidate.c_str(), X_OK) == 0) return candidate;
     }
     return std::nullopt;

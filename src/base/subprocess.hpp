@@ -44,6 +44,9 @@ public:
     /// Becomes readable when the process has ended.
     Fd end_notifier() const;
 
+    /// A copy of one of its descriptors, or an empty Fd.
+    Fd borrow(int descriptor) const;
+
     /// False if it still runs at the deadline.
     bool wait(Deadline deadline) const;
 

@@ -13,7 +13,7 @@ Timestamp now() {
 std::string to_rfc3339(Timestamp time) {
     const std::time_t seconds = time / 1'000'000;
     std::tm parts{};
-    ::gmtime_r(&seconds, &parts);
+    std::ignore = ::gmtime_r(&seconds, &parts);
     std::array<char, 32> text{};
     const std::size_t length = std::strftime(text.data(), text.size(), "%FT%T.", &parts);
     return std::string(text.data(), length) + std::to_string(1'000'000 + (time % 1'000'000)).substr(1) + "Z";

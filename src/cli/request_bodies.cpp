@@ -15,7 +15,7 @@ json::object environment_of(std::vector<std::string> pairs) {
 /// A bare number is seconds.
 json::value duration_of(const std::optional<std::string>& text) {
     if (!text) return nullptr;
-    return json::value(parse_duration(*text + "s") ? *text + "s" : *text);
+    return to_json(parse_duration(*text + "s") ? *text + "s" : *text);
 }
 
 }  // namespace

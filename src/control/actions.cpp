@@ -61,7 +61,7 @@ Task<> Execution::dispatch() {
         case Action::checkpoint:
         case Action::snapshot: co_return co_await take_snapshot();
         case Action::fork: co_return co_await fork();
-        case Action::rollback: co_return co_await roll_back();
+        case Action::rollback: co_return co_await roll_back(snapshot_.value_or(Snapshot()));
     }
 }
 
@@ -187,8 +187,7 @@ Task<> Execution::fork() {
     for (const Sandbox& child : children) context_.announce(child);
 }
 
-Task<> Execution::roll_back() {
-    const Snapshot& target = snapshot_.value();
+Task<> Execution::roll_back(Snapshot target) {
     const bool with_memory = target.type == SnapshotType::full && operation_.input.restore_memory;
     next_.shape = target.shape;
     ++next_.lineage;

@@ -114,6 +114,7 @@ Task<> Execution::finish(std::optional<Error> failure) {
 
 Task<> Execution::undo() {
     std::vector<Task<>> steps;
+    steps.reserve(made_vms_.size());
     for (const VmId& vm : made_vms_) steps.push_back(fleet_.destroy(vm));
     for (const SnapshotId& snapshot : made_snapshots_) steps.push_back(worker_.remove_snapshot(snapshot));
     if (before_.state == State::running && plan_.target != State::running) steps.push_back(worker_.resume(before_.vm));

@@ -47,7 +47,7 @@ private:
     Task<> stop();
     Task<> take_snapshot();
     Task<> fork();
-    Task<> roll_back();
+    Task<> roll_back(Snapshot target);
 
     Task<> claim_pooled(const std::string& digest);
     Reservation reserve(const Shape& shape);

@@ -12,7 +12,7 @@ constexpr auto history_time = 15min;
 /// Roughly the memory of a record, and at most a sixth of its size as JSON.
 std::int64_t weight_of(const ProcessInfo& info) {
     std::size_t weight = 2048 + info.cwd.size();
-    for (const std::string& argument : info.argv) weight += argument.size() + sizeof argument;
+    for (const std::string& argument : info.argv) weight += argument.size() + 32;
     return static_cast<std::int64_t>(weight);
 }
 

@@ -82,7 +82,7 @@ public:
 
     Task<> run() {
         for (Deadline first_byte = after(stall_time); !server_.stopping_; first_byte = after(idle_time)) {
-            parser_.emplace();
+            parser_ = std::make_unique<beast::request_parser<GrowingBody>>();
             request_ = {};
             responded_ = streaming_ = false;
             if (const std::optional<Error> error = co_await attempt(read_header(first_byte))) {
@@ -251,7 +251,7 @@ private:
     Server& server_;
     AsyncFd socket_;
     std::string pending_;
-    std::optional<beast::request_parser<GrowingBody>> parser_;
+    std::unique_ptr<beast::request_parser<GrowingBody>> parser_;
     Request request_;
     bool well_formed_ = false;
     bool responded_ = false;

@@ -36,7 +36,7 @@ public:
     void begin() const;
 
     /// Completes a snapshot whose `disk`, and `memory` if it is full, are written.
-    void seal(Manifest manifest, std::string_view device_state) const;
+    void seal(Manifest content, std::string_view device_state) const;
     void make_durable() const;
 
     /// Returns the manifest. Throws `failed_precondition`, naming the snapshot and the file, if a part that `needed`

@@ -23,9 +23,9 @@ public:
         if constexpr (std::is_void_v<Result>) {
             co_await write_erased(std::ref(work), commit);
         } else {
-            std::optional<Result> result;
-            co_await write_erased([&](Sql& sql) { result.emplace(work(sql)); }, commit);
-            co_return std::move(result).value();
+            std::unique_ptr<Result> result;
+            co_await write_erased([&](Sql& sql) { result = std::make_unique<Result>(work(sql)); }, commit);
+            co_return std::move(*result);
         }
     }
 

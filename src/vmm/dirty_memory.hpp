@@ -1,13 +1,13 @@
-// Finds what a guest has changed, for a VMM that does not track it.
+// Finds what a guest has changed since its last snapshot, for a VMM that does not track it.
 //
-// The VMM maps its memory file privately, so every page that the guest ever wrote is an anonymous one, which the
-// kernel's pagemap reveals. A hash of each such page tells which differ from the previous snapshot.
+// The VMM maps its memory file privately. Where the kernel can, it marks the pages that are written. Elsewhere every
+// page that the guest ever wrote is an anonymous one, and a hash of each tells which have changed.
 #pragma once
 
 #include <array>
 #include <vector>
 
-#include "base/files.hpp"
+#include "vmm/pagemap.hpp"
 
 namespace berth::vmm {
 
@@ -42,7 +42,8 @@ public:
     DirtyMemory(pid_t pid, bool fresh) : pid_(pid), trusted_(fresh) {}
 
     /// Gives `writer` each page that differs from the baseline, of which its file is a copy. The guest is paused.
-    void scan(PageWriter& writer);
+    /// `userfaults` is the VMM's userfaultfd, if it has one.
+    void scan(PageWriter& writer, const Fd& userfaults);
 
     /// The file of the last scan is the baseline now.
     void advance() { trusted_ = true; }
@@ -57,17 +58,5 @@ private:
     bool trusted_;
     std::vector<PageHash> hashes_;  ///< In page order.
 };
-
-struct PageRun {
-    std::uint64_t first;
-    std::uint64_t count;
-
-    bool operator==(const PageRun&) const = default;
-};
-
-/// The pages that a process has written in a private mapping, relative to `address`. The first asks the kernel for
-/// ranges and falls back to the second, which reads an entry per page and works before Linux 6.7.
-std::vector<PageRun> private_pages(pid_t pid, std::uint64_t address, std::uint64_t pages);
-std::vector<PageRun> private_pages_by_entry(pid_t pid, std::uint64_t address, std::uint64_t pages);
 
 }  // namespace berth::vmm

@@ -12,7 +12,8 @@ constexpr int shim = 8;
 constexpr int kvm = 9;
 constexpr int state_or_kernel = 10;
 constexpr int initrd = 11;
-constexpr int count = 12;
+constexpr int userfaults = 12;  ///< Made by the shim, in place of the /dev/null that it inherits.
+constexpr int count = 13;
 
 constexpr const char* memory_path = "/berth/memory";
 

@@ -3,6 +3,7 @@
 //
 // QEMU 7.2 opens its memory file for writing even to map it privately. What it gets here is read-only, and that
 // descriptor, not this library, is what keeps it from changing memory that other sandboxes share.
+#include <linux/userfaultfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,6 +22,15 @@ int open_or_duplicate(const char* path, int flags, unsigned mode) {
     if (std::strcmp(path, "/dev/kvm") == 0)
         return static_cast<int>(syscall(SYS_fcntl, kvm, duplicate_close_on_exec, 0));
     return static_cast<int>(syscall(SYS_open, path, flags, mode));
+}
+
+/// Only a process itself can make its userfaultfd, through which the server has the kernel track written pages. This
+/// kind cannot hold up the kernel's own accesses, so it needs no privilege.
+__attribute__((constructor)) void offer_write_tracking() {
+    const auto made = static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY));
+    if (made < 0) return;
+    dup2(made, berth::vmm::qemu_fd::userfaults);
+    close(made);
 }
 
 }  // namespace

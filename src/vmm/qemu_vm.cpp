@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "vmm/qemu_descriptors.hpp"
+
 namespace berth::vmm {
 namespace {
 
@@ -79,7 +81,7 @@ Task<Capture> QemuVm::capture(Path memory) {
     const auto writer = std::make_shared<PageWriter>(memory);
     Capture capture{.finish_memory = [writer] { return writer->flush(); }};
     std::vector<Task<>> steps;
-    steps.push_back(context_.threads.run([&] { memory_.scan(*writer); }));
+    steps.push_back(context_.threads.run([&] { memory_.scan(*writer, qemu_.process.borrow(qemu_fd::userfaults)); }));
     steps.push_back(save_devices(capture.device_state));
     co_await all_of(std::move(steps));
     co_return capture;
