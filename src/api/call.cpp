@@ -8,6 +8,7 @@ namespace berth::api {
 namespace {
 
 constexpr std::size_t max_body = 2 * mib;
+constexpr std::size_t max_total_body_bytes = 32 * mib;
 constexpr auto comment_interval = 15s;
 constexpr std::int64_t max_wait_seconds = 3600;
 
@@ -69,8 +70,15 @@ Task<> Call::prepare() {
     if (type != "application/json" && !(type.starts_with("application/") && type.ends_with("+json"))) {
         throw Error(Code::unsupported_media_type, "send a JSON body with `Content-Type: application/json`");
     }
+    // What is parsed from it lives as long as the call, which may be as long as a command.
+    if (text.size() > 16 * kib && services_.body_bytes > max_total_body_bytes) {
+        throw Error(Code::rate_limited, "the server holds too many large requests");
+    }
+    services_.body_bytes += text.size();
+    counted_ = ScopeExit([&total = services_.body_bytes, size = text.size()] { total -= size; });
     constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    body_ = parse_json(std::string_view(text).substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+    body_ = parse_untrusted_json(
+        std::string_view(text).substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
     if (!body_.is_object()) throw Error(Code::wrong_shape, "the body must be a JSON object");
 }
 

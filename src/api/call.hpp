@@ -13,6 +13,7 @@ struct Services {
     control::ControlPlane& control;
     const Routes& routes;
     std::function<void()> shut_down;
+    std::size_t body_bytes = 0;         ///< Held by all calls together.
     std::size_t exec_output_bytes = 0;  ///< Held by all `exec` calls together.
 };
 
@@ -84,6 +85,7 @@ private:
     std::string request_id_;
     Caller caller_;
     json::value body_;
+    ScopeExit counted_;
     Deadline comment_at_;
 };
 

@@ -15,6 +15,21 @@ json::value parse_json(std::string_view text) {
     return value;
 }
 
+json::value parse_untrusted_json(std::string_view text) {
+    constexpr std::size_t max_values = 20'000;
+    std::size_t values = 0;
+    bool in_string = false;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        const char c = text[i];
+        if (c == '\\') ++i;
+        if (c == '"') in_string = !in_string;
+        if (!in_string && c == ',' && ++values > max_values) {
+            throw Error(Code::invalid_request, "the JSON has more than " + std::to_string(max_values) + " values");
+        }
+    }
+    return parse_json(text);
+}
+
 std::string to_text(const json::value& value) { return json::serialize(value); }
 
 Failure Failure::from(const Error& error) {

@@ -28,6 +28,9 @@ namespace json = boost::json;
 
 /// Parses with a bound on nesting. Throws `invalid_request`.
 json::value parse_json(std::string_view text);
+
+/// For a client's or a guest's text. It also bounds the number of values, each of which takes many times its text.
+json::value parse_untrusted_json(std::string_view text);
 std::string to_text(const json::value& value);
 
 template <class E>

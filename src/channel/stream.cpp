@@ -8,7 +8,7 @@ bool is_channel_lost(const Error& error) { return error.detail("reason") == "cha
 
 json::value parse_from_guest(std::string_view payload) {
     try {
-        return parse_json(payload);
+        return parse_untrusted_json(payload);
     } catch (const Error& error) {
         throw Error(Code::internal, std::string("the guest sent ") + error.what());
     }

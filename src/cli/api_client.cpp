@@ -23,6 +23,14 @@ json::value body_of(const http::Response& response) {
     throw error_from(body.as_object().contains("error") ? body.at("error") : body);
 }
 
+std::string only_one(const std::vector<std::string>& found, const std::string& noun, const std::string& reference,
+                     const std::string& lister) {
+    if (found.empty())
+        throw Error(Code::not_found, "there is no " + noun + " " + quote(reference) + "; see `" + lister + "`");
+    if (found.size() > 1) throw Error(Code::conflict, quote(reference) + " could be any of " + join(found, ", "));
+    return found[0];
+}
+
 }  // namespace
 
 Error error_from(const json::value& body) {
@@ -105,6 +113,17 @@ json::object ApiClient::perform(const std::string& method, const std::string& pa
     return accepted;
 }
 
+json::object ApiClient::create_sandbox(json::object body) {
+    if (!body["snapshot"].is_null()) body["snapshot"] = snapshot_id(cell(body["snapshot"]));
+    // The API allows it, but then the name would serve for neither.
+    for (const json::value& other : body["name"].is_null() ? json::array() : list("/v1/sandboxes")) {
+        if (other.at("name") != body["name"]) continue;
+        throw Error(Code::conflict,
+                    "sandbox " + cell(other.at("id")) + " has the name " + quote(cell(body["name"])) + " already");
+    }
+    return await("POST", "/v1/sandboxes", body);
+}
+
 void ApiClient::stream(const std::string& path, http::Headers headers,
                        const std::function<void(const http::Event&)>& on_event) {
     http::EventParser parser;
@@ -123,12 +142,20 @@ std::string ApiClient::sandbox_path(const std::string& reference) {
     for (const json::value& sandbox : list("/v1/sandboxes")) {
         const std::string id = cell(sandbox.at("id"));
         if (sandbox.at("name") == json::string(reference)) by_name.push_back(id);
-        if (reference.size() >= 6 && (id.starts_with(reference) || id.ends_with(reference))) by_part.push_back(id);
+        if (reference.size() >= 6 &&
+            (id.starts_with(reference) || id.starts_with("sbx_" + reference) || id.ends_with(reference)))
+            by_part.push_back(id);
     }
-    const std::vector<std::string>& found = by_name.empty() ? by_part : by_name;
-    if (found.empty()) throw Error(Code::not_found, "there is no sandbox " + quote(reference) + "; see `berth ls`");
-    if (found.size() > 1) throw Error(Code::conflict, quote(reference) + " could be any of " + join(found, ", "));
-    return prefix + found[0];
+    return prefix + only_one(by_name.empty() ? by_part : by_name, "sandbox", reference, "berth ls");
+}
+
+std::string ApiClient::snapshot_id(const std::string& reference) {
+    if (SnapshotId::try_parse(reference)) return reference;
+    std::vector<std::string> found;
+    for (const json::value& snapshot : list("/v1/snapshots")) {
+        if (snapshot.at("label") == json::string(reference)) found.push_back(cell(snapshot.at("id")));
+    }
+    return only_one(found, "snapshot", reference, "berth snapshot ls");
 }
 
 }  // namespace berth::cli

@@ -39,6 +39,12 @@ public:
     /// The path of the sandbox that has this id, this name, or an id that starts or ends this way.
     std::string sandbox_path(const std::string& reference);
 
+    /// The id of the snapshot that has this id or this label.
+    std::string snapshot_id(const std::string& reference);
+
+    /// Makes a create's request, with `snapshot` given either way, and returns as `await` does.
+    json::object create_sandbox(json::object body);
+
 private:
     http::Response send(http::ClientRequest request);
 

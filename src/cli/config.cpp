@@ -6,6 +6,8 @@
 #include <array>
 #include <charconv>
 
+#include "cli/output.hpp"
+
 namespace berth::cli {
 namespace {
 
@@ -35,7 +37,8 @@ std::optional<std::string> environment(const std::string& name) {
 /// The layers of settings, and typed access that says where a bad value came from.
 class Layers {
 public:
-    explicit Layers(const Settings& flags) : flags_(flags) {
+    Layers(const Settings& flags, bool with_file) : flags_(flags) {
+        if (!with_file) return;
         const std::string chosen = text("config");
         for (const Path& path : chosen.empty()
                                     ? std::vector<Path>{Path(text("data-dir")) / "berth.toml", "/etc/berth/berth.toml"}
@@ -139,7 +142,8 @@ Settings parse_config_file(std::string_view text, const std::string& source) {
     try {
         table = toml::parse(text);
     } catch (const toml::parse_error& error) {
-        throw problem(error.source(), error.description());
+        throw problem(error.source(),
+                      std::string(error.description()) + R"(; a line looks like listen = "127.0.0.1:8080")");
     }
     Settings found;
     for (const auto& [key, node] : table) {
@@ -155,8 +159,9 @@ Settings parse_config_file(std::string_view text, const std::string& source) {
     return found;
 }
 
-Config Config::load(const Settings& flags) {
-    const Layers layers(flags);
+namespace {
+
+Config read_config(const Layers& layers, const Settings& flags) {
     layers.one_of("runtime", {"auto", "qemu"});
     const std::string strict = layers.one_of("strict-runtime", {"true", "false", "1", "0"});
     std::string url(trim(layers.text("url")));
@@ -178,6 +183,21 @@ Config Config::load(const Settings& flags) {
             .largest = {layers.integer("max-vcpu", 1, 255), layers.integer("max-memory-mib", 512, mib),
                         layers.integer("max-disk-mib", 8192, 8 * mib)},
             .flags = flags};
+}
+
+}  // namespace
+
+Config Config::load(const Settings& flags, bool forgiving) {
+    try {
+        return read_config(Layers(flags, true), flags);
+    } catch (const Error& error) {
+        const Layers plain(flags, false);
+        if (!forgiving || plain.is_set("config") || !std::filesystem::exists(plain.path("data-dir") / "berth.toml"))
+            throw;
+        Config config = read_config(plain, flags);
+        note(error.what());
+        return config;
+    }
 }
 
 }  // namespace berth::cli

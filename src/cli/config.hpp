@@ -46,8 +46,9 @@ struct Config {
     /// As given, for passing on to a server.
     Settings flags;
 
-    /// Throws `invalid_request`, naming the setting and where its value came from.
-    static Config load(const Settings& flags);
+    /// Throws `invalid_request`, naming the setting and where its value came from. With `forgiving`, a mistake in the
+    /// data directory's own file is only reported, so that it cannot keep a server from being stopped.
+    static Config load(const Settings& flags, bool forgiving = false);
 };
 
 }  // namespace berth::cli

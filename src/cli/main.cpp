@@ -11,6 +11,7 @@ namespace {
 
 constexpr const char* sandbox_help = "A sandbox's id, its name, or the start or end of its id";
 constexpr const char* command_footer =
+    "The program and its arguments come last, after --.\n\n"
     "Exits with the command's code: 128+N after signal N, 124 after a timeout, 126 if it cannot be executed, 127 if "
     "it\n"
     "is not found, and 125 if Berth itself fails. Ctrl-C goes to the command; the third one kills it. Standard input "
@@ -35,9 +36,22 @@ public:
     }
 
     int run(int argc, char** argv) {
+        // CLI11 would rewrite words such as `[a,b]`, so it never gets those of a command.
+        std::vector<std::string> words(argv + 1, argv + argc);
+        const auto dashes = std::find(
+            std::ranges::find_if(words, [](const std::string& word) { return word == "run" || word == "exec"; }),
+            words.end(), "--");
+        after_dashes_.assign(dashes, words.end());
         try {
-            app_.parse(argc, argv);
+            app_.parse(argc - static_cast<int>(after_dashes_.size()), argv);
+            for (const CLI::App* chosen : app_.get_subcommands()) {
+                if (chosen->get_prefix_command()) collect_command(*chosen);
+            }
         } catch (const CLI::ParseError& error) {
+            if (app_.get_subcommands().empty() && !app_.remaining().empty() && error.get_exit_code() != 0) {
+                note("there is no command or option " + quote(app_.remaining()[0]) + "; see `berth --help`");
+                return 2;
+            }
             return app_.exit(error) == 0 ? 0 : 2;
         }
         if (!action_) {
@@ -45,7 +59,7 @@ public:
             return 2;
         }
         try {
-            call_.config = Config::load(flags_);
+            call_.config = Config::load(flags_, app_.got_subcommand("down"));
             return action_();
         } catch (const std::exception&) {
             return report(to_error(std::current_exception()));
@@ -53,6 +67,15 @@ public:
     }
 
 private:
+    void collect_command(const CLI::App& chosen) {
+        std::vector<std::string>& argv = command_.argv;
+        argv = chosen.remaining();
+        if (!argv.empty() && argv[0].starts_with('-')) throw CLI::ExtrasError({argv[0]});
+        argv.insert(argv.end(), after_dashes_.begin() + (argv.empty() && !after_dashes_.empty() ? 1 : 0),
+                    after_dashes_.end());
+        if (argv.empty()) throw CLI::RequiredError("A command, after --,");
+    }
+
     int report(const Error& error) const {
         const std::string reason = error.detail("reason");
         if (reason == "output_closed") return 128 + SIGPIPE;
@@ -98,14 +121,16 @@ private:
 
     void add_resources(CLI::App& command) {
         command.add_option("--vcpu", sandbox_.resources.vcpu, "Virtual CPUs [1]")->type_name("N");
-        command.add_option("--memory-mib,--memory", sandbox_.resources.memory_mib, "Memory [512]")->type_name("MIB");
-        command.add_option("--disk-mib,--disk", sandbox_.resources.disk_mib, "Disk size [8192]")->type_name("MIB");
+        command.add_option("--memory-mib,--memory", sandbox_.resources.memory_mib, "Memory, in MiB [512]")
+            ->type_name("MIB");
+        command.add_option("--disk-mib,--disk", sandbox_.resources.disk_mib, "Disk size, in MiB [8192]")
+            ->type_name("MIB");
     }
 
     void add_sandbox_options(CLI::App& command) {
         command.add_option("-t,--template", sandbox_.template_ref, "NAME, NAME:TAG or NAME@sha256:HEX [base]");
         command.add_option("--snapshot", sandbox_.snapshot, "Start from this snapshot, not from a template")
-            ->type_name("ID");
+            ->type_name("ID|LABEL");
         command.add_flag("--disk-only", sandbox_.disk_only, "Boot the snapshot's disk, without its memory");
         command.add_option("--name", sandbox_.name, "A name to use in place of the id");
         repeatable(command.add_option("-m,--metadata", sandbox_.metadata, "A label to list it by"), "KEY=VALUE");
@@ -119,7 +144,7 @@ private:
         command.add_option("-u,--user", command_.user, "Run as this user [user]");
         command.add_option("--timeout", command_.timeout, "Kill the command and its children after this, such as 30s")
             ->type_name("DURATION");
-        command.add_option("command", command_.argv, "The program and its arguments, after --")->required();
+        command.prefix_command();
         command.footer(command_footer);
     }
 
@@ -153,16 +178,16 @@ private:
         add_verb("rm", "delete", "Delete sandboxes");
     }
 
-    void add_verb(const std::string& name, const std::string& verb, const std::string& help) {
-        add(app_, name, help, [this, verb] { return apply_verb(call_, verb, names_); })
-            .add_option("sandbox", names_, sandbox_help)
-            ->required();
+    CLI::App& add_verb(const std::string& name, const std::string& verb, const std::string& help) {
+        CLI::App& command = add(app_, name, help, [this, verb] { return apply_verb(call_, verb, names_); });
+        command.add_option("sandbox", names_, sandbox_help)->required();
+        return command;
     }
 
     void add_state_commands() {
         add_verb("pause", "pause", "Stop sandboxes' CPUs, and keep them in memory");
         add_verb("suspend", "suspend", "Save sandboxes to disk, and free their memory");
-        add_verb("wake", "wake", "Run paused, suspended or stopped sandboxes again");
+        add_verb("wake", "wake", "Run paused, suspended or stopped sandboxes again").alias("resume");
         add_verb("stop", "stop", "Shut sandboxes down, and keep their disks");
         add_verb("kill", "kill", "Cut sandboxes' power, and keep their disks");
         add_verb("start", "start", "Boot stopped or failed sandboxes from their disks");
@@ -179,8 +204,9 @@ private:
             return command.add_option("sandbox", name_, sandbox_help);
         };
         const auto take = [this] {
-            if (name_.empty()) throw Error(Code::invalid_request, "name a sandbox, or see `berth snapshot --help`");
-            return take_snapshot(call_, name_, sandbox_.disk_only, label_);
+            if (!name_.empty()) return take_snapshot(call_, name_, sandbox_.disk_only, label_);
+            note("name a sandbox, or see `berth snapshot --help`");
+            return 2;
         };
         CLI::App& snapshot =
             add(app_, "snapshot", "Take a snapshot of a sandbox and print its id, or manage snapshots", take);
@@ -191,10 +217,10 @@ private:
         }).add_option("sandbox", label_, "Only this sandbox's");
         CLI::App& label = add(snapshot, "label", "Set or clear a label; a labelled snapshot is never expired",
                               [this] { return label_snapshot(call_, name_, label_); });
-        label.add_option("snapshot", name_, "Its id")->required();
+        label.add_option("snapshot", name_, "Its id or label")->required();
         label.add_option("label", label_, "The new label");
         add(snapshot, "rm", "Delete snapshots", [this] { return remove_snapshots(call_, names_); })
-            .add_option("snapshot", names_, "Their ids")
+            .add_option("snapshot", names_, "Their ids or labels")
             ->required();
 
         CLI::App& back = add(app_, "rollback", "Return a sandbox to one of its snapshots", [this] {
@@ -246,6 +272,7 @@ private:
     SandboxOptions sandbox_;
     CommandOptions command_;
     ListOptions list_;
+    std::vector<std::string> after_dashes_;
     std::string name_;
     std::vector<std::string> names_;
     std::optional<std::string> label_;

@@ -56,14 +56,16 @@ int for_each(const Invocation& call, const std::vector<std::string>& names,
     return status;
 }
 
-std::string snapshot_path(const std::string& id) { return "/v1/snapshots/" + SnapshotId::parse(id).str(); }
+std::string snapshot_path(ApiClient& client, const std::string& reference) {
+    return "/v1/snapshots/" + client.snapshot_id(reference);
+}
 
 }  // namespace
 
 int create(const Invocation& call, const SandboxOptions& options) {
     const json::object body = sandbox_body(options);
     ApiClient client(Endpoint::of(call.config));
-    const json::object accepted = client.await("POST", "/v1/sandboxes", body);
+    const json::object accepted = client.create_sandbox(body);
     const std::string path = "/v1/sandboxes/" + cell(accepted.at("sandbox_id"));
     // One that was never created has nothing worth keeping.
     if (accepted.at("operation").at("state") != "succeeded") client.await("DELETE", path);
@@ -123,7 +125,7 @@ int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_
     const json::object accepted =
         client.perform("POST", client.sandbox_path(sandbox) + "/snapshots",
                        json::object{{"type", disk_only ? "disk" : "full"}, {"label", to_json(label)}});
-    return print_item(call, client.call("GET", snapshot_path(cell(accepted.at("snapshot_id")))));
+    return print_item(call, client.call("GET", snapshot_path(client, cell(accepted.at("snapshot_id")))));
 }
 
 int list_snapshots(const Invocation& call, const std::optional<std::string>& sandbox) {
@@ -141,14 +143,15 @@ int list_snapshots(const Invocation& call, const std::optional<std::string>& san
 }
 
 int label_snapshot(const Invocation& call, const std::string& snapshot, const std::optional<std::string>& label) {
-    return print_item(call, ApiClient(Endpoint::of(call.config))
-                                .call("PATCH", snapshot_path(snapshot), json::object{{"label", to_json(label)}}));
+    ApiClient client(Endpoint::of(call.config));
+    return print_item(call,
+                      client.call("PATCH", snapshot_path(client, snapshot), json::object{{"label", to_json(label)}}));
 }
 
 int remove_snapshots(const Invocation& call, const std::vector<std::string>& snapshots) {
     ApiClient client(Endpoint::of(call.config));
     return for_each(call, snapshots, [&](const std::string& snapshot) {
-        client.call("DELETE", snapshot_path(snapshot));
+        client.call("DELETE", snapshot_path(client, snapshot));
         return json::value(snapshot);
     });
 }

@@ -6,8 +6,11 @@ namespace {
 /// A name alone passes on the caller's own value.
 json::object environment_of(std::vector<std::string> pairs) {
     for (std::string& pair : pairs) {
-        const char* own = pair.contains('=') ? nullptr : ::secure_getenv(pair.c_str());
-        if (own != nullptr) pair.append("=").append(own);
+        if (pair.contains('=')) continue;
+        const char* own = ::secure_getenv(pair.c_str());
+        if (own == nullptr)
+            throw Error(Code::invalid_request, "--env " + quote(pair) + " has no value, and is not set here");
+        pair.append("=").append(own);
     }
     return key_values(pairs, "--env");
 }

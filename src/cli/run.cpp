@@ -128,7 +128,7 @@ int run(const Invocation& call, const SandboxOptions& sandbox, const CommandOpti
 
     ApiClient client(Endpoint::of(call.config));
     SignalRelay relay(client.endpoint());
-    const json::object accepted = client.await("POST", "/v1/sandboxes", spec);
+    const json::object accepted = client.create_sandbox(spec);
     const std::string path = "/v1/sandboxes/" + cell(accepted.at("sandbox_id"));
     const ScopeExit remove([&] {
         try {

@@ -5,11 +5,14 @@
 namespace berth::control {
 namespace {
 
-/// Erases the sandbox's periodic snapshots but the newest `keep`, and returns them. A label pins one.
-std::vector<SnapshotId> expire_periodic(store::Sql& sql, const SandboxId& id, std::int64_t keep) {
+/// Erases the sandbox's failed snapshots, and its periodic ones but the newest `keep`, and returns them. A label pins
+/// one.
+std::vector<SnapshotId> expire_snapshots(store::Sql& sql, const SandboxId& id, std::int64_t keep) {
     std::vector<SnapshotId> expired;
     for (const Snapshot& snapshot : store::snapshots_of(sql, id)) {
-        if (!snapshot.periodic || snapshot.label || keep-- > 0 || store::snapshot_in_use(sql, snapshot.id)) continue;
+        const bool wanted =
+            snapshot.state != SnapshotState::failed && (!snapshot.periodic || snapshot.label || keep-- > 0);
+        if (wanted || store::snapshot_in_use(sql, snapshot.id)) continue;
         store::erase_snapshot(sql, snapshot.id);
         expired.push_back(snapshot.id);
     }
@@ -96,9 +99,10 @@ Task<> Execution::claim_pooled(const std::string& digest) {
 
 Task<> Execution::remove() {
     // The other way round than elsewhere: once the sandbox is not found, nothing of it may be left.
+    memory_lost_ = before_.resident();
     co_await fleet_.destroy(before_.vm);
     co_await worker_.remove_snapshot(before_.saved);
-    co_await commit([&](store::Sql& sql, Sandbox&) { obsolete_snapshots_ = expire_periodic(sql, before_.id, 0); },
+    co_await commit([&](store::Sql& sql, Sandbox&) { obsolete_snapshots_ = expire_snapshots(sql, before_.id, 0); },
                     false);
 }
 
@@ -139,9 +143,19 @@ Task<> Execution::stop() {
     } else if (before_.state == State::suspended) {
         co_await unpack(before_.saved);
     }
-    co_await fleet_.stop(next_.vm, gracefully);
+    std::optional<Error> unclean;
+    if (gracefully && before_.state != State::failed) unclean = co_await attempt(worker_.shut_down(next_.vm));
+    // Where nothing is lost yet, a failure changes nothing. A guest that merely ignores the request is stopped.
+    if (unclean && (before_.state == State::suspended || unclean->code() == Code::capacity_unavailable))
+        throw Error(*unclean);
+    memory_lost_ = before_.resident();
+    co_await fleet_.stop(next_.vm);
     ++next_.lineage;
-    co_await commit();
+    co_await commit([&](store::Sql&, Sandbox& sandbox) {
+        if (unclean)
+            sandbox.note =
+                std::string("it did not shut down cleanly, so unsynced writes may be lost: ") + unclean->what();
+    });
 }
 
 Task<> Execution::take_snapshot() {
@@ -154,7 +168,7 @@ Task<> Execution::take_snapshot() {
         snapshot.shape = sandbox.shape;
         snapshot.template_digest = sandbox.template_digest;
         store::put(sql, snapshot);
-        obsolete_snapshots_ = expire_periodic(sql, sandbox.id, sandbox.spec.schedule.keep);
+        obsolete_snapshots_ = expire_snapshots(sql, sandbox.id, sandbox.spec.schedule.keep);
     });
 }
 

@@ -110,8 +110,11 @@ Task<std::unique_ptr<ProcessReader>> Commands::run(Caller caller, SandboxId id, 
 }
 
 Task<channel::ProcessPage> Commands::list_processes(Caller caller, SandboxId id, channel::ListProcesses request) {
-    co_return channel::from_guest<channel::ProcessPage>(
+    auto page = channel::from_guest<channel::ProcessPage>(
         co_await access_.call(std::move(caller), std::move(id), {channel::Call::list_processes, to_json(request)}));
+    if (std::ssize(page.processes) > request.limit)
+        throw Error(Code::internal, "the guest listed more than was asked for");
+    co_return page;
 }
 
 Task<ProcessInfo> Commands::get_process(Caller caller, SandboxId id, ProcessId process) {

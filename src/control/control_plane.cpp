@@ -24,7 +24,6 @@ Task<> ControlPlane::install_admin_key(std::string key) {
 }
 
 Task<> ControlPlane::start() {
-    context_.progress = "adopting running sandboxes";
     co_await recover(context_, fleet_);
     context_.node = co_await context_.worker.prepare([this](std::string step) {
         log::info(step);
@@ -91,7 +90,8 @@ Task<std::set<VmId>> ControlPlane::detach() {
     context_.worker.detach();
     co_await attempt(scheduler_.store_activity());
     std::set<VmId> wanted;
-    for (const Sandbox& sandbox : co_await context_.database.read(store::all_sandboxes)) {
+    // As a write, so that it comes after any commit that is under way.
+    for (const Sandbox& sandbox : co_await context_.database.write(store::all_sandboxes, store::Commit::relaxed)) {
         if (sandbox.resident()) wanted.insert(sandbox.vm);
     }
     co_return wanted;

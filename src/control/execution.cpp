@@ -11,6 +11,7 @@ bool takes_snapshot(Action action) { return action == Action::snapshot || action
 void fail_snapshot(store::Sql& sql, const Operation& operation, const Error& failure) {
     Snapshot snapshot = store::get_snapshot(sql, {operation.org}, operation.input.snapshot);
     snapshot.state = SnapshotState::failed;
+    snapshot.label.reset();
     snapshot.failure = printable(failure.what(), 2000);
     if (snapshot.periodic) {
         store::erase_snapshot(sql, snapshot.id);
@@ -70,6 +71,7 @@ Task<> Execution::run() {
 }
 
 Task<> Execution::commit(Mutation mutation, bool finish) {
+    require_attached();
     Operation operation = operation_;
     result_.state = next_.state;
     operation.result = result_;
@@ -106,9 +108,21 @@ Task<> Execution::commit(Mutation mutation, bool finish) {
     context_.announce(stored.value_or(before_));
 }
 
+/// Once the server has let go of its VMs, nothing more is stored, and the next server runs the operation again.
+void Execution::require_attached() const {
+    if (context_.phase == Phase::detached) throw Error(Code::service_unavailable, "the server is shutting down");
+}
+
 Task<> Execution::finish(std::optional<Error> failure) {
-    const std::optional<Sandbox> stored =
-        co_await context_.database.write([&](store::Sql& sql) { return conclude(sql, operation_, failure); });
+    require_attached();
+    const std::optional<Sandbox> stored = co_await context_.database.write([&](store::Sql& sql) {
+        if (failure && memory_lost_) {
+            Sandbox sandbox = store::get_sandbox(sql, {before_.org}, before_.id);
+            sandbox.lose_memory(State::failed, printable(failure->what(), 2000));
+            store::put(sql, sandbox);
+        }
+        return conclude(sql, operation_, failure);
+    });
     context_.announce(stored.value_or(before_));
 }
 
@@ -117,9 +131,10 @@ Task<> Execution::undo() {
     steps.reserve(made_vms_.size());
     for (const VmId& vm : made_vms_) steps.push_back(fleet_.destroy(vm));
     for (const SnapshotId& snapshot : made_snapshots_) steps.push_back(worker_.remove_snapshot(snapshot));
-    if (before_.state == State::running && plan_.target != State::running) steps.push_back(worker_.resume(before_.vm));
-    if (before_.state == State::paused && plan_.target == State::running) steps.push_back(worker_.pause(before_.vm));
-    if (!before_.resident() && !before_.vm.empty()) steps.push_back(fleet_.stop(before_.vm, false));
+    if (before_.resident() && !memory_lost_) {
+        steps.push_back(before_.state == State::paused ? worker_.pause(before_.vm) : worker_.resume(before_.vm));
+    }
+    if (!before_.resident() && !before_.vm.empty()) steps.push_back(fleet_.stop(before_.vm));
     if (const auto error = co_await attempt(all_of(std::move(steps))))
         log::warn(std::string("undoing it: ") + error->what());
 }
@@ -163,7 +178,7 @@ Task<> Execution::restore(SnapshotId snapshot, Shape shape, std::optional<channe
 Task<> Execution::unpack(SnapshotId snapshot) {
     next_.vm = made_vms_.emplace_back(VmId::generate());
     next_.saved = {};
-    co_await worker_.unpack_disk(next_.vm, std::move(snapshot));
+    co_await worker_.unpack_disk(next_.vm, std::move(snapshot), next_.shape.disk_mib);
 }
 
 Task<> Execution::boot() {

@@ -61,6 +61,7 @@ private:
     /// Stores `next_` and `mutation`. With `finish`, the operation ends in the same transaction.
     Task<> commit(Mutation mutation = nullptr, bool finish = true);
     Task<> finish(std::optional<Error> failure);
+    void require_attached() const;
     Task<> undo();
     Task<> discard_replaced();
 
@@ -75,6 +76,7 @@ private:
     std::optional<Snapshot> snapshot_;
     std::optional<Reservation> admitted_;
     OperationResult result_;
+    bool memory_lost_ = false;  ///< The VM has been ended, which no failure can undo.
 
     std::vector<VmId> made_vms_;
     std::vector<SnapshotId> made_snapshots_;

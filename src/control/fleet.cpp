@@ -51,9 +51,9 @@ SandboxId Fleet::discharge(const VmId& vm) {
     return member ? member.mapped().owner : SandboxId();
 }
 
-Task<> Fleet::stop(VmId vm, bool gracefully) {
+Task<> Fleet::stop(VmId vm) {
     const auto member = members_.extract(vm);
-    co_await context_.worker.stop(vm, gracefully);
+    co_await context_.worker.stop(vm);
 }
 
 Task<> Fleet::destroy(VmId vm) {

@@ -29,7 +29,7 @@ public:
     /// Forgets a VM that has ended, and returns its owner.
     SandboxId discharge(const VmId& vm);
 
-    Task<> stop(VmId vm, bool gracefully);
+    Task<> stop(VmId vm);
     Task<> destroy(VmId vm);
 
 private:

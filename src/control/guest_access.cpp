@@ -58,9 +58,11 @@ Task<std::optional<OperationId>> GuestAccess::get_under_way(const View& view, Ac
     context_.require_open();
     scheduler_.touch(sandbox.id, activity);
     const OperationId wake = co_await context_.database.write([&](store::Sql& sql) {
-        const std::vector<Operation> queue = store::unfinished_operations(sql, sandbox.id);
-        if (!queue.empty() && queue.back().action == Action::wake) return queue.back().id;
-        return enqueue(sql, store::get_sandbox(sql, {sandbox.org}, sandbox.id), Action::wake).id;
+        const View current{store::get_sandbox(sql, {sandbox.org}, sandbox.id),
+                           store::unfinished_operations(sql, sandbox.id)};
+        if (!current.queue.empty() && current.queue.back().action == Action::wake) return current.queue.back().id;
+        if (current.expected() == State::stopped) throw not_running(sandbox.id, State::stopped);
+        return enqueue(sql, current.sandbox, Action::wake).id;
     });
     operations_.kick(sandbox.id);
     co_return wake;

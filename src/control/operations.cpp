@@ -7,34 +7,32 @@ namespace {
 
 constexpr std::size_t max_queued = 100;
 
+/// The sandbox's snapshot with this id, or its newest with this label that has not failed.
+std::optional<Snapshot> snapshot_named(store::Sql& sql, const SandboxId& id, const std::string& name) {
+    for (Snapshot& snapshot : store::snapshots_of(sql, id)) {
+        if (snapshot.id.str() == name || (snapshot.label == name && snapshot.state != SnapshotState::failed))
+            return std::move(snapshot);
+    }
+    return std::nullopt;
+}
+
 /// The snapshot that a create or a rollback starts from.
 Snapshot source_of(store::Sql& sql, const Operation& operation) {
-    const std::string& name = operation.input.snapshot_name;
-    std::optional<Snapshot> found;
-    if (operation.action == Action::create) found = store::get_snapshot(sql, {operation.org}, operation.input.snapshot);
-    if (operation.action == Action::rollback) {
-        for (Snapshot& snapshot : store::snapshots_of(sql, operation.sandbox)) {
-            const bool named =
-                snapshot.id.str() == name || (snapshot.label == name && snapshot.state == SnapshotState::ready);
-            if (named && !found) found = std::move(snapshot);
-        }
-    }
-    if (!found) throw Error(Code::not_found, "the sandbox has no snapshot " + quote(name));
-    if (found->state != SnapshotState::ready) {
-        throw Error(Code::failed_precondition,
-                    "snapshot " + found->id.str() + " is " + name_of(found->state) + ", not ready");
-    }
-    return std::move(*found);
+    const OperationInput& input = operation.input;
+    if (input.snapshot.empty())
+        throw Error(Code::not_found, "the sandbox has no snapshot " + quote(input.snapshot_name));
+    Snapshot found = store::get_snapshot(sql, {operation.org}, input.snapshot);
+    found.require_ready();
+    return found;
 }
 
 Job prepare(store::Sql& sql, Operation operation) {
     Sandbox sandbox = store::get_sandbox(sql, {operation.org}, operation.sandbox);
-    OperationInput& input = operation.input;
+    const OperationInput& input = operation.input;
     Variant variant{input.type, input.restart};
     std::optional<Snapshot> source;
     if (operation.action == Action::rollback || (operation.action == Action::create && !input.snapshot.empty())) {
         source = source_of(sql, operation);
-        input.snapshot = source->id;
         variant.snapshot = input.restore_memory ? source->type : SnapshotType::disk;
     }
     const Plan planned = plan(sandbox.situation(), operation.action, variant);
@@ -71,6 +69,9 @@ Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, Operat
         throw Error(Code::rate_limited, "the sandbox has " + std::to_string(queued) + " operations waiting");
     }
     const Timestamp time = now();
+    // Named now, so that neither expiry nor a delete can take it while the rollback waits.
+    if (action == Action::rollback)
+        input.snapshot = snapshot_named(sql, sandbox.id, input.snapshot_name).value_or(Snapshot()).id;
     if (action == Action::snapshot || action == Action::checkpoint) {
         input.snapshot = SnapshotId::generate();
         store::put(sql, Snapshot{.id = input.snapshot,
@@ -145,6 +146,12 @@ Task<> Operations::run_next(SandboxId id) {
     if (!job) co_return;
 
     lanes_.at(id) = true;
+    if (job->operation.input.automatic && job->operation.action != Action::snapshot) {
+        // It may have been used since the action fell due.
+        add_activity_(job->sandbox);
+        if (job->sandbox.expires_at().value_or(now() + 1s) > now())
+            job->plan = {job->sandbox.state, std::nullopt, true};
+    }
     auto promised = promised_.extract(id);
     Execution execution(services_, std::move(*job),
                         promised ? std::optional(std::move(promised.mapped())) : std::nullopt);

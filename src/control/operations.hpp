@@ -16,6 +16,9 @@ public:
     /// Call after the transaction that enqueued something.
     void kick(const SandboxId& id);
 
+    /// Adds the activity that is not stored yet to a sandbox, just before an automatic action on it.
+    void set_activity_source(std::function<void(Sandbox&)> source) { add_activity_ = std::move(source); }
+
     /// Keeps memory for a create until it runs.
     void promise(const SandboxId& id, Reservation memory) { promised_[id] = std::move(memory); }
 
@@ -36,6 +39,7 @@ private:
 
     ExecutionContext services_;
     TaskGroup tasks_;
+    std::function<void(Sandbox&)> add_activity_;
     std::map<SandboxId, bool> lanes_;  ///< Whether there may be more to do.
     std::map<SandboxId, Reservation> promised_;
     std::map<SandboxId, Deaths> deaths_;

@@ -6,6 +6,8 @@ namespace {
 /// An event's id has to be exact in JavaScript.
 constexpr std::int64_t max_sequence = (1LL << 53) - 1;
 
+constexpr std::size_t max_event = 1024;
+
 Error bad_guest(const std::string& what) { return {Code::internal, "the guest sent " + what}; }
 
 }  // namespace
@@ -79,8 +81,10 @@ std::optional<output::Event> ProcessReader::interpret(channel::Frame frame) {
             std::cmp_not_equal(sequence, target_.after + 1)) {
             throw bad_guest("output out of order");
         }
+        may_rewind_ = false;
         return output::Chunk{descriptor, ++target_.after, std::move(frame.payload)};
     }
+    if (frame.payload.size() > max_event) throw bad_guest("an oversized event");
     const auto event = channel::from_guest<channel::ProcessEvent>(channel::parse_from_guest(frame.payload));
     if (event.pid && !std::exchange(greeted_, true)) {
         if (std::exchange(started_, true)) return std::nullopt;
@@ -89,6 +93,8 @@ std::optional<output::Event> ProcessReader::interpret(channel::Frame frame) {
     if (!event.gap || !greeted_ || event.gap->next < 1 || event.gap->next > max_sequence || event.gap->offset < 0) {
         throw bad_guest("an event that makes no sense");
     }
+    if (!std::exchange(may_rewind_, false) && event.gap->next - 1 <= target_.after)
+        throw bad_guest("a gap that leads nowhere");
     target_.after = event.gap->next - 1;
     return *event.gap;
 }

@@ -68,6 +68,7 @@ private:
     ScopeExit in_use_;
     bool started_ = false;
     bool greeted_ = false;
+    bool may_rewind_ = true;  ///< Only the position that the client gave can lie past the end.
 };
 
 }  // namespace berth::control

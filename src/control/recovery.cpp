@@ -10,7 +10,7 @@ namespace {
 Task<> adopt(Context& context, Fleet& fleet, Sandbox sandbox) {
     fleet.enlist(sandbox.vm, sandbox.id, fleet.reserve_anyway(sandbox.shape));
     if (co_await context.worker.adopt(sandbox.vm, sandbox.state == State::paused)) co_return;
-    co_await fleet.stop(sandbox.vm, false);
+    co_await fleet.stop(sandbox.vm);
     log::warn(sandbox.id.str() + " lost its VM while the server was away, and is stopped");
     co_await context.database.write([&](store::Sql& sql) {
         Sandbox current = store::get_sandbox(sql, {sandbox.org}, sandbox.id);
@@ -40,11 +40,12 @@ Task<> recover(Context& context, Fleet& fleet) {
         if (sandbox.resident()) {
             steps.push_back(adopt(context, fleet, std::move(sandbox)));
         } else if (alive.contains(sandbox.vm)) {
-            steps.push_back(fleet.stop(sandbox.vm, false));
+            steps.push_back(fleet.stop(sandbox.vm));
         }
     }
-    for (const SnapshotId& snapshot : co_await context.database.read(store::all_snapshot_ids))
-        snapshots.erase(snapshot);
+    for (const Snapshot& snapshot : co_await context.database.read(store::all_snapshots)) {
+        if (snapshot.state == SnapshotState::ready) snapshots.erase(snapshot.id);
+    }
     if (!vms.empty() || !snapshots.empty()) {
         log::info("removing " + std::to_string(vms.size()) + " VMs and " + std::to_string(snapshots.size()) +
                   " snapshots that nothing refers to");

@@ -9,16 +9,14 @@ bool names_runtime(std::string_view asked, std::string_view runtime) {
 Task<> Sandboxes::inherit_snapshot(Sandbox& sandbox) {
     SandboxSpec& spec = sandbox.spec;
     const Snapshot source = co_await get_snapshot({sandbox.org}, spec.snapshot);
-    if (source.state != SnapshotState::ready) {
-        throw Error(Code::failed_precondition,
-                    "snapshot " + source.id.str() + " is " + name_of(source.state) + ", not ready");
-    }
+    source.require_ready();
     sandbox.shape = spec.resources.over(source.shape);
     if (sandbox.shape.disk_mib != source.shape.disk_mib) {
         throw invalid_field("resources.disk_mib", "must be the snapshot's, " + std::to_string(source.shape.disk_mib));
     }
     if (source.type == SnapshotType::full && spec.restore_memory && sandbox.shape != source.shape) {
-        throw invalid_field("resources", "must be the snapshot's, unless restore_memory is false");
+        throw invalid_field(
+            "resources", "must be the snapshot's, unless only its disk is used (restore_memory false, or --disk-only)");
     }
     spec.template_ref = source.template_ref;
     spec.env.insert(source.env.begin(), source.env.end());

@@ -31,6 +31,10 @@ Task<> ask_busy(worker::Worker& worker, VmId vm, worker::Worker::Busy& busy) {
 
 }  // namespace
 
+Scheduler::Scheduler(Context& context, Operations& operations) : context_(context), operations_(operations) {
+    operations_.set_activity_source([this](Sandbox& sandbox) { bring_up_to_date(sandbox); });
+}
+
 void Scheduler::start() {
     context_.background.spawn("schedule automatic actions", keep_schedule());
     context_.background.spawn("store activity", keep_activity());

@@ -9,7 +9,7 @@ namespace berth::control {
 
 class Scheduler {
 public:
-    Scheduler(Context& context, Operations& operations) : context_(context), operations_(operations) {}
+    Scheduler(Context& context, Operations& operations);
 
     void start();
 

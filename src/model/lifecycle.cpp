@@ -48,7 +48,8 @@ Plan plan_transition(State state, Action action) {
         if (transition.from == state) return {transition.to, transition.shown};
         if (transition.to == state) return {state, std::nullopt, true};
     }
-    throw refusal(action, state);
+    const bool runs_it = action == Action::start || action == Action::resume || action == Action::restore;
+    throw refusal(action, state, state == failed ? ": start it" : runs_it ? ": wake it" : "");
 }
 
 State rollback_target(Variant variant) {
@@ -72,7 +73,7 @@ Plan plan(Situation situation, Action action, Variant variant) {
         case Action::snapshot:
         case Action::fork:
             if (variant.snapshot == SnapshotType::full && !has_memory(state)) {
-                throw refusal(action, state, ": it has no memory to save");
+                throw refusal(action, state, ": it has no memory to save, though a disk snapshot would work");
             }
             return {state, action == Action::checkpoint ? std::optional(suspending) : std::nullopt};
         case Action::rollback: return {rollback_target(variant), restoring};

@@ -36,6 +36,11 @@ void SandboxPatch::apply(SandboxSpec& spec) const {
     if (schedule) spec.schedule = *schedule;
 }
 
+void Snapshot::require_ready() const {
+    if (state == SnapshotState::ready) return;
+    throw Error(Code::failed_precondition, "snapshot " + id.str() + " is " + name_of(state) + ", not ready");
+}
+
 void Operation::advance(OperationState next, Timestamp time) {
     std::string type = next == OperationState::succeeded ? "completed" : name_of(next);
     if (next == OperationState::queued) type = events.empty() ? "created" : "requeued";

@@ -170,6 +170,9 @@ struct Snapshot {
     std::string template_digest;
     Environment env;
     Timestamp created_at = 0;
+
+    /// Throws `failed_precondition`.
+    void require_ready() const;
 };
 BERTH_RECORD(Snapshot, id, org, sandbox, type, state, label, periodic, memory_bytes, failure, shape, template_ref,
              template_digest, env, created_at)

@@ -48,7 +48,11 @@ Release resolve(const TemplateRef& reference, const std::vector<Release>& releas
             return release;
         }
     }
-    if (!known) throw Error(Code::not_found, "there is no template " + quote(reference.name));
+    if (!known) {
+        std::vector<std::string> names(releases.size());
+        std::ranges::transform(releases, names.begin(), &Release::name);
+        throw Error(Code::not_found, "there is no template " + quote(reference.name) + ", only " + join(names, ", "));
+    }
     throw Error(
         Code::failed_precondition,
         "template " + quote(reference.name) + " has no release " + quote(reference.tag + reference.digest_prefix),

@@ -71,7 +71,7 @@ Manifest SnapshotFiles::verify(SnapshotType needed) const {
                         ", and this server reads format " + std::to_string(snapshot_format),
                     {{"reason", "snapshot_incompatible"}});
     }
-    verify_image(disk(), content.shape.disk_mib * mib);
+    verify_disk(content.shape.disk_mib);
     if (needed == SnapshotType::full) {
         verify_image(memory(), content.shape.memory_mib * mib);
         if (sha256_hex(read_file_if_present(state()).value_or("")) != content.state_sha256) {

@@ -43,6 +43,9 @@ public:
     /// calls for is damaged.
     Manifest verify(SnapshotType needed) const;
 
+    /// For a disk whose size is known otherwise, so that it can be reached whatever else is damaged.
+    void verify_disk(std::int64_t disk_mib) const { verify_image(disk(), disk_mib * mib); }
+
     /// Makes `copy` a second name for the same files, or for the disk alone.
     void link_to(const SnapshotFiles& copy, SnapshotType type) const;
 

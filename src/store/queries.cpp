@@ -13,14 +13,6 @@ std::vector<T> records(const std::vector<Row>& rows) {
     return items;
 }
 
-template <class Identifier>
-std::vector<Identifier> ids(const std::vector<Row>& rows) {
-    std::vector<Identifier> items;
-    items.reserve(rows.size());
-    for (const Row& row : rows) items.push_back(Identifier::parse(row.text()));
-    return items;
-}
-
 template <class T>
 std::optional<T> find(Sql& sql, const std::string& table, const std::string& id) {
     const std::vector<Row> rows = sql.run("SELECT record FROM " + table + " WHERE id = ?", {id});
@@ -153,7 +145,10 @@ std::vector<Operation> unfinished_operations(Sql& sql, const SandboxId& id) {
 }
 
 std::vector<SandboxId> sandboxes_with_work(Sql& sql) {
-    return ids<SandboxId>(sql.run("SELECT DISTINCT sandbox_id FROM operations WHERE finished_at IS NULL"));
+    const std::vector<Row> rows = sql.run("SELECT DISTINCT sandbox_id FROM operations WHERE finished_at IS NULL");
+    std::vector<SandboxId> ids(rows.size());
+    std::ranges::transform(rows, ids.begin(), [](const Row& row) { return SandboxId::parse(row.text()); });
+    return ids;
 }
 
 bool snapshot_in_use(Sql& sql, const SnapshotId& id) {
@@ -183,7 +178,7 @@ std::vector<Snapshot> snapshots_of(Sql& sql, const SandboxId& id) {
         sql.run("SELECT record FROM snapshots WHERE sandbox_id = ? ORDER BY created_at DESC, id DESC", {id.str()}));
 }
 
-std::vector<SnapshotId> all_snapshot_ids(Sql& sql) { return ids<SnapshotId>(sql.run("SELECT id FROM snapshots")); }
+std::vector<Snapshot> all_snapshots(Sql& sql) { return records<Snapshot>(sql.run("SELECT record FROM snapshots")); }
 
 void put(Sql& sql, const Session& session) {
     sql.run("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",

@@ -56,7 +56,7 @@ void erase_snapshot(Sql& sql, const SnapshotId& id);
 Snapshot get_snapshot(Sql& sql, const Caller& caller, const SnapshotId& id);
 Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SandboxId& only, const PageRequest& page);
 std::vector<Snapshot> snapshots_of(Sql& sql, const SandboxId& id);
-std::vector<SnapshotId> all_snapshot_ids(Sql& sql);
+std::vector<Snapshot> all_snapshots(Sql& sql);
 
 void put(Sql& sql, const Session& session);
 std::optional<Session> find_session(Sql& sql, const ProcessId& id);

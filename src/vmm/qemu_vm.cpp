@@ -90,7 +90,7 @@ Task<Capture> QemuVm::capture(Path memory) {
 Task<std::string> QemuVm::last_words() {
     try {
         const json::value console = co_await monitor().execute(
-            "ringbuf-read", {{"device", "console"}, {"size", 16 * kib}, {"format", "base64"}});
+            "ringbuf-read", {{"device", "console"}, {"size", 16 * kib}, {"format", "base64"}}, -1, 2s);
         co_return telling_line(from_base64(console.as_string()).value_or(""));
     } catch (const std::exception&) {
         // QEMU has ended, and may have said why.

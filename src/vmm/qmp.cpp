@@ -7,8 +7,7 @@ namespace {
 
 constexpr std::size_t max_line = 512 * kib;
 
-/// Stopping a VM flushes its disk.
-constexpr auto command_time = 120s;
+constexpr auto greeting_time = 20s;
 
 }  // namespace
 
@@ -29,7 +28,7 @@ void Qmp::close() {
 }
 
 Task<> Qmp::receive() {
-    co_await socket_.send(R"({"execute":"qmp_capabilities"})", after(command_time));
+    co_await socket_.send(R"({"execute":"qmp_capabilities"})", after(greeting_time));
     std::string pending;
     std::array<char, 2 * kib> buffer;
     while (pending.size() < max_line) {
@@ -56,11 +55,11 @@ void Qmp::handle(const json::object& message) {
     changed_.notify_all();
 }
 
-Task<json::value> Qmp::execute(std::string command, json::object arguments, int attached) {
+Task<json::value> Qmp::execute(std::string command, json::object arguments, int attached, Millis patience) {
     const std::shared_ptr<Qmp> self = shared_from_this();
     const ScopeExit turn = co_await turn_.acquire();
-    const Deadline deadline = after(command_time);
-    co_await changed_.wait_until([this] { return negotiated_ || closed_; }, deadline);
+    if (!co_await changed_.wait_until([this] { return negotiated_ || closed_; }, after(greeting_time))) close();
+    const Deadline deadline = after(patience);
     reply_.reset();
     if (!closed_) {
         const json::object request{{"execute", command}, {"arguments", std::move(arguments)}, {"id", ++awaited_id_}};

@@ -17,7 +17,9 @@ public:
     void start(TaskGroup& tasks, EventHandler on_event);
     void close();
 
-    Task<json::value> execute(std::string command, json::object arguments = {}, int attached = -1);
+    /// The default patience allows for `stop`, which flushes the disk.
+    Task<json::value> execute(std::string command, json::object arguments = {}, int attached = -1,
+                              Millis patience = 120s);
 
 private:
     static Task<> serve(std::shared_ptr<Qmp> self);

@@ -27,6 +27,11 @@ std::int64_t memory_for_vms() {
     return total - std::max<std::int64_t>(total / 20, 256);
 }
 
+Task<> release_soon(std::weak_ptr<ScopeExit> turn) {
+    co_await sleep_for(1s);
+    if (const std::shared_ptr<ScopeExit> held = turn.lock()) held->run();
+}
+
 template <class Identifier>
 void collect_ids(const Path& directory, std::vector<Identifier>& ids) {
     for (const std::string& name : list_directory(directory)) {
@@ -187,7 +192,9 @@ Task<> LocalWorker::restore(const StartRequest& request) {
             throw Error(Code::not_found, "this node lacks template " + request.template_digest);
         source = co_await bases_->acquire(request.shape);
     }
-    const ScopeExit turn = co_await starting_.acquire();
+    // The turn only keeps a burst from thrashing the CPUs. A guest that dawdles must not keep it from others.
+    const auto turn = std::make_shared<ScopeExit>(co_await starting_.acquire());
+    tasks_.spawn("pace the starts", release_soon(turn));
     const MachineFiles files = files_of(request.vm);
     co_await threads_.run([&, here = runtime_->info()] {
         if (!request.snapshot.empty()) {
@@ -218,9 +225,9 @@ Task<> LocalWorker::start(StartRequest request) {
     }
 }
 
-Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot) {
+Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) {
     co_await threads_.run([&, files = files_of(vm), source = files_of(snapshot)] {
-        source.verify(SnapshotType::disk);
+        source.verify_disk(disk_mib);
         fs::create_directory(files.directory);
         storage::reflink(source.disk(), files.disk());
         sync_path(files.disk());
@@ -230,7 +237,7 @@ Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot) {
 }
 
 Task<> LocalWorker::boot(VmId vm, Shape shape, channel::Identity identity) {
-    co_await stop(vm, false);
+    co_await stop(vm);
     enlist(vm,
            co_await boot_machine(context_, *runtime_, vm, shape, bases_->base().boot, std::move(identity), boot_time));
 }
@@ -241,15 +248,16 @@ Task<> LocalWorker::pause(VmId vm) { co_await live(vm)->pause(); }
 
 Task<> LocalWorker::resume(VmId vm) { co_await live(vm)->resume(); }
 
-Task<> LocalWorker::end_vmm(VmId vm, bool gracefully) {
+Task<> LocalWorker::shut_down(VmId vm) { co_await live(vm)->shut_down(); }
+
+Task<> LocalWorker::end_vmm(VmId vm) {
     const auto running = machines_.extract(vm);
     const std::shared_ptr<Machine> machine = running ? running.mapped() : take_survivor(vm);
-    if (running && gracefully) co_await machine->shut_down();
     if (machine) co_await machine->kill();
 }
 
-Task<> LocalWorker::stop(VmId vm, bool gracefully) {
-    co_await end_vmm(vm, gracefully);
+Task<> LocalWorker::stop(VmId vm) {
+    co_await end_vmm(vm);
     // The VM has stopped, whatever happens to its files.
     const std::optional<Error> error = co_await attempt(threads_.run([files = files_of(vm)] {
         sync_path(files.disk());
@@ -260,7 +268,7 @@ Task<> LocalWorker::stop(VmId vm, bool gracefully) {
 
 Task<> LocalWorker::destroy(VmId vm) {
     if (vm.empty()) co_return;
-    co_await end_vmm(vm, false);
+    co_await end_vmm(vm);
     co_await threads_.run([files = files_of(vm)] { fs::remove_all(files.directory); });
 }
 

@@ -27,12 +27,13 @@ public:
     std::int64_t memory_mib() const override { return memory_mib_; }
     std::optional<Error> lacks_room() const override;
     Task<> start(StartRequest request) override;
-    Task<> unpack_disk(VmId vm, SnapshotId snapshot) override;
+    Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) override;
     Task<> boot(VmId vm, Shape shape, channel::Identity identity) override;
     Task<> assign(VmId vm, channel::Identity identity) override;
     Task<> pause(VmId vm) override;
     Task<> resume(VmId vm) override;
-    Task<> stop(VmId vm, bool gracefully) override;
+    Task<> shut_down(VmId vm) override;
+    Task<> stop(VmId vm) override;
     Task<> destroy(VmId vm) override;
     Task<SnapshotResult> snapshot(SnapshotRequest request) override;
     Task<> copy_snapshot(SnapshotId from, SnapshotId to, SnapshotType type) override;
@@ -48,7 +49,7 @@ private:
     std::unique_ptr<vmm::Runtime> make_runtime(bool kvm);
     Task<bool> kvm_works(BaseTemplate base, std::function<void(std::string)> progress);
     Task<> restore(const StartRequest& request);
-    Task<> end_vmm(VmId vm, bool gracefully);
+    Task<> end_vmm(VmId vm);
     Task<> maintain();
     void enlist(const VmId& vm, std::shared_ptr<Machine> machine);
     std::shared_ptr<Machine> live(const VmId& vm) const;

@@ -1,7 +1,6 @@
 #include "worker/machine.hpp"
 
 #include "base/crypto.hpp"
-#include "base/log.hpp"
 #include "storage/reflink.hpp"
 
 namespace berth::worker {
@@ -12,13 +11,20 @@ namespace {
 
 constexpr auto heartbeat_interval = 10s;
 constexpr auto sync_time = 20s;
-constexpr auto shutdown_time = 30s;
+
+/// How long the agent waits for processes to end, before it syncs.
+constexpr auto shutdown_time = 10s;
 
 /// A reply that took longer may have carried a stale clock.
 constexpr double clock_tolerance_ms = 300;
 
 /// The size of a snapshot is known only once it is taken. With less room than this it is not worth the pause.
 constexpr std::int64_t snapshot_room = 128 * mib;
+
+Error waiting_for_space() {
+    return {
+        Code::capacity_unavailable, "the sandbox is waiting for space in the storage pool", {{"reason", "disk_full"}}};
+}
 
 Task<> discard(Task<json::value> call) { co_await std::move(call); }
 
@@ -54,34 +60,46 @@ Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runt
                 "the VM did not start: " + why);
 }
 
-Task<> Machine::connect(Deadline deadline) {
+Task<> Machine::open_link() {
     link_ = std::make_shared<channel::Link>(context_.executor, co_await vm_->connect_guest());
     link_->start(context_.tasks);
     vm_->on_halt([link = link_] { link->close("the guest halted"); });
-    agent_version_ = co_await link_->greeted(deadline);
 }
 
 Task<> Machine::first_contact(std::optional<channel::Identity> identity, Deadline deadline) {
-    co_await connect(deadline);
-    co_await refresh(std::move(identity));
+    co_await open_link();
+    co_await link_->greeted(deadline);
+    co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, deadline);
 }
 
 Task<> Machine::reconnect(bool paused) {
     // The agent has to run in order to answer. A paused workload stays frozen meanwhile.
     co_await vm_->resume();
-    co_await connect(after(context_.guest_timeout));
-    co_await (paused ? pause() : send_clock({}));
+    co_await open_link();
+    // A guest that is slow, or is waiting for disk space, must neither hold up the server's start nor be lost to it.
+    // Its requests queue behind the greeting, and its heartbeat decides.
+    if (paused) {
+        co_await pause();
+    } else {
+        context_.tasks.spawn("thaw " + files_.directory.filename().string(), thaw(shared_from_this()));
+    }
+}
+
+Task<> Machine::thaw(std::shared_ptr<Machine> self) {
+    if (!self->paused_) co_await attempt(self->send_clock({}, after(self->context_.guest_timeout)));
 }
 
 Task<> Machine::refresh(std::optional<channel::Identity> identity) {
-    co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)});
+    co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, after(context_.guest_timeout));
 }
 
-Task<> Machine::send_clock(channel::Resume request) {
-    for (int tries = 0; tries < 5; ++tries) {
+Task<> Machine::send_clock(channel::Resume request, Deadline deadline) {
+    const std::uint64_t pauses = pauses_;
+    // A repeat must not thaw a workload that has been frozen meanwhile.
+    for (int tries = 0; tries < 5 && pauses == pauses_; ++tries) {
         const Clock::time_point sent = Clock::now();
         request.clock = now();
-        co_await link_->resume(std::exchange(request, {}), after(context_.guest_timeout));
+        co_await link_->resume(std::exchange(request, {}), deadline);
         if (millis_since(sent) < clock_tolerance_ms) break;
     }
 }
@@ -101,7 +119,7 @@ Task<> Machine::keep_watch(std::shared_ptr<Machine> self, std::function<void(con
 }
 
 Task<> Machine::heartbeat() {
-    if (paused_ || stalled()) co_return;
+    if (paused_ || shutting_down_ || stalled()) co_return;
     const std::uint64_t pauses = pauses_;
     const std::optional<Error> error = co_await attempt(sample_activity(after(context_.guest_timeout)));
     // Silence is no fault of a guest that was held still.
@@ -127,13 +145,23 @@ Task<std::string> Machine::explain(std::string what) {
     co_return words.empty() ? what : what + " (" + printable(words, 300) + ")";
 }
 
+/// A guest has no say in its lifecycle. One that refuses or ignores a step of it has failed.
+Task<> Machine::insist(Task<> request) {
+    const std::optional<Error> error = co_await attempt(std::move(request));
+    if (!error) co_return;
+    if (stalled()) throw waiting_for_space();
+    link_->close(std::string("the guest did not obey: ") + error->what());
+    throw Error(*error);
+}
+
 Task<> Machine::freeze() {
-    co_await link_->quiesce(after(context_.guest_timeout));
+    co_await insist(link_->quiesce(after(context_.guest_timeout)));
     co_await vm_->pause();
 }
 
 Task<> Machine::pause() {
     if (paused_) co_return;
+    if (stalled()) throw waiting_for_space();
     paused_ = true;
     ++pauses_;
     if (const std::optional<Error> error = co_await attempt(freeze())) {
@@ -147,14 +175,14 @@ Task<> Machine::resume() {
     co_await vm_->resume();
     paused_ = false;
     link_->unblock();
-    co_await send_clock({});
+    co_await insist(send_clock({}, after(context_.guest_timeout)));
 }
 
 Task<> Machine::retry_stalled_write(std::shared_ptr<Machine> self) {
     if (self->paused_ || !self->stalled()) co_return;
     ++self->pauses_;
     co_await self->vm_->resume();
-    if (!self->paused_) co_await self->send_clock({});
+    co_await thaw(self);
 }
 
 Task<> Machine::capture(const storage::SnapshotFiles& target, SnapshotType type, vmm::Capture& captured) {
@@ -168,7 +196,9 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
     // A disk alone would lack what the guest has yet to write. If it will not, the snapshot is as after a power cut.
     if (!full && !paused_) co_await attempt(discard(link_->call(Call::sync, nullptr, after(sync_time))));
     storage::Manifest manifest{
-        .type = request.type, .shape = request.shape, .agent_version = static_cast<int>(agent_version_)};
+        .type = request.type,
+        .shape = request.shape,
+    };
     co_await context_.threads.run([&] {
         context_.pool.require(snapshot_room, "a snapshot");
         manifest.runtime = decode<vmm::RuntimeInfo>(read_file(files_.runtime()));
@@ -179,6 +209,7 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
 
     const Clock::time_point paused_at = Clock::now();
     co_await pause();
+    manifest.agent_version = static_cast<int>(co_await link_->greeted({}));
     vmm::Capture captured;
     std::vector<Task<>> steps;
     steps.push_back(capture(target, request.type, captured));
@@ -211,10 +242,13 @@ Task<SnapshotResult> Machine::snapshot(storage::SnapshotFiles target, SnapshotRe
 }
 
 Task<> Machine::shut_down() {
-    released_ = true;
-    std::optional<Error> error = co_await attempt(resume());
-    if (!error) error = co_await attempt(discard(link_->call(Call::shutdown, nullptr, after(shutdown_time))));
-    if (error) log::warn(files_.directory.filename().string() + " did not shut down cleanly: " + error->what());
+    if (stalled()) throw waiting_for_space();
+    co_await resume();
+    // The agent answers nothing else meanwhile, which the heartbeat must not take for a hang.
+    ++pauses_;
+    shutting_down_ = true;
+    const ScopeExit done([this] { shutting_down_ = false; });
+    co_await link_->call(Call::shutdown, nullptr, after(context_.guest_timeout + shutdown_time));
 }
 
 Task<> Machine::kill() {

@@ -55,7 +55,7 @@ public:
     Task<> resume();
     Task<SnapshotResult> snapshot(storage::SnapshotFiles target, SnapshotRequest request);
 
-    /// Asks the guest to end its processes and clean its disk. It may refuse.
+    /// Asks the guest to end its processes and clean its disk. Throws unless it has.
     Task<> shut_down();
     Task<> kill();
     void detach();
@@ -69,11 +69,13 @@ public:
 
 private:
     static Task<> keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death);
-    Task<> connect(Deadline deadline);
+    static Task<> thaw(std::shared_ptr<Machine> self);
+    Task<> open_link();
+    Task<> insist(Task<> request);
     Task<> first_contact(std::optional<channel::Identity> identity, Deadline deadline);
     Task<> heartbeat();
     Task<> sample_activity(Deadline deadline);
-    Task<> send_clock(channel::Resume request);
+    Task<> send_clock(channel::Resume request, Deadline deadline);
     Task<> freeze();
     Task<> capture(const storage::SnapshotFiles& target, SnapshotType type, vmm::Capture& captured);
     Task<> take_snapshot(const storage::SnapshotFiles& target, const SnapshotRequest& request, SnapshotResult& result);
@@ -83,8 +85,8 @@ private:
     MachineFiles files_;
     std::unique_ptr<vmm::Vm> vm_;
     std::shared_ptr<channel::Link> link_;
-    std::uint32_t agent_version_ = 0;
     bool paused_ = false;
+    bool shutting_down_ = false;
     std::uint64_t pauses_ = 0;
     bool released_ = false;  ///< Its end is expected.
 

@@ -67,7 +67,7 @@ public:
     virtual Task<> start(StartRequest request) = 0;
 
     /// Gives a new, stopped VM the disk of a snapshot.
-    virtual Task<> unpack_disk(VmId vm, SnapshotId snapshot) = 0;
+    virtual Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) = 0;
 
     /// Boots a stopped VM from its disk.
     virtual Task<> boot(VmId vm, Shape shape, channel::Identity identity) = 0;
@@ -78,8 +78,11 @@ public:
     virtual Task<> pause(VmId vm) = 0;
     virtual Task<> resume(VmId vm) = 0;
 
+    /// Has the guest end its processes and sync its disk. Throws unless it has. The VMM runs on.
+    virtual Task<> shut_down(VmId vm) = 0;
+
     /// Ends the VMM, if there is one, and keeps the disk.
-    virtual Task<> stop(VmId vm, bool gracefully) = 0;
+    virtual Task<> stop(VmId vm) = 0;
     virtual Task<> destroy(VmId vm) = 0;
 
     /// If it fails, the VM goes on as before. A stopped VM has only a disk to take.

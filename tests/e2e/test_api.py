@@ -88,6 +88,7 @@ def test_the_key_is_stored_only_as_a_hash_and_the_files_are_private(server, sand
         ({"resources": {"vcpu": 1.5}}, 422, "resources.vcpu"),
         ({"resources": {"memory_mib": 2**63}}, 400, "resources.memory_mib"),
         ({"resources": []}, 422, "resources"),
+        ({"resources": {"memory": 1024}}, 422, "resources.memory"),
         ({"env": {"A=B": "x"}}, 400, "env.A=B"),
         ({"env": {f"K{n}": "" for n in range(257)}}, 400, "env"),
         ({"env": {f"K{n}": "x" * 8000 for n in range(9)}}, 400, "env"),
@@ -214,8 +215,8 @@ def test_the_openapi_documents(api):
         for item in api.get("/openapi-m1.json")["paths"].values()
         for operation in item.values()
     ]
-    expected = """createSandbox listSandboxes getSandbox deleteSandbox pauseSandbox suspendSandbox wakeSandbox getOperation
-        createCommand listProcesses getProcess signalProcess killProcess streamSessionEvents"""
+    expected = """createSandbox listSandboxes getSandbox deleteSandbox pauseSandbox suspendSandbox wakeSandbox
+        getOperation createCommand listProcesses getProcess signalProcess killProcess streamSessionEvents"""
     assert sorted(stable) == sorted(expected.split())
     assert [api.request("GET", path).body for path in ("/healthz", "/readyz")] == [b"ok", b"ok"]
     assert b"POST /v1/sandboxes/{sandbox_id}/exec" in api.request("GET", "/llms.txt").body

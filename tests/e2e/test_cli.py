@@ -51,7 +51,9 @@ def test_the_launcher_starts_a_server_and_down_leaves_nothing(own_server):
 
         assert json.loads(ok(run_cli("inspect", "kept", env=env)))["state"] == "suspended"
         ok(run_cli("wake", "kept", env=env))
-        ok(run_cli("exec", "kept", "pgrep", "sleep", env=env))
+        ok(run_cli("exec", "kept", "pgrep", "-x", "sleep", env=env))
+        (server.data / "berth.toml").write_text("typo = 1")
+        assert b"unknown setting 'typo'" in run_cli("down", env=env).stderr and not server.vmms()
     finally:
         run_cli("down", env=env)
 
@@ -66,11 +68,12 @@ def test_the_launcher_starts_a_server_and_down_leaves_nothing(own_server):
             b"b=c root /tmp\n",
             b"",
         ),
-        (["--", "echo", "[a,b]", "--json", "", "--", "ls"], 0, b"[a,b] --json  -- ls\n", b""),
+        (["--", "echo", "[a,b]", "[]", "--json", "", "--", "ls"], 0, b"[a,b] [] --json  -- ls\n", b""),
+        (["echo", "-n", "[a,b]", "--json", "--", "x"], 0, b"[a,b] --json -- x", b""),
         (["--timeout", "1", "sleep", "600"], 124, b"", b"berth: the command timed out\n"),
         (["nope"], 127, b"", b"berth: cannot run 'nope': No such file or directory\n"),
         (["/etc/passwd"], 126, b"", b"berth: cannot run '/etc/passwd': Permission denied\n"),
-        (["-t", "nope", "true"], 125, b"", b"berth: there is no template 'nope'\n"),
+        (["-t", "nope", "true"], 125, b"", b"berth: there is no template 'nope', only base\n"),
     ],
 )
 def test_run_passes_on_output_and_the_exit_code_and_cleans_up(server, arguments, code, stdout, stderr):
@@ -82,7 +85,7 @@ def test_run_passes_on_output_and_the_exit_code_and_cleans_up(server, arguments,
 @pytest.mark.parametrize(
     ("script", "number", "code", "rest"),
     [
-        ("echo up; sleep 600", signal.SIGINT, 130, b""),
+        ("echo up; exec sleep 600", signal.SIGINT, 130, b""),
         ("trap 'echo caught; exit 9' INT; echo up; while :; do sleep 1; done", signal.SIGINT, 9, b"caught\n"),
         ("trap '' TERM; echo up; sleep 600", signal.SIGTERM, 137, b""),
     ],
@@ -138,7 +141,8 @@ def test_managing_sandboxes(server):
     cli("rollback", sandbox, "before")
     children = cli("fork", sandbox, "-n", "2").split()
     assert [cli("exec", child, "cat", "file") for child in children] == ["1", "1"]
-    assert cli("run", "--snapshot", snapshot, "cat", "file") == "1"
+    assert cli("run", "--snapshot", "before", "cat", "file") == "1"
+    assert b"already" in server.cli("create", "--name", "one\x1b[2J").stderr
     cli("snapshot", "label", snapshot, "renamed")
     assert "renamed" in cli("snapshot", "ls", sandbox)
     cli("snapshot", "rm", snapshot)
@@ -159,7 +163,9 @@ def test_every_command_has_help():
     assert {"run", "create", "exec", "ls", "inspect", "rm", "serve", "down", "doctor", "fork", "pool"} <= set(commands)
     for command in commands:
         assert "--json" in ok(run_cli(command, "--help"))
-    assert [run_cli(*arguments).returncode for arguments in ([], ["frobnicate"], ["run"])] == [2, 2, 2]
+    assert [run_cli(*arguments).returncode for arguments in ([], ["frobnicate"], ["run"], ["run", "--typo", "ls"])] == [
+        2
+    ] * 4
 
 
 def test_a_server_that_is_not_there_or_refuses_the_key(server):

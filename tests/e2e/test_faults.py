@@ -37,7 +37,7 @@ def filled(directory, leave=0):
 
 
 def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_server):
-    server = own_server("--disk-reserve-mib", "500", host=("ext4", 3600)).start()
+    server = own_server("--disk-reserve-mib", "1000", host=("ext4", 4100)).start()
     image = server.data / "pool.img"
     sandbox, neighbour = server.api.create(), server.api.create()
     before = image.stat().st_size
@@ -48,7 +48,7 @@ def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_serve
     eventually(lambda: server.api.request("POST", "/v1/sandboxes", {"template": "nope"}).status == 503, 120)
     assert image.stat().st_blocks * 512 >= image.stat().st_size
     host = os.statvfs(server.data)
-    assert host.f_bavail * host.f_frsize >= 490 * MIB
+    assert host.f_bavail * host.f_frsize >= 990 * MIB
     assert neighbour.sh("echo alive") == "alive"
 
     # The writer waits for room, and sees no error.
@@ -147,3 +147,19 @@ def test_a_power_cut_loses_nothing_that_was_acknowledged(own_server, kind):
                 sandbox.do("start")
             assert other.sh("cat file") == "0"
     assert server.end(signal.SIGTERM) == 0
+
+
+def test_a_guest_that_waits_for_space_survives_a_restart_and_refuses_to_be_stopped_gracefully(own_server):
+    server = own_server("--disk-reserve-mib", "100", "--guest-timeout", "3s", host=("ext4", 2400)).start()
+    sandbox = server.api.create()
+    work = Workload(sandbox)
+    with filled(server.pool, 20 * MIB):
+        process, _ = sandbox.start("dd if=/dev/zero of=file bs=1M count=100 oflag=direct conv=fsync")
+        time.sleep(5)
+        server.restart()
+        time.sleep(8)
+        for verb in ("pause", "suspend", "stop"):
+            assert sandbox.attempt(verb)["terminal_error_code"] == "capacity_unavailable"
+        assert sandbox.state == "running"
+    assert list(server.api.stream("GET", f"{process}/events"))[-2]["exit_code"] == 0
+    work.check()

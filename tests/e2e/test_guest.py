@@ -79,7 +79,8 @@ def test_the_base_template_has_the_usual_tools(sandbox):
 
 def test_the_base_template_has_nothing_of_the_hosts(sandbox):
     found = sandbox.sh(
-        "cat /etc/resolv.conf; find /root /etc/apt/auth.conf* /etc/ssl/private /usr/local/share/ca-certificates /var/log"
+        "cat /etc/resolv.conf;"
+        " find /root /etc/apt/auth.conf* /etc/ssl/private /usr/local/share/ca-certificates /var/log"
         " -type f ! -name .bashrc ! -name .profile 2>/dev/null; grep -rE '://[^/ ]*@|Proxy|netrc' /etc/apt; true",
         user="root",
     )
@@ -210,3 +211,19 @@ def test_a_silent_guest_fails_but_a_paused_one_does_not(own_server):
     time.sleep(3)
     paused.do("resume")
     assert paused.sh("echo alive") == "alive"
+
+
+def test_a_guest_cannot_veto_its_lifecycle_or_hold_up_a_restart(own_server):
+    server = own_server("--guest-timeout", "5s").start()
+    suspended, stopped, neighbour = (server.api.create() for _ in range(3))
+    for sandbox in (suspended, stopped):
+        os.kill(server.vmm_of(sandbox), signal.SIGSTOP)
+    operation = server.api.call("POST", f"{suspended.path}:suspend")["operation_id"]
+    stopped.do("stop")
+    assert "did not shut down cleanly" in stopped.info()["conditions"][0]["message"]
+    assert server.api.await_operation(operation)["state"] == "failed"
+    suspended.reach("failed")
+
+    os.kill(server.vmm_of(neighbour), signal.SIGSTOP)
+    server.restart()
+    assert neighbour.state == "stopped" and not server.vmms()

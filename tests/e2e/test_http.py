@@ -41,6 +41,7 @@ CASES = {
     "two lengths": (["Content-Length: 2", "Content-Length: 3"], b"{} ", 400, "Content-Length"),
     "length and chunked": (["Content-Length: 2", "Transfer-Encoding: chunked"], b"{}", 400, "Transfer-Encoding"),
     "odd coding": (["Transfer-Encoding: gzip"], b"{}", 400, "Transfer-Encoding"),
+    "too many values": (["Content-Length: 1000000"], b"[" + b"0," * 499_998 + b"0] ", 400, "20000 values"),
     "deep nesting": (["Content-Length: 1000000"], b"[" * 1_000_000, 400, "nested"),
 }
 

@@ -145,8 +145,10 @@ def test_a_sandbox_that_was_never_created_can_only_be_deleted(api):
     assert [sandbox.attempt(verb)["terminal_error_code"] for verb in ("start", "stop", "checkpoint")] == [
         "conflict"
     ] * 3
-    assert [snapshot["state"] for snapshot in sandbox.snapshots()] == ["failed"]
+    [snapshot] = sandbox.snapshots()
+    assert snapshot["state"] == "failed" and "never created" in snapshot["failure_reason"]
     sandbox.delete()
+    assert api.get("/v1/snapshots")["data"] == []
 
 
 # From each state, the verbs that succeed and where they lead. All others must fail with `conflict`.

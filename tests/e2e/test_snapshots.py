@@ -261,3 +261,23 @@ def test_a_damaged_base_snapshot_is_made_again(server, api):
     for base in (server.pool / "bases").glob("*-1-512-8192"):
         overwrite(base / "state")
     assert api.create().sh("echo fine") == "fine"
+
+
+def test_the_disk_of_a_suspended_sandbox_outlives_its_manifest(server, sandbox):
+    sandbox.sh("echo kept >file; sync")
+    sandbox.do("suspend")
+    (server.pool / "snapshots" / server.record(sandbox)["saved"] / "manifest.json").unlink()
+    for verb in ("wake", "stop"):
+        assert "kill the sandbox and then start it" in sandbox.attempt(verb)["terminal_error"]["message"]
+    sandbox.do("kill")
+    sandbox.do("start")
+    assert sandbox.sh("cat file") == "kept"
+
+
+def test_a_rollback_that_waits_keeps_its_snapshot(api, sandbox):
+    snapshot = sandbox.snapshot(label="target")
+    for verb in ("kill", "start"):
+        api.call("POST", f"{sandbox.path}:{verb}")
+    rollback = api.call("POST", f"{sandbox.path}:rollback", {"snapshot_name": "target"})
+    assert api.request("DELETE", f"/v1/snapshots/{snapshot}").status == 409
+    assert api.await_operation(rollback["operation_id"])["state"] == "succeeded"

@@ -44,6 +44,7 @@ json::object read_metadata(const Field& field) {
 }
 
 Resources read_resources(const Field& field) {
+    field.allow_only({"vcpu", "memory_mib", "disk_mib"});
     return {field["vcpu"].optional_integer(-any_size, any_size),
             field["memory_mib"].optional_integer(-any_size, any_size),
             field["disk_mib"].optional_integer(-any_size, any_size)};

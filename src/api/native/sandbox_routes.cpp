@@ -18,7 +18,10 @@ store::SandboxFilter read_filter(const Call& call) {
         if (name.starts_with(metadata)) filter.metadata[name.substr(metadata.size())] = call.query(name).value_or("");
         if (name != "state") continue;
         for (const std::string& state : split(value, ',')) {
-            if (!enum_named<State>(state)) throw invalid_field("state", "has the unknown value " + quote(state));
+            if (!enum_named<State>(state))
+                throw invalid_field(
+                    "state",
+                    "must be running, paused, suspended, stopped, failed or a state between, not " + quote(state));
             if (std::ranges::count(filter.states, state) == 0) filter.states.push_back(state);
         }
     }
