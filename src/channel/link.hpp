@@ -32,6 +32,7 @@ public:
 
     /// Why it closed, once it has.
     const std::optional<std::string>& ended() const { return ended_; }
+    void throw_if_ended() const;
     Task<bool> wait_ended(Deadline deadline);
 
 private:
@@ -39,7 +40,6 @@ private:
 
     Task<> receive();
     Task<> transmit();
-    void throw_if_ended() const;
 
     AsyncFd socket_;
     Multiplexer multiplexer_;

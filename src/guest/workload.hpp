@@ -1,6 +1,7 @@
 // The cgroups that hold everything but the agent. Their limits keep memory, pids and CPU time back for it.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 

@@ -172,6 +172,7 @@ Task<> Machine::pause() {
 
 Task<> Machine::resume() {
     if (!paused_) co_return;
+    link_->throw_if_ended();
     co_await vm_->resume();
     paused_ = false;
     link_->unblock();
