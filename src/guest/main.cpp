@@ -1,4 +1,5 @@
 // berth-guest: PID 1 of every sandbox.
+#include <termios.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -18,6 +19,7 @@ int main() {
     } catch (const std::exception& error) {
         // The kernel panics when PID 1 exits, and the host reports the end of the console.
         std::ignore = std::fprintf(stderr, "berth-guest: %s\n", error.what());
+        ::tcdrain(STDERR_FILENO);
     }
     return 1;
 }

@@ -97,7 +97,7 @@ def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, 
     # Padding after the archive makes another agent, as far as the server can tell.
     upgraded = shutil.copytree(servers.BERTH.parent, scratch / "bin", ignore=shutil.ignore_patterns("*tests"))
     with (upgraded / "berth-guest.cpio").open("ab") as archive:
-        archive.write(bytes(512))
+        archive.write(bytes(4096))
     monkeypatch.setattr(servers, "BERTH", upgraded / "berth")
     server.start()
     assert len(server.stored("bases")) == 1 and server.stored("bases") != old_bases
