@@ -180,7 +180,7 @@ Config read_config(const Layers& layers, const Settings& flags) {
             .memory_overcommit = layers.ratio("memory-overcommit"),
             .disk_reserve = layers.integer("disk-reserve-mib", 0, gib) * mib,
             .guest_timeout = layers.duration("guest-timeout"),
-            .largest = {layers.integer("max-vcpu", 1, 64), layers.integer("max-memory-mib", 512, mib),
+            .largest = {layers.integer("max-vcpu", 1, 48), layers.integer("max-memory-mib", 512, mib),
                         layers.integer("max-disk-mib", 8192, 8 * mib)},
             .flags = flags};
 }

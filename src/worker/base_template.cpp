@@ -85,6 +85,7 @@ BaseTemplate install_base_template(const Path& pool, const Path& cache_dir,
     // The kernel unpacks one archive after another.
     std::string initrd = read_file(installed / "modules.cpio") + read_file(program_directory() / "berth-guest.cpio");
     // QEMU 10 loads it right up to the last page of memory, where the ACPI tables are, unless it fills whole pages.
+    // The tables of up to 48 vCPUs fit in that page.
     initrd.resize((initrd.size() + 4095) / 4096 * 4096);
     if (read_file_if_present(installed / "initrd") != initrd) replace_file(installed / "initrd", initrd);
     fs::permissions(installed / "initrd", fs::perms(0444));
