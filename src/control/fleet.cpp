@@ -1,21 +1,18 @@
 #include "control/fleet.hpp"
 
 namespace berth::control {
-namespace {
 
-/// What a VMM uses besides the guest's memory.
-constexpr std::int64_t vmm_overhead_mib = 64;
-
-std::int64_t cost_of(const Shape& shape) { return shape.memory_mib + vmm_overhead_mib; }
-
-}  // namespace
+/// With what a VMM uses besides the guest's memory. An emulator also keeps up to 128 MiB of translated code.
+std::int64_t Fleet::cost_of(const Shape& shape) const {
+    return shape.memory_mib + (context_.node.placement.accelerator == "kvm" ? 64 : 160);
+}
 
 std::int64_t Fleet::limit_mib() const {
     return static_cast<std::int64_t>(static_cast<double>(context_.worker.memory_mib()) *
                                      context_.options.memory_overcommit);
 }
 
-Reservation Fleet::book(std::int64_t& account, const Shape& shape) {
+Reservation Fleet::book(std::int64_t& account, const Shape& shape) const {
     account += cost_of(shape);
     return Reservation([&account, cost = cost_of(shape)] { account -= cost; });
 }

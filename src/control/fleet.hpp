@@ -39,7 +39,8 @@ private:
     };
 
     std::int64_t limit_mib() const;
-    static Reservation book(std::int64_t& account, const Shape& shape);
+    std::int64_t cost_of(const Shape& shape) const;
+    Reservation book(std::int64_t& account, const Shape& shape) const;
 
     Context& context_;
     std::int64_t committed_mib_ = 0;

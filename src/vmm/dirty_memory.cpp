@@ -7,7 +7,7 @@
 namespace berth::vmm {
 namespace {
 
-constexpr std::size_t max_waiting = 128 * mib;
+constexpr std::size_t max_waiting = 32 * mib;
 constexpr std::size_t batch_pages = 128;
 
 std::int64_t offset_of(std::uint64_t page) { return static_cast<std::int64_t>(page * page_size); }

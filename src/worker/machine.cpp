@@ -68,8 +68,9 @@ Task<> Machine::open_link() {
 
 Task<> Machine::first_contact(std::optional<channel::Identity> identity, Deadline deadline) {
     co_await open_link();
-    co_await link_->greeted(deadline);
+    // Right behind the greeting, which saves a round trip. The clock is then as old as the VMM, so it is set once more.
     co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, deadline);
+    context_.tasks.spawn("set a guest's clock", thaw(shared_from_this()));
 }
 
 Task<> Machine::reconnect(bool paused) {

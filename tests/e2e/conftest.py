@@ -16,7 +16,7 @@ def scratch_directory():
 @pytest.fixture(scope="session")
 def shared_server():
     directory = scratch_directory()
-    server = Server(directory / "data", "--memory-overcommit", "8")
+    server = Server(directory / "data", "--memory-overcommit", "64")
     try:
         yield server.start()
     finally:

@@ -232,7 +232,7 @@ def test_capacity_and_the_operators_limits(own_server):
     total = next(int(check["detail"].split()[0]) for check in probe.doctor()["checks"] if check["check"] == "memory")
     probe.flags = [
         "--memory-overcommit",
-        str(2000 / (total - max(total // 20, 256))),
+        str(2100 / (total - max(total // 20, 256))),
         "--max-vcpu",
         "2",
         "--strict-runtime",

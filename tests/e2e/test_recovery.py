@@ -111,3 +111,13 @@ def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, 
     refusal = servers.run_cli("serve", "--data-dir", server.data, "--listen", "127.0.0.1:0")
     assert refusal.returncode == 1 and b"schema version 1000" in refusal.stderr
     assert len(server.vmms()) == 3
+
+
+def test_the_place_of_a_reader_who_never_returns_is_given_up(server, api, sandbox):
+    process, stream = sandbox.start("until [ -e go ]; do sleep 0.1; done; head -c 20M /dev/zero")
+    server.restart()
+    stream.close()
+    sandbox.sh("touch go")
+    time.sleep(10)
+    assert api.get(process)["state"] == "running"
+    eventually(lambda: api.get(process)["state"] == "exited", 120)
