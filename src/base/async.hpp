@@ -64,7 +64,6 @@ public:
 
     /// The permit returns when the result goes away.
     Task<ScopeExit> acquire();
-    bool idle() const { return issued_ == released_; }
 
 private:
     std::size_t permits_;

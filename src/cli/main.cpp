@@ -262,7 +262,7 @@ private:
                                 [this] { return bench(call_, label_.value_or("all"), rounds_); });
         measure.add_option("suite", label_, "create, state or all [all]")
             ->check(CLI::IsMember({"create", "state", "all"}));
-        measure.add_option("-n,--rounds", rounds_, "Samples for each figure [30]")->check(CLI::Range(1, 10000));
+        measure.add_option("-n,--rounds", rounds_, "Samples for each figure [50]")->check(CLI::Range(1, 10000));
     }
 
     CLI::App app_{"Berth runs commands in microVMs that can be paused, saved and forked.", "berth"};
@@ -277,7 +277,7 @@ private:
     std::vector<std::string> names_;
     std::optional<std::string> label_;
     std::int64_t count_ = 1;
-    std::int64_t rounds_ = 30;
+    std::int64_t rounds_ = 50;
     bool switch_ = false;
 };
 

@@ -31,7 +31,6 @@ public:
     ~Process();
 
     const ProcessInfo& info() const { return info_; }
-    bool launching() const { return launch_ != nullptr; }
     bool failed_to_start() const { return failure_.has_value(); }
     std::optional<Deadline> ended_at() const { return ended_at_; }
     bool has_readers() const { return !readers_.empty(); }

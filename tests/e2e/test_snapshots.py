@@ -130,7 +130,7 @@ while True:
         parent.delete()
         time.sleep(0.3)
     assert api.get(process.replace(process.split("/")[3], sandbox.id))["state"] == "running"
-    assert sandbox.sh("sudo dmesg | grep -ciE 'EXT4-fs error|I/O error|BUG|corrupt'; true") == "0"
+    assert sandbox.sh("sudo dmesg | grep -cE 'EXT4-fs error|I/O error|BUG|Oops|orrupt'; true") == "0"
 
 
 def test_report_17_children_have_the_parents_processes_and_their_own_identity(server, api, sandbox):
