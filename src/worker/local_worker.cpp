@@ -260,7 +260,8 @@ Task<> LocalWorker::stop(VmId vm) {
     co_await end_vmm(vm);
     // The VM has stopped, whatever happens to its files.
     const std::optional<Error> error = co_await attempt(threads_.run([files = files_of(vm)] {
-        sync_path(files.disk());
+        // It is gone if a delete was cut short.
+        if (fs::exists(files.disk())) sync_path(files.disk());
         files.clear_run();
     }));
     if (error) log::error(error->what());

@@ -52,7 +52,7 @@ void BenchResults::print(const std::string& accelerator, bool as_json) const {
         return print_json(
             json::object{{"accelerator", accelerator}, {"times", std::move(times)}, {"ratios", std::move(ratios)}});
     print_line("accelerator: " + accelerator +
-               (accelerator == "kvm" ? "\n" : " (times say nothing about KVM; only the ratios carry over)\n"));
+               (accelerator == "kvm" ? "\n" : " (these times say nothing about KVM)\n"));
     print_table(time_rows);
     print_line("");
     print_table(ratio_rows);
