@@ -146,8 +146,9 @@ Task<> Execution::stop() {
     std::optional<Error> unclean;
     if (gracefully && before_.state != State::failed) unclean = co_await attempt(worker_.shut_down(next_.vm));
     // Where nothing is lost yet, a failure changes nothing. A guest that merely ignores the request is stopped.
-    if (unclean && (before_.state == State::suspended || unclean->code() == Code::capacity_unavailable))
+    if (unclean && (before_.state == State::suspended || unclean->detail("reason") == "disk_full"))
         throw Error(*unclean);
+    require_attached();
     memory_lost_ = before_.resident();
     co_await fleet_.stop(next_.vm);
     ++next_.lineage;

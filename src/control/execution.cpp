@@ -157,7 +157,7 @@ Reservation Execution::reserve(const Shape& shape) {
     if (std::optional<Reservation> promised = std::exchange(admitted_, std::nullopt)) return std::move(*promised);
     // A rollback that takes no more than it is about to free works on a full host too.
     if (operation_.action == Action::rollback && before_.resident() && shape.memory_mib <= before_.shape.memory_mib) {
-        return fleet_.reserve_anyway(shape);
+        return fleet_.reserve_anyway(shape, context_.node.placement);
     }
     return fleet_.reserve(shape);
 }

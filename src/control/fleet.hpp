@@ -17,7 +17,7 @@ public:
     void require_room(const Shape& shape, std::int64_t count) const;
 
     /// For a VM that is running already.
-    Reservation reserve_anyway(const Shape& shape) { return book(committed_mib_, shape); }
+    Reservation reserve_anyway(const Shape& shape, const Placement& placement);
 
     /// For a pooled VM: only memory that nothing else wants.
     std::optional<Reservation> reserve_spare(const Shape& shape);
@@ -39,8 +39,6 @@ private:
     };
 
     std::int64_t limit_mib() const;
-    std::int64_t cost_of(const Shape& shape) const;
-    Reservation book(std::int64_t& account, const Shape& shape) const;
 
     Context& context_;
     std::int64_t committed_mib_ = 0;

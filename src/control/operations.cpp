@@ -42,6 +42,15 @@ Job prepare(store::Sql& sql, Operation operation) {
     return {std::move(operation), std::move(sandbox), planned, std::move(source)};
 }
 
+/// Whether this is an idle action that is no longer due. One that a crash cut short has to be completed regardless.
+bool overtaken_by_use(const Job& job) {
+    const Operation& operation = job.operation;
+    const bool first_attempt = operation.events.size() == 2;
+    if (!operation.input.automatic || operation.action == Action::snapshot || !first_attempt) return false;
+    const std::optional<DueAction> due = job.sandbox.spec.idle.next(job.sandbox.state, job.sandbox.activity, now());
+    return !due || due->at > now() || due->action != operation.action;
+}
+
 /// Claims the sandbox's next operation. Those that need no work, or cannot run, end here.
 std::optional<Job> claim(store::Sql& sql, const SandboxId& id) {
     for (Operation& operation : store::unfinished_operations(sql, id)) {
@@ -146,12 +155,8 @@ Task<> Operations::run_next(SandboxId id) {
     if (!job) co_return;
 
     lanes_.at(id) = true;
-    if (job->operation.input.automatic && job->operation.action != Action::snapshot) {
-        // It may have been used since the action fell due.
-        add_activity_(job->sandbox);
-        if (job->sandbox.expires_at().value_or(now() + 1s) > now())
-            job->plan = {job->sandbox.state, std::nullopt, true};
-    }
+    add_activity_(job->sandbox);
+    if (overtaken_by_use(*job)) job->plan = {job->sandbox.state, std::nullopt, true};
     auto promised = promised_.extract(id);
     Execution execution(services_, std::move(*job),
                         promised ? std::optional(std::move(promised.mapped())) : std::nullopt);

@@ -8,7 +8,7 @@ namespace berth::control {
 namespace {
 
 Task<> adopt(Context& context, Fleet& fleet, Sandbox sandbox) {
-    fleet.enlist(sandbox.vm, sandbox.id, fleet.reserve_anyway(sandbox.shape));
+    fleet.enlist(sandbox.vm, sandbox.id, fleet.reserve_anyway(sandbox.shape, sandbox.placement));
     if (co_await context.worker.adopt(sandbox.vm, sandbox.state == State::paused)) co_return;
     co_await fleet.stop(sandbox.vm);
     log::warn(sandbox.id.str() + " lost its VM while the server was away, and is stopped");

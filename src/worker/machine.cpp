@@ -79,10 +79,12 @@ Task<> Machine::reconnect(bool paused) {
     co_await open_link();
     // A guest that is slow, or is waiting for disk space, must neither hold up the server's start nor be lost to it.
     // Its requests queue behind the greeting, and its heartbeat decides.
-    if (paused) {
-        co_await pause();
-    } else {
+    if (!paused) {
         context_.tasks.spawn("thaw " + files_.directory.filename().string(), thaw(shared_from_this()));
+    } else if (const std::optional<Error> error = co_await attempt(pause())) {
+        if (!stalled()) throw Error(*error);
+        // The VMM has stopped it already, and it stays so until it is resumed.
+        paused_ = true;
     }
 }
 
@@ -100,8 +102,10 @@ Task<> Machine::send_clock(channel::Resume request, Deadline deadline) {
     for (int tries = 0; tries < 5 && pauses == pauses_; ++tries) {
         const Clock::time_point sent = Clock::now();
         request.clock = now();
-        co_await link_->resume(std::exchange(request, {}), deadline);
-        if (millis_since(sent) < clock_tolerance_ms) break;
+        const std::optional<Error> error = co_await attempt(link_->resume(std::exchange(request, {}), deadline));
+        // Only the first is needed. The repeats refine the clock.
+        if (error && tries == 0) throw Error(*error);
+        if (error || millis_since(sent) < clock_tolerance_ms) break;
     }
 }
 
@@ -177,7 +181,9 @@ Task<> Machine::resume() {
     co_await vm_->resume();
     paused_ = false;
     link_->unblock();
-    co_await insist(send_clock({}, after(context_.guest_timeout)));
+    const std::optional<Error> error = co_await attempt(insist(send_clock({}, after(context_.guest_timeout))));
+    // A guest that waits for disk space is running, and is thawed when there is room.
+    if (error && !stalled()) throw Error(*error);
 }
 
 Task<> Machine::retry_stalled_write(std::shared_ptr<Machine> self) {
@@ -244,13 +250,16 @@ Task<SnapshotResult> Machine::snapshot(storage::SnapshotFiles target, SnapshotRe
 }
 
 Task<> Machine::shut_down() {
-    if (stalled()) throw waiting_for_space();
     co_await resume();
+    if (stalled()) throw waiting_for_space();
     // The agent answers nothing else meanwhile, which the heartbeat must not take for a hang.
     ++pauses_;
     shutting_down_ = true;
     const ScopeExit done([this] { shutting_down_ = false; });
-    co_await link_->call(Call::shutdown, nullptr, after(context_.guest_timeout + shutdown_time));
+    const Deadline deadline = after(context_.guest_timeout + shutdown_time);
+    if (const std::optional<Error> error = co_await attempt(discard(link_->call(Call::shutdown, nullptr, deadline)))) {
+        throw stalled() ? waiting_for_space() : Error(*error);
+    }
 }
 
 Task<> Machine::kill() {
