@@ -1,9 +1,9 @@
 // HTTP messages as plain data, and the text formats around them.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
