@@ -11,10 +11,15 @@ constexpr std::int64_t max_slack = max_streams * initial_credit;
 
 Error violation(const std::string& what) { return {Code::internal, what}; }
 
+void spend(std::int64_t& allowance, std::size_t bytes) {
+    allowance -= cost_of(bytes);
+    if (allowance < 0) throw violation("it sent data that nobody asked for");
+}
+
 }  // namespace
 
 Multiplexer::Multiplexer(const std::string& nonce)
-    : awaited_marker_(std::string(sync_marker) + nonce), output_(sync_marker), slack_(max_slack) {
+    : awaited_marker_(std::string(sync_marker) + nonce), output_(sync_marker), leftovers_(max_slack) {
     append_frame(output_, FrameType::hello, protocol_version, nonce);
 }
 
@@ -24,11 +29,10 @@ std::vector<std::uint32_t> Multiplexer::receive(std::string_view bytes) {
     if (!awaited_marker_.empty()) {
         if (!decoder_.skip_past(awaited_marker_)) {
             decoder_.discard();
-            spend_slack(cost_of(bytes.size()));
+            spend(leftovers_, bytes.size());
             return woken;
         }
         awaited_marker_.clear();
-        slack_ = 0;
     }
     while (std::optional<Frame> frame = decoder_.next()) {
         const std::uint32_t stream = frame->stream;
@@ -51,7 +55,7 @@ bool Multiplexer::accept(Frame frame) {
     }
     const auto found = streams_.find(frame.stream);
     if (found == streams_.end()) {
-        spend_slack(cost_of(frame.payload.size()));
+        spend(slack_, frame.payload.size());
         return false;
     }
     Inbox& inbox = found->second;
@@ -61,11 +65,6 @@ bool Multiplexer::accept(Frame frame) {
     inbox.credit -= cost_of(frame.payload.size());
     inbox.frames.push_back(std::move(frame));
     return true;
-}
-
-void Multiplexer::spend_slack(std::int64_t cost) {
-    slack_ -= cost;
-    if (slack_ < 0) throw violation("it sent data that nobody asked for");
 }
 
 std::uint32_t Multiplexer::open(const Request& request) {

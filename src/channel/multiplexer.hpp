@@ -42,7 +42,6 @@ private:
 
     std::uint32_t open(FrameType type, const std::string& payload);
     bool accept(Frame frame);
-    void spend_slack(std::int64_t cost);
 
     std::string awaited_marker_;
     Decoder decoder_{max_guest_payload};
@@ -51,8 +50,9 @@ private:
     std::uint32_t last_stream_ = 0;
     std::string output_;
 
-    /// What the guest may still send to nobody: the end of an earlier connection, or of an abandoned stream.
-    std::int64_t slack_;
+    // What the guest may still send to nobody: the end of an earlier connection, and that of abandoned streams.
+    std::int64_t leftovers_;
+    std::int64_t slack_ = 0;
 };
 
 }  // namespace berth::channel

@@ -39,6 +39,15 @@ TEST(Channel, TheRemainsOfEarlierConnectionsAreSkippedHoweverTheyArrive) {
     }
 }
 
+TEST(Channel, AGuestMayAnswerRequestsThatWereGivenUpBeforeItsGreeting) {
+    Multiplexer host("nonce");
+    const std::uint32_t late = host.open(Request{});
+    host.abandon(late);
+    const std::uint32_t awaited = host.open(Request{});
+    host.receive(greeting() + frame(FrameType::close, late) + frame(FrameType::close, awaited, "reply"));
+    EXPECT_EQ(host.take(awaited).value_or(Frame()).payload, "reply");
+}
+
 TEST(Channel, EachViolationIsNamed) {
     const auto after = [](const std::string& bytes) { return error_of([&] { connected().receive(bytes); }); };
     EXPECT_EQ(after(std::string(8, '\0')), "a frame has the unknown type 0");
