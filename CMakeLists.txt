@@ -5,7 +5,7 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR CMAKE_CXX_COMPILER_VERSION VERS
   message(FATAL_ERROR "Berth needs clang 19 or later: g++ 12 miscompiles aggregate temporaries inside co_await.")
 endif()
 
-option(BERTH_TESTS "Build the unit tests" OFF)
+option(BERTH_TESTS "Build the unit tests and the fuzz targets" OFF)
 set(BERTH_SANITIZE "" CACHE STRING "Sanitizers for the host programs, as for -fsanitize")
 
 set(CMAKE_CXX_STANDARD 23)
@@ -23,8 +23,9 @@ find_package(SQLite3 REQUIRED)
 find_library(SPDLOG_LIBRARY spdlog REQUIRED)
 find_library(FMT_LIBRARY fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+foreach(name libcurl libxxhash libidn2 ldns zlib libnghttp2 libseccomp libnftables libmnl)
+  pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${name})
+endforeach()
 
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers
                     -fstack-protector-strong -ffunction-sections -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
@@ -39,4 +40,5 @@ endif()
 add_subdirectory(src)
 if(BERTH_TESTS)
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -1,8 +1,10 @@
 # One library per directory. Each may use only those after it in docs/architecture.md.
-function(berth_library name)
+function(berth_library directory)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|qemu_shim)\\.cpp$")
+  cmake_path(GET directory FILENAME name)
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/${directory} CONFIGURE_DEPENDS ${directory}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "^(main\\.cpp|qemu_shim\\.cpp|codec/.*)$")
+  list(TRANSFORM sources PREPEND ${directory}/)
   add_library(berth_${name} STATIC ${sources})
   target_link_libraries(berth_${name} PUBLIC ${ARG_USES})
   target_precompile_headers(berth_${name} REUSE_FROM berth_asio)
@@ -19,15 +21,18 @@ target_precompile_headers(berth_asio PRIVATE <algorithm> <chrono> <deque> <files
                           <boost/json/value.hpp> <boost/mp11/algorithm.hpp>)
 
 berth_library(base USES berth_asio Boost::json OpenSSL::Crypto ${SPDLOG_LIBRARY} ${FMT_LIBRARY})
-berth_library(model USES berth_base)
+berth_library(model USES berth_base PkgConfig::libidn2)
 berth_library(channel USES berth_model)
-berth_library(vmm USES berth_model PkgConfig::xxhash)
+berth_library(gateway/codec USES berth_channel PkgConfig::ldns PkgConfig::zlib)
+berth_library(gateway USES berth_codec OpenSSL::SSL PkgConfig::libnghttp2 PkgConfig::libseccomp)
+berth_library(vmm USES berth_model PkgConfig::libxxhash)
 berth_library(storage USES berth_model)
-berth_library(worker USES berth_channel berth_storage berth_vmm)
+berth_library(network USES berth_channel PkgConfig::libnftables PkgConfig::libmnl)
+berth_library(worker USES berth_network berth_storage berth_vmm)
 berth_library(store USES berth_model SQLite::SQLite3)
-berth_library(control USES berth_store berth_channel)
-berth_library(http USES berth_base Boost::url PkgConfig::curl)
-berth_library(api USES berth_control berth_http)
+berth_library(control USES berth_store berth_network)
+berth_library(http USES berth_base Boost::url PkgConfig::libcurl)
+berth_library(api USES berth_codec berth_control berth_http)
 berth_library(cli USES berth_api berth_worker)
 
 file(READ api/schemas.json schemas)
@@ -38,10 +43,13 @@ target_include_directories(berth_api PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generat
 add_executable(berth cli/main.cpp)
 target_link_libraries(berth PRIVATE berth_cli)
 
+add_executable(berth-gateway gateway/main.cpp)
+target_link_libraries(berth-gateway PRIVATE berth_gateway)
+
 # The agent is static, so it takes only those parts of the libraries that need no shared one.
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
-add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/files.cpp base/record.cpp
-               base/text.cpp base/time.cpp)
+add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/files.cpp
+               base/interface.cpp base/record.cpp base/text.cpp base/time.cpp)
 target_link_libraries(berth-guest PRIVATE Boost::json)
 target_compile_options(berth-guest PRIVATE -fno-sanitize=all)
 target_link_options(berth-guest PRIVATE -fno-sanitize=all -static -s)
@@ -57,4 +65,4 @@ set_target_properties(berth-qemu-shim PROPERTIES PREFIX "")
 target_compile_options(berth-qemu-shim PRIVATE -fno-sanitize=all)
 target_link_options(berth-qemu-shim PRIVATE -fno-sanitize=all -nostdlib++)
 
-add_custom_target(programs DEPENDS berth-qemu-shim ${bin}/berth-guest.cpio berth)
+add_custom_target(programs DEPENDS berth-qemu-shim ${bin}/berth-guest.cpio berth-gateway berth)

@@ -167,7 +167,8 @@ Task<> Call::reply(json::value body) {
 }
 
 Task<> Call::reply_text(int status, std::string media_type, std::string body) {
-    co_await exchange_.respond({status, reply_headers(request_id_, media_type), std::move(body)});
+    std::ranges::move(reply_headers(request_id_, media_type), std::back_inserter(headers_));
+    co_await exchange_.respond({status, std::move(headers_), std::move(body)});
 }
 
 Task<> Call::begin_events() {

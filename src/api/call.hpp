@@ -64,6 +64,8 @@ public:
         co_await reply_page(std::move(items), page.next ? std::optional(encode(*page.next)) : std::nullopt);
     }
 
+    void add_header(std::string name, std::string value) { headers_.emplace_back(std::move(name), std::move(value)); }
+
     /// With the route's status.
     Task<> reply(json::value body);
     Task<> reply_text(int status, std::string media_type, std::string body);
@@ -85,6 +87,7 @@ private:
     std::string request_id_;
     Caller caller_;
     json::value body_;
+    http::Headers headers_;
     ScopeExit counted_;
     Deadline comment_at_;
 };

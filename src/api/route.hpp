@@ -46,6 +46,9 @@ std::vector<std::string> prefixes_of(Surface surface);
 void add_sandbox_routes(Routes& routes);
 void add_snapshot_routes(Routes& routes);
 void add_command_routes(Routes& routes);
+void add_policy_routes(Routes& routes);
+void add_secret_routes(Routes& routes);
+void add_audit_routes(Routes& routes);
 void add_admin_routes(Routes& routes);
 void add_meta_routes(Routes& routes);
 

@@ -73,8 +73,8 @@ std::vector<std::string> prefixes_of(Surface surface) {
 
 Router::Router(control::ControlPlane& control, std::function<void()> shut_down)
     : services_{control, routes_, std::move(shut_down)} {
-    for (const auto add :
-         {add_sandbox_routes, add_command_routes, add_snapshot_routes, add_admin_routes, add_meta_routes})
+    for (const auto add : {add_sandbox_routes, add_command_routes, add_snapshot_routes, add_policy_routes,
+                           add_secret_routes, add_audit_routes, add_admin_routes, add_meta_routes})
         add(routes_);
     for (const Route& route : routes_) {
         for (const std::string& prefix : prefixes_of(route.surface))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,8 +24,11 @@ struct SpawnOptions {
     /// Whether it outlives the thread that starts it.
     bool detached = false;
 
-    /// Runs it without privileges or network, under `confined_uid`, and first in line for the OOM killer.
+    /// Runs it without privileges, under `confined_uid`, and first in line for the OOM killer.
     bool confined = false;
+
+    /// The network namespace to run it in, if not the caller's.
+    int network_namespace = -1;
 };
 
 /// A uid that no other live process has, because it derives from the pid.
@@ -59,6 +63,15 @@ private:
     pid_t pid_;
     Fd pidfd_;
 };
+
+struct MarkedProcess {
+    Subprocess process;
+    std::string next_argument;
+};
+
+/// The live processes that root started as `PROGRAM -name NAME ...` with `prefix` in front of the name, by the rest of
+/// it.
+std::map<std::string, MarkedProcess> find_marked(const std::string& prefix);
 
 /// Searches PATH and the sbin directories.
 std::optional<Path> find_program(const std::string& name);

@@ -20,6 +20,20 @@ std::string to_rfc3339(Timestamp time) {
     return std::string(text.data(), length) + std::to_string(1'000'000 + (time % 1'000'000)).substr(1) + "Z";
 }
 
+std::optional<Timestamp> parse_rfc3339(std::string_view text) {
+    const std::string whole(text);
+    std::tm parts{};
+    const char* rest = ::strptime(whole.c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
+    if (rest == nullptr) return std::nullopt;
+    Timestamp time = ::timegm(&parts) * 1'000'000;
+    if (*rest == '.') {
+        for (Timestamp unit = 100'000; *++rest >= '0' && *rest <= '9'; unit /= 10) time += (*rest - '0') * unit;
+    }
+    rest = ::strptime(rest, "%z", &parts);
+    if (rest != whole.data() + whole.size()) return std::nullopt;
+    return time - (parts.tm_gmtoff * 1'000'000);
+}
+
 std::optional<Millis> parse_duration(std::string_view text) {
     constexpr std::string_view units = "smhd";
     constexpr std::array<std::int64_t, 4> unit_millis{1000, 60'000, 3'600'000, 86'400'000};

@@ -29,6 +29,7 @@ inline double millis_since(Clock::time_point start) {
 }
 
 std::string to_rfc3339(Timestamp time);
+std::optional<Timestamp> parse_rfc3339(std::string_view text);
 
 /// Parses a positive decimal and one of `s m h d`, up to 100 years, rounding up to a millisecond.
 std::optional<Millis> parse_duration(std::string_view text);

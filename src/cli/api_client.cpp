@@ -80,13 +80,14 @@ json::value ApiClient::call(const std::string& method, const std::string& path, 
     return body_of(send(std::move(request)));
 }
 
-json::array ApiClient::list(const std::string& path) {
+json::array ApiClient::list(const std::string& path, std::size_t most) {
     json::array all;
     const std::string first_page = path + (path.contains('?') ? "&limit=1000" : "?limit=1000");
     for (std::string cursor;;) {
         json::value page = call("GET", first_page + cursor);
         for (json::value& item : page.at("data").as_array()) all.push_back(std::move(item));
-        if (page.at("next_cursor").is_null()) return all;
+        all.resize(std::min(all.size(), most));
+        if (page.at("next_cursor").is_null() || all.size() == most) return all;
         cursor = "&cursor=" + cell(page.at("next_cursor"));
     }
 }

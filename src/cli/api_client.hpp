@@ -24,8 +24,8 @@ public:
     json::value call(const std::string& method, const std::string& path, const json::value& body = nullptr,
                      http::Headers headers = {}, std::chrono::seconds patience = 6min);
 
-    /// Every page of a list.
-    json::array list(const std::string& path);
+    /// Every page of a list, up to `most` items.
+    json::array list(const std::string& path, std::size_t most = std::numeric_limits<std::size_t>::max());
 
     /// Makes a request that answers 202 and returns that reply, with its `operation` ended.
     json::object await(const std::string& method, const std::string& path, const json::value& body = nullptr);

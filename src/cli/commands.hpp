@@ -10,6 +10,16 @@ struct Invocation {
     bool json = false;
 };
 
+struct NetworkOptions {
+    std::vector<std::string> allow;
+    std::vector<std::string> deny;
+    std::vector<std::string> exempt;
+    std::vector<std::string> profiles;
+    std::vector<std::string> secrets;
+    std::optional<std::string> policy_file;
+    std::optional<std::string> scope;
+};
+
 struct SandboxOptions {
     std::optional<std::string> name;
     std::optional<std::string> template_ref;
@@ -20,6 +30,7 @@ struct SandboxOptions {
     std::vector<std::string> metadata;
     std::optional<std::string> idle_timeout;
     std::optional<std::string> idle_action;
+    NetworkOptions network;
 };
 
 struct CommandOptions {
@@ -34,6 +45,30 @@ struct ListOptions {
     std::vector<std::string> states;
     std::vector<std::string> metadata;
     bool quiet = false;
+};
+
+struct PolicyQuestion {
+    std::string url;
+    std::optional<std::string> sandbox;
+    std::optional<std::string> method;
+    std::optional<std::string> address;
+};
+
+struct SecretOptions {
+    std::string name;
+    std::string scope = "/";
+    std::vector<std::string> hosts;
+    std::optional<std::string> rate_limit;
+    std::optional<std::string> file;
+    bool keep_value = false;
+};
+
+struct AuditOptions {
+    std::optional<std::string> sandbox;
+    std::vector<std::string> kinds;
+    std::optional<std::string> since;
+    std::size_t limit = 100;
+    bool follow = false;
 };
 
 /// With `any_port`, a default address that is taken gives way to a free port.
@@ -63,6 +98,20 @@ int roll_back(const Invocation& call, const std::string& sandbox, const std::str
 int list_pools(const Invocation& call);
 int set_pool(const Invocation& call, const std::string& template_name, const Resources& resources, std::int64_t size);
 int remove_pool(const Invocation& call, const std::string& pool);
+
+int check_policy(const Invocation& call, const PolicyQuestion& question, const SandboxOptions& options);
+int show_policy(const Invocation& call, const std::string& sandbox);
+int set_policy(const Invocation& call, const std::string& sandbox, const NetworkOptions& options);
+int default_policy(const Invocation& call, const std::string& template_name, const NetworkOptions& options);
+int list_profiles(const Invocation& call);
+int set_profile(const Invocation& call, const std::string& name, const NetworkOptions& options);
+int remove_profile(const Invocation& call, const std::string& name);
+
+int set_secret(const Invocation& call, const SecretOptions& options);
+int list_secrets(const Invocation& call);
+int remove_secret(const Invocation& call, const SecretOptions& options);
+int rotate_master_key(const Invocation& call);
+int audit(const Invocation& call, const AuditOptions& options);
 
 int bench(const Invocation& call, const std::string& suite, std::int64_t rounds);
 

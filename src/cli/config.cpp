@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "cli/output.hpp"
+#include "model/egress_rules.hpp"
 
 namespace berth::cli {
 namespace {
@@ -27,6 +28,15 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"max-vcpu", "N", "32", "Most vCPUs of a sandbox"},
     {"max-memory-mib", "MIB", "8192", "Most memory of a sandbox"},
     {"max-disk-mib", "MIB", "131072", "Largest disk of a sandbox"},
+    {"resolver", "IP:PORT,...", "", "DNS servers for the gateways [those of /etc/resolv.conf]"},
+    {"upstream-ca", "FILE", "", "Root certificates that the gateways trust besides the host's"},
+    {"upstream-proxy", "URL", "", "An http:// or socks5:// proxy for the gateways to dial through"},
+    {"open-ranges", "CIDR,...", "", "Private ranges that policies may allow"},
+    {"closed-ranges", "CIDR,...", "", "Ranges that no policy may allow"},
+    {"ca-rotation", "DURATION", "1d", "How often the worker's intermediate CA is replaced"},
+    {"key-file", "FILE", "", "The master key of the secrets [DATA_DIR/master.key]"},
+    {"audit-retention", "DURATION", "30d", "How long audit records are kept"},
+    {"audit-max-records", "N", "10000", "Most audit records of each kind for one sandbox"},
 });
 
 std::optional<std::string> environment(const std::string& name) {
@@ -68,6 +78,19 @@ public:
         if (value < least || value > most)
             throw invalid(name, fmt::format("a whole number from {} to {}", least, most));
         return value;
+    }
+
+    /// Items with commas between, each as `canonical` gives it back.
+    std::vector<std::string> list(const std::string& name, const std::string& expected,
+                                  const std::function<std::optional<std::string>(std::string_view)>& canonical) const {
+        std::vector<std::string> items;
+        for (const std::string& item : split(text(name), ',')) {
+            if (trim(item).empty()) continue;
+            std::optional<std::string> parsed = canonical(trim(item));
+            if (!parsed) throw invalid(name, expected);
+            items.push_back(std::move(*parsed));
+        }
+        return items;
     }
 
     double ratio(const std::string& name) const {
@@ -116,6 +139,11 @@ private:
 
 std::optional<std::string> as_text(const toml::node& node) {
     if (node.is_string()) return node.value<std::string>();
+    if (const auto* list = node.as_array(); list != nullptr && (list->empty() || list->is_homogeneous<std::string>())) {
+        std::string items;
+        for (const toml::node& item : *list) items += item.value_or(std::string()) + ",";
+        return items;
+    }
     if (const auto* value = node.as_boolean()) return value->get() ? "true" : "false";
     if (const auto* value = node.as_integer()) return std::to_string(value->get());
     if (const auto* value = node.as_floating_point()) return fmt::format("{}", value->get());
@@ -153,13 +181,30 @@ Settings parse_config_file(std::string_view text, const std::string& source) {
             throw problem(key.source(), "unknown setting " + quote(key.str()) + "; see `berth serve --help`");
         }
         const std::optional<std::string> value = as_text(node);
-        if (!value) throw problem(key.source(), name + " must be a string, a number or a boolean");
+        if (!value) throw problem(key.source(), name + " must be a string, a number, a boolean or a list of strings");
         if (!found.emplace(name, *value).second) throw problem(key.source(), name + " is set twice");
     }
     return found;
 }
 
 namespace {
+
+std::optional<std::string> canonical_range(std::string_view text) {
+    const std::optional<Cidr> range = Cidr::parse(text);
+    return range && !range->first().is_v6() ? std::optional(range->str()) : std::nullopt;
+}
+
+/// One that lies in a reserved range would do nothing.
+std::optional<std::string> range_to_open(std::string_view text) {
+    const auto holds_it = [&](const char* reserved) {
+        return Cidr::parse(reserved).value_or(Cidr()).contains(Cidr::parse(text).value_or(Cidr()));
+    };
+    return std::ranges::any_of(reserved_ranges(), holds_it) ? std::nullopt : canonical_range(text);
+}
+
+std::optional<std::string> canonical_server(std::string_view text) {
+    return SocketAddress::parse(text, 53).transform(&SocketAddress::str);
+}
 
 Config read_config(const Layers& layers, const Settings& flags) {
     layers.one_of("runtime", {"auto", "qemu"});
@@ -182,6 +227,18 @@ Config read_config(const Layers& layers, const Settings& flags) {
             .guest_timeout = layers.duration("guest-timeout"),
             .largest = {layers.integer("max-vcpu", 1, 48), layers.integer("max-memory-mib", 512, mib),
                         layers.integer("max-disk-mib", 8192, 8 * mib)},
+            .resolvers = layers.list("resolver", "IPv4 addresses with or without ports, such as 192.0.2.53:53",
+                                     canonical_server),
+            .upstream_ca = layers.is_set("upstream-ca") ? layers.path("upstream-ca") : Path(),
+            .upstream_proxy = std::string(trim(layers.text("upstream-proxy"))),
+            .open_ranges = layers.list(
+                "open-ranges", "IPv4 ranges such as 10.1.0.0/16, and not loopback, link-local or other reserved ones",
+                range_to_open),
+            .closed_ranges = layers.list("closed-ranges", "IPv4 ranges such as 203.0.113.0/24", canonical_range),
+            .ca_rotation = layers.duration("ca-rotation"),
+            .key_file = layers.is_set("key-file") ? layers.path("key-file") : layers.path("data-dir") / "master.key",
+            .audit_retention = layers.duration("audit-retention"),
+            .audit_max_records = layers.integer("audit-max-records", 10, gib),
             .flags = flags};
 }
 

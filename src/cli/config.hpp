@@ -43,6 +43,16 @@ struct Config {
     Millis guest_timeout{};
     Shape largest;
 
+    std::vector<std::string> resolvers;
+    Path upstream_ca;
+    std::string upstream_proxy;
+    std::vector<std::string> open_ranges;
+    std::vector<std::string> closed_ranges;
+    Millis ca_rotation{};
+    Path key_file;
+    Millis audit_retention{};
+    std::int64_t audit_max_records = 0;
+
     /// As given, for passing on to a server.
     Settings flags;
 

@@ -3,7 +3,9 @@
 
 #include "base/subprocess.hpp"
 #include "cli/commands.hpp"
+#include "cli/network_settings.hpp"
 #include "cli/output.hpp"
+#include "network/networks.hpp"
 #include "storage/pool.hpp"
 #include "vmm/host_cpu.hpp"
 #include "vmm/qemu.hpp"
@@ -51,7 +53,7 @@ void check_host(Report& report) {
                    "use Linux 5.11 or later");
     report.require(worker::host_memory_mib() >= 900, "memory", fmt::format("{} MiB", worker::host_memory_mib()),
                    "give the host 1 GiB or more");
-    for (const char* name : {"berth-guest.cpio", "berth-qemu-shim.so", "berth-build-base"}) {
+    for (const char* name : {"berth-guest.cpio", "berth-qemu-shim.so", "berth-build-base", network::gateway_program}) {
         if (!std::filesystem::exists(program_directory() / name))
             report.require(false, name, "not beside the berth program", "build again with ./berth");
     }
@@ -121,6 +123,22 @@ void check_storage(Report& report, const Config& config) {
         fmt::format("free {} MiB in {}, or choose another --data-dir", (needed - free) / mib + 1, existing.string()));
 }
 
+void check_network(Report& report, const Config& config) {
+    try {
+        report.require(true, "resolver", join(network_options(config, 0).resolvers, ", "), "");
+    } catch (const Error& error) {
+        report.require(false, "settings", error.what(), "correct that setting");
+    }
+    if (::geteuid() != 0) return;
+    try {
+        network::Namespace::create();
+        report.require(true, "network", "namespaces, a tap and nftables with tproxy", "");
+    } catch (const Error& error) {
+        report.require(false, "network", error.what(),
+                       "modprobe -a tun nf_tables nft_tproxy nft_reject_ipv4 nft_reject_inet nft_fib_inet");
+    }
+}
+
 }  // namespace
 
 int doctor(const Invocation& call) {
@@ -128,10 +146,12 @@ int doctor(const Invocation& call) {
     check_host(report);
     check_runtime(report, call.config);
     check_storage(report, call.config);
+    check_network(report, call.config);
     for (const auto& [program, package] : std::map<std::string, std::string>{{"mmdebstrap", "mmdebstrap"},
                                                                              {"mkfs.ext4", "e2fsprogs"},
                                                                              {"zstd", "zstd"},
                                                                              {"cpio", "cpio"},
+                                                                             {"certutil", "libnss3-tools"},
                                                                              {"unshare", "util-linux"}}) {
         report.require_program(program, package);
     }

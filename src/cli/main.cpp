@@ -32,6 +32,8 @@ public:
         add_state_commands();
         add_snapshot_commands();
         add_pool_commands();
+        add_policy_commands();
+        add_secret_commands();
         add_host_commands();
     }
 
@@ -135,6 +137,37 @@ private:
         command.add_option("--name", sandbox_.name, "A name to use in place of the id");
         repeatable(command.add_option("-m,--metadata", sandbox_.metadata, "A label to list it by"), "KEY=VALUE");
         add_resources(command);
+        add_network_options(command);
+        command
+            .add_option("--scope", sandbox_.network.scope, "Where its secrets are looked up, such as /team/project [/]")
+            ->type_name("PATH");
+    }
+
+    void add_allow_options(CLI::App& command) {
+        NetworkOptions& network = sandbox_.network;
+        repeatable(
+            command.add_option(
+                "--allow", network.allow,
+                "Let it reach NAME, '*.NAME', IP or CIDR, with [:PORTS]; tcp://HOST:PORT for raw TCP; '*' for all"),
+            "RULE");
+        repeatable(command.add_option("--exempt", network.exempt, "Do not decrypt TLS to this host; it allows nothing"),
+                   "RULE");
+    }
+
+    void add_policy_options(CLI::App& command) {
+        add_allow_options(command);
+        repeatable(command.add_option("--deny", sandbox_.network.deny, "Refuse this, whatever allows it"), "RULE");
+        command
+            .add_option("--policy", sandbox_.network.policy_file, "A network policy in JSON, which the flags add to")
+            ->type_name("FILE");
+    }
+
+    void add_network_options(CLI::App& command) {
+        add_policy_options(command);
+        repeatable(command.add_option("--profile", sandbox_.network.profiles, "Add an egress profile's rules"), "NAME");
+        repeatable(command.add_option("--secret", sandbox_.network.secrets,
+                                      "Set a variable to a secret's placeholder; its hosts need --allow too"),
+                   "[VARIABLE=]NAME");
     }
 
     void add_command_options(CLI::App& command) {
@@ -247,6 +280,80 @@ private:
             ->required();
     }
 
+    void add_policy_commands() {
+        CLI::App& policy = *app_.add_subcommand("policy", "Check, show or set network policies")->require_subcommand(1);
+        CLI::App& check = add(policy, "check", "Explain whether a request would be allowed, and send nothing",
+                              [this] { return check_policy(call_, question_, sandbox_); });
+        check.footer("Exits with 0 if it is allowed, and with 3 if it is denied.");
+        check.add_option("url", question_.url, "A URL, HOST:PORT, tcp://HOST:PORT or udp://IP:PORT")->required();
+        check.add_option("-s,--sandbox", question_.sandbox, "Under this sandbox's policy, not the one of the flags");
+        check.add_option("-X,--method", question_.method, "For credential rules [GET]");
+        check.add_option("--address", question_.address, "Suppose that the name resolves to this")->type_name("IP");
+        check.add_option("-t,--template", sandbox_.template_ref, "Under this template's default [base]");
+        check.add_option("--scope", sandbox_.network.scope, "The scope of the policy's secrets [/]")->type_name("PATH");
+        add_network_options(check);
+
+        add(policy, "show", "Print a sandbox's policy as JSON", [this] { return show_policy(call_, name_); })
+            .add_option("sandbox", name_, sandbox_help)
+            ->required();
+        CLI::App& set = add(policy, "set", "Replace a sandbox's policy, profiles and secrets, as `create` sets them",
+                            [this] { return set_policy(call_, name_, sandbox_.network); });
+        set.add_option("sandbox", name_, sandbox_help)->required();
+        add_network_options(set);
+        CLI::App& usual =
+            add(policy, "default", "Print or replace the policy that a template gives new sandboxes",
+                [this] { return default_policy(call_, sandbox_.template_ref.value_or("base"), sandbox_.network); });
+        usual.add_option("template", sandbox_.template_ref, "Its name [base]");
+        add_policy_options(usual);
+
+        const auto show = [this] { return list_profiles(call_); };
+        CLI::App& profile =
+            add(app_, "profile", "List or manage egress profiles: named rules for sandboxes to add", show);
+        add(profile, "ls", "List egress profiles", show);
+        CLI::App& put = add(profile, "set", "Create or replace a profile, for running sandboxes too",
+                            [this] { return set_profile(call_, name_, sandbox_.network); });
+        put.add_option("name", name_, "Its name")->required();
+        add_allow_options(put);
+        add(profile, "rm", "Delete a profile", [this] { return remove_profile(call_, name_); })
+            .add_option("name", name_, "Its name")
+            ->required();
+    }
+
+    void add_secret_commands() {
+        const auto add_name = [this](CLI::App& command) {
+            command.add_option("name", secret_.name, "The secret's name or id")->required();
+            command.add_option("--scope", secret_.scope, "Such as /team/project [/]")->type_name("PATH");
+        };
+        const auto show = [this] { return list_secrets(call_); };
+        CLI::App& secret = add(app_, "secret", "List or manage secrets", show);
+        add(secret, "ls", "List secrets, without their values", show);
+        CLI::App& set =
+            add(secret, "set", "Create or rotate a secret, with the value from standard input or a file", [this] {
+                // Not left to CLI11, which would print it.
+                if (names_.empty() && !secret_.name.contains('=')) return set_secret(call_, secret_);
+                note("a value is never an argument, where other users could see it: pipe it in, or use --file");
+                return 2;
+            });
+        set.alias("create")->alias("rotate");
+        add_name(set);
+        set.add_option("value", names_)->group("");
+        repeatable(set.add_option("--host", secret_.hosts, "A name or '*.NAME' that it may go to, with [:PORTS]"),
+                   "HOST");
+        set.add_option("--rate-limit", secret_.rate_limit, "Such as 100/1m, or none")->type_name("REQUESTS/DURATION");
+        set.add_flag("--keep-value", secret_.keep_value, "Only remove hosts or change the rate limit")
+            ->excludes(set.add_option("-f,--file", secret_.file, "Read the value from this file")->type_name("FILE"));
+        add_name(add(secret, "rm", "Revoke a secret", [this] { return remove_secret(call_, secret_); }));
+        add(secret, "rekey", "Encrypt all secrets under a new master key", [this] { return rotate_master_key(call_); });
+
+        CLI::App& log =
+            add(app_, "audit", "Print the audit log, oldest first", [this] { return audit(call_, audit_); });
+        log.add_option("sandbox,-s,--sandbox", audit_.sandbox, "Only this sandbox's records");
+        repeatable(log.add_option("--kind", audit_.kinds, "Only records of this kind, such as egress_denied"), "KIND");
+        log.add_option("--since", audit_.since, "A time, or a duration such as 10m")->type_name("WHEN");
+        log.add_option("-n,--limit", audit_.limit, "How many of the newest [100]")->check(CLI::Range(1, 1'000'000));
+        log.add_flag("-f,--follow", audit_.follow, "Keep printing new records; with --json, one to a line");
+    }
+
     void add_host_commands() {
         add(
             app_, "serve", "Run the server in the foreground", [this] { return serve(call_.config, switch_); }, true)
@@ -272,6 +379,9 @@ private:
     SandboxOptions sandbox_;
     CommandOptions command_;
     ListOptions list_;
+    PolicyQuestion question_;
+    SecretOptions secret_;
+    AuditOptions audit_;
     std::vector<std::string> after_dashes_;
     std::string name_;
     std::vector<std::string> names_;

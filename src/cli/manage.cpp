@@ -10,35 +10,6 @@ namespace {
 
 constexpr const char* pools_path = "/admin/api/v1/warm-pools";
 
-/// `columns` pairs each heading with a JSON pointer into an item.
-int print_items(const Invocation& call, const json::array& items,
-                const std::vector<std::pair<std::string, std::string>>& columns) {
-    if (call.json) {
-        print_json(items);
-        return 0;
-    }
-    std::vector<std::vector<std::string>> rows(items.size() + 1);
-    for (const auto& [heading, pointer] : columns) {
-        rows[0].push_back(heading);
-        for (std::size_t i = 0; i < items.size(); ++i) {
-            const std::string text = cell(items[i].at_pointer(pointer));
-            rows[i + 1].push_back(pointer.ends_with("_at") ? text.substr(0, 19) + "Z" : text);
-        }
-    }
-    print_table(rows);
-    return 0;
-}
-
-/// Prints the resource with `--json`, and otherwise its id.
-int print_item(const Invocation& call, const json::value& item) {
-    if (call.json) {
-        print_json(item);
-    } else {
-        print_line(cell(item.at("id")));
-    }
-    return 0;
-}
-
 /// Goes on after a failure, and returns 1 if there was any.
 int for_each(const Invocation& call, const std::vector<std::string>& names,
              const std::function<json::value(const std::string&)>& act) {
@@ -70,7 +41,7 @@ int create(const Invocation& call, const SandboxOptions& options) {
     // One that was never created has nothing worth keeping.
     if (accepted.at("operation").at("state") != "succeeded") client.await("DELETE", path);
     require_success(accepted);
-    return print_item(call, client.call("GET", path));
+    return print_item(call.json, client.call("GET", path));
 }
 
 int list(const Invocation& call, const ListOptions& options) {
@@ -81,10 +52,10 @@ int list(const Invocation& call, const ListOptions& options) {
     }
     const json::array sandboxes = ApiClient(Endpoint::of(call.config)).list("/v1/sandboxes?" + join(filters, "&"));
     if (options.quiet && !call.json) {
-        for (const json::value& sandbox : sandboxes) print_item(call, sandbox);
+        for (const json::value& sandbox : sandboxes) print_item(call.json, sandbox);
         return 0;
     }
-    return print_items(call, sandboxes,
+    return print_items(call.json, sandboxes,
                        {{"ID", "/id"},
                         {"NAME", "/name"},
                         {"STATE", "/state"},
@@ -125,14 +96,14 @@ int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_
     const json::object accepted =
         client.perform("POST", client.sandbox_path(sandbox) + "/snapshots",
                        json::object{{"type", disk_only ? "disk" : "full"}, {"label", to_json(label)}});
-    return print_item(call, client.call("GET", snapshot_path(client, cell(accepted.at("snapshot_id")))));
+    return print_item(call.json, client.call("GET", snapshot_path(client, cell(accepted.at("snapshot_id")))));
 }
 
 int list_snapshots(const Invocation& call, const std::optional<std::string>& sandbox) {
     ApiClient client(Endpoint::of(call.config));
     // By id it works for a sandbox that has been deleted too.
     const std::string filter = sandbox ? "?sandbox_id=" + Path(client.sandbox_path(*sandbox)).filename().string() : "";
-    return print_items(call, client.list("/v1/snapshots" + filter),
+    return print_items(call.json, client.list("/v1/snapshots" + filter),
                        {{"ID", "/id"},
                         {"LABEL", "/label"},
                         {"TYPE", "/snapshot_type"},
@@ -144,7 +115,7 @@ int list_snapshots(const Invocation& call, const std::optional<std::string>& san
 
 int label_snapshot(const Invocation& call, const std::string& snapshot, const std::optional<std::string>& label) {
     ApiClient client(Endpoint::of(call.config));
-    return print_item(call,
+    return print_item(call.json,
                       client.call("PATCH", snapshot_path(client, snapshot), json::object{{"label", to_json(label)}}));
 }
 
@@ -167,7 +138,7 @@ int roll_back(const Invocation& call, const std::string& sandbox, const std::str
 }
 
 int list_pools(const Invocation& call) {
-    return print_items(call, ApiClient(Endpoint::of(call.config)).call("GET", pools_path).as_array(),
+    return print_items(call.json, ApiClient(Endpoint::of(call.config)).call("GET", pools_path).as_array(),
                        {{"ID", "/id"},
                         {"TEMPLATE", "/template_name"},
                         {"VCPU", "/vcpu"},
@@ -181,12 +152,12 @@ int list_pools(const Invocation& call) {
 int set_pool(const Invocation& call, const std::string& template_name, const Resources& resources, std::int64_t size) {
     json::object body = to_json(resources).as_object();
     body.insert({{"template_name", template_name}, {"target_ready_slots", size}});
-    return print_item(call, ApiClient(Endpoint::of(call.config)).call("PUT", pools_path, body));
+    return print_item(call.json, ApiClient(Endpoint::of(call.config)).call("PUT", pools_path, body));
 }
 
 int remove_pool(const Invocation& call, const std::string& pool) {
     return print_item(
-        call,
+        call.json,
         ApiClient(Endpoint::of(call.config)).call("DELETE", std::string(pools_path) + "/" + PoolId::parse(pool).str()));
 }
 

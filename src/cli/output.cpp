@@ -88,4 +88,31 @@ std::string cell(const json::value& value) {
     return value.is_null() ? "-" : to_text(value);
 }
 
+int print_items(bool as_json, const json::array& items,
+                const std::vector<std::pair<std::string, std::string>>& columns) {
+    if (as_json) {
+        print_json(items);
+        return 0;
+    }
+    std::vector<std::vector<std::string>> rows(items.size() + 1);
+    for (const auto& [heading, pointer] : columns) {
+        rows[0].push_back(heading);
+        for (std::size_t i = 0; i < items.size(); ++i) {
+            const std::string text = cell(items[i].at_pointer(pointer));
+            rows[i + 1].push_back(pointer.ends_with("_at") ? text.substr(0, 19) + "Z" : text);
+        }
+    }
+    print_table(rows);
+    return 0;
+}
+
+int print_item(bool as_json, const json::value& item) {
+    if (as_json) {
+        print_json(item);
+    } else {
+        print_line(cell(item.at("id")));
+    }
+    return 0;
+}
+
 }  // namespace berth::cli

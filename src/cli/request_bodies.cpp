@@ -1,5 +1,7 @@
 #include "cli/request_bodies.hpp"
 
+#include "api/native/policy_format.hpp"
+
 namespace berth::cli {
 namespace {
 
@@ -21,7 +23,73 @@ json::value duration_of(const std::optional<std::string>& text) {
     return to_json(parse_duration(*text + "s") ? *text + "s" : *text);
 }
 
+NetworkPolicy read_policy_file(const std::string& file) {
+    try {
+        const std::string text = read_file(file, 2 * mib);
+        const json::value policy = parse_json(without_byte_order_mark(text, "the file"));
+        return api::read_network_policy({&policy, "policy"});
+    } catch (const Error& error) {
+        throw Error(Code::invalid_request, "--policy " + file + ": " + error.what());
+    }
+}
+
+void add_rules(std::vector<Destination>& list, const std::vector<std::string>& rules, const std::string& flag) {
+    for (const std::string& rule : split_rules(rules)) list.push_back(Destination::parse(rule, flag));
+}
+
+/// The flags add to the file.
+NetworkPolicy policy_of(NetworkOptions options) {
+    NetworkPolicy policy = options.policy_file ? read_policy_file(*options.policy_file) : NetworkPolicy();
+    if (std::erase(options.allow, "*") != 0) policy.default_allow = true;
+    if (std::erase(options.deny, "*") != 0) policy.default_allow = false;
+    add_rules(policy.allow, options.allow, "--allow");
+    add_rules(policy.deny, options.deny, "--deny");
+    add_rules(policy.exemptions, options.exempt, "--exempt");
+    return policy;
+}
+
 }  // namespace
+
+std::string_view without_byte_order_mark(std::string_view text, const std::string& source) {
+    if (!is_utf8(text) || text.contains('\0'))
+        throw Error(Code::invalid_request, source + " is not UTF-8 text: save it as UTF-8");
+    return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
+std::vector<std::string> split_rules(const std::vector<std::string>& lists) {
+    std::vector<std::string> rules;
+    for (const std::string& list : lists) {
+        const std::size_t first = rules.size();
+        for (const std::string& part : split(list, ',')) {
+            if (rules.size() > first && rules.back().contains(':') && parse_integer(part)) {
+                rules.back() += "," + part;
+            } else {
+                rules.push_back(part);
+            }
+        }
+    }
+    return rules;
+}
+
+json::array destinations_body(const std::vector<std::string>& rules, const std::string& flag) {
+    std::vector<Destination> destinations;
+    add_rules(destinations, rules, flag);
+    return api::destinations_json(destinations);
+}
+
+json::object network_body(const NetworkOptions& options) {
+    json::object body;
+    if (options.policy_file || !options.allow.empty() || !options.deny.empty() || !options.exempt.empty())
+        body["network_policy"] = api::policy_json(policy_of(options));
+    if (options.scope) body["scope"] = *options.scope;
+    if (!options.profiles.empty()) body["egress_profiles"] = to_json(options.profiles);
+    std::vector<std::string> secrets = options.secrets;
+    for (std::string& secret : secrets) {
+        if (!secret.contains('=')) secret += "=" + secret;
+    }
+    if (!secrets.empty()) body["secrets"] = key_values(secrets, "--secret");
+    return body;
+}
 
 json::object key_values(const std::vector<std::string>& pairs, const std::string& flag) {
     json::object values;
@@ -35,15 +103,17 @@ json::object key_values(const std::vector<std::string>& pairs, const std::string
 }
 
 json::object sandbox_body(const SandboxOptions& options) {
-    return {{"name", to_json(options.name)},
-            {"template", to_json(options.template_ref)},
-            {"snapshot", to_json(options.snapshot)},
-            {"restore_memory", !options.disk_only},
-            {"resources", to_json(options.resources)},
-            {"env", environment_of(options.env)},
-            {"metadata", key_values(options.metadata, "--metadata")},
-            {"idle_timeout", duration_of(options.idle_timeout)},
-            {"idle_action", to_json(options.idle_action)}};
+    json::object body = network_body(options.network);
+    body.insert({{"name", to_json(options.name)},
+                 {"template", to_json(options.template_ref)},
+                 {"snapshot", to_json(options.snapshot)},
+                 {"restore_memory", !options.disk_only},
+                 {"resources", to_json(options.resources)},
+                 {"env", environment_of(options.env)},
+                 {"metadata", key_values(options.metadata, "--metadata")},
+                 {"idle_timeout", duration_of(options.idle_timeout)},
+                 {"idle_action", to_json(options.idle_action)}});
+    return body;
 }
 
 json::object command_body(const CommandOptions& options) {

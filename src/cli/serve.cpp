@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "cli/commands.hpp"
 #include "cli/data_dir.hpp"
+#include "cli/network_settings.hpp"
 #include "worker/local_worker.hpp"
 
 namespace berth::cli {
@@ -46,15 +47,16 @@ std::string admin_key(const DataDir& data) {
 
 class Daemon {
 public:
-    Daemon(const Executor& executor, const Config& config, Fd listener, Fd signals)
+    Daemon(const Executor& executor, const Config& config, const network::Options& network, Fd listener, Fd signals)
         : data_{config.data_dir},
           tasks_(executor),
           signals_(executor, std::move(signals)),
           database_(data_.database()),
-          worker_(executor,
-                  {config.data_dir, config.cache_dir, config.accelerator, config.disk_reserve, config.guest_timeout}),
+          worker_(executor, {config.data_dir, config.cache_dir, config.accelerator, config.disk_reserve,
+                             config.guest_timeout, network}),
           control_(executor, database_, worker_,
-                   {config.memory_overcommit, config.largest, config.strict_runtime, config.warm_pool}),
+                   {config.memory_overcommit, config.largest, config.strict_runtime, config.warm_pool, config.key_file,
+                    network.perimeter, config.audit_retention, config.audit_max_records}),
           router_(control_, [this] { signals_.close(); }),
           server_(executor, std::move(listener), router_) {}
 
@@ -82,7 +84,7 @@ private:
     }
 
     Task<> open() {
-        co_await control_.install_admin_key(admin_key(data_));
+        co_await control_.open(admin_key(data_));
         tasks_.spawn("accept connections", server_.run());
         co_await control_.start();
     }
@@ -98,8 +100,8 @@ private:
     int status_ = 0;
 };
 
-Task<> run_daemon(Executor executor, const Config& config, Fd listener, Fd signals) {
-    Daemon daemon(executor, config, std::move(listener), std::move(signals));
+Task<> run_daemon(Executor executor, const Config& config, const network::Options& network, Fd listener, Fd signals) {
+    Daemon daemon(executor, config, network, std::move(listener), std::move(signals));
     int status = 1;
     try {
         status = co_await daemon.run();
@@ -127,10 +129,12 @@ int serve(const Config& config, bool any_port) {
         if (!any_port || config.listen_chosen || error.code() != Code::conflict) throw;
         listener = http::Listener::open("127.0.0.1:0");
     }
+    const network::Options network =
+        network_options(config, parse_port(split(listener.address, ':').back()).value_or(0));
     DataDir::publish(claim, {::getpid(), "http://" + listener.address});
     log::info("listening on http://" + listener.address + ", with the key in " + data.token().string());
     run_event_loop([&](Executor executor) {
-        return run_daemon(std::move(executor), config, std::move(listener.socket), std::move(signals));
+        return run_daemon(std::move(executor), config, network, std::move(listener.socket), std::move(signals));
     });
     return 0;
 }

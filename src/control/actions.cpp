@@ -1,6 +1,7 @@
 // What each action does. The steps that they share are in execution.cpp.
 #include "base/log.hpp"
 #include "control/execution.hpp"
+#include "control/grants.hpp"
 
 namespace berth::control {
 namespace {
@@ -107,14 +108,17 @@ Task<> Execution::remove() {
 }
 
 Task<> Execution::update() {
-    co_await commit([&](store::Sql& sql, Sandbox& sandbox) {
-        const SandboxPatch& patch = operation_.input.patch;
+    const SandboxPatch& patch = operation_.input.patch;
+    const auto change = [&](store::Sql& sql, Sandbox& sandbox) {
         patch.apply(sandbox.spec);
+        if (patch.network) change_network(sql, sandbox, *patch.network, operation_.input.actor);
         if (operation_.action != Action::update)
             sandbox.spec.schedule.enabled = operation_.action == Action::enable_snapshots;
         if (patch.idle) sandbox.activity.note(Activity::command, now());
         if (patch.metadata) store::put_metadata(sql, sandbox);
-    });
+    };
+    // A new policy counts as applied only once the gateway has it.
+    co_await commit(change, !patch.network);
 }
 
 Task<> Execution::suspend() {
@@ -197,6 +201,8 @@ Task<> Execution::fork() {
             child.activity.note(Activity::command, child.created_at);
             store::put(sql, child);
             store::put_metadata(sql, child);
+            if (child.spec.network != NetworkSpec()) audit_policy(sql, child, operation_.input.actor);
+            grants_[child.vm] = grant_of(sql, child);
         }
     });
     for (const Sandbox& child : children) context_.announce(child);

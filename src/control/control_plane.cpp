@@ -7,7 +7,9 @@
 namespace berth::control {
 
 ControlPlane::ControlPlane(const Executor& executor, store::Database& database, worker::Worker& worker, Options options)
-    : context_{database, worker, options, TaskGroup(executor)}, operations_(executor, {context_, fleet_, pools_}) {
+    : context_{database, worker, std::move(options), TaskGroup(executor)},
+      operations_(executor, {context_, fleet_, pools_}) {
+    worker.use_services(egress_);
     worker.on_failure([this](const VmId& vm, const std::string& why) {
         const SandboxId owner = fleet_.discharge(vm);
         if (owner.empty()) {
@@ -18,9 +20,10 @@ ControlPlane::ControlPlane(const Executor& executor, store::Database& database, 
     });
 }
 
-Task<> ControlPlane::install_admin_key(std::string key) {
-    default_org_ =
-        co_await context_.database.write([&](store::Sql& sql) { return store::set_admin_key(sql, sha256_hex(key)); });
+Task<> ControlPlane::open(std::string admin_key) {
+    default_org_ = co_await context_.database.write(
+        [&](store::Sql& sql) { return store::set_admin_key(sql, sha256_hex(admin_key)); });
+    co_await secrets_.open(default_org_);
 }
 
 Task<> ControlPlane::start() {
@@ -35,6 +38,7 @@ Task<> ControlPlane::start() {
     context_.enter(Phase::ready);
     for (const SandboxId& id : busy) operations_.kick(id);
     scheduler_.start();
+    egress_.start();
     log::info("ready: " + context_.node.placement.runtime + ", " + context_.node.placement.accelerator);
 }
 

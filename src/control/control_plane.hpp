@@ -4,6 +4,7 @@
 #include <set>
 
 #include "control/commands.hpp"
+#include "control/egress.hpp"
 #include "control/sandboxes.hpp"
 
 namespace berth::control {
@@ -12,8 +13,8 @@ class ControlPlane {
 public:
     ControlPlane(const Executor& executor, store::Database& database, worker::Worker& worker, Options options);
 
-    /// Makes `key` the one named `admin`, in place of any earlier one.
-    Task<> install_admin_key(std::string key);
+    /// Before any request: loads the master key, and makes `admin_key` the API key named `admin`.
+    Task<> open(std::string admin_key);
 
     /// Recovers, prepares the worker, and then runs what is queued.
     Task<> start();
@@ -39,6 +40,8 @@ public:
     Sandboxes& sandboxes() { return sandboxes_; }
     Commands& commands() { return commands_; }
     Operations& operations() { return operations_; }
+    Secrets& secrets() { return secrets_; }
+    Egress& egress() { return egress_; }
     WarmPools& pools() { return pools_; }
 
 private:
@@ -53,6 +56,8 @@ private:
     Sandboxes sandboxes_{context_, fleet_, operations_, scheduler_};
     GuestAccess access_{context_, operations_, scheduler_};
     Commands commands_{context_, access_, scheduler_};
+    Secrets secrets_{context_};
+    Egress egress_{context_, secrets_, operations_};
     std::string default_org_;
 };
 

@@ -2,6 +2,7 @@
 #include "control/execution.hpp"
 
 #include "base/log.hpp"
+#include "control/grants.hpp"
 
 namespace berth::control {
 namespace {
@@ -95,6 +96,8 @@ Task<> Execution::commit(Mutation mutation, bool finish) {
         sandbox.lineage = next_.lineage;
         sandbox.updated_at = time;
         if (mutation) mutation(sql, sandbox);
+        if (sandbox.resident() && (sandbox.generation != before_.generation || operation.input.patch.network))
+            grants_[sandbox.vm] = grant_of(sql, sandbox);
         if (sandbox.state == State::deleted) {
             store::erase_sandbox(sql, sandbox.id);
         } else {
@@ -105,6 +108,7 @@ Task<> Execution::commit(Mutation mutation, bool finish) {
         return std::optional(std::move(sandbox));
     });
     operation_ = std::move(operation);
+    for (auto& [vm, grant] : grants_) co_await worker_.govern(vm, std::move(grant));
     context_.announce(stored.value_or(before_));
 }
 

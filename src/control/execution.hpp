@@ -78,6 +78,8 @@ private:
     OperationResult result_;
     bool memory_lost_ = false;  ///< The VM has been ended, which no failure can undo.
 
+    /// Read in the commit's transaction, so that no change to a profile can fall between the two, and applied after it.
+    std::map<VmId, Grant> grants_;
     std::vector<VmId> made_vms_;
     std::vector<SnapshotId> made_snapshots_;
     std::vector<SnapshotId> obsolete_snapshots_;

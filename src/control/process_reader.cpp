@@ -21,7 +21,11 @@ ProcessReader::ProcessReader(Context& context, GuestAccess& access, Scheduler& s
 
 channel::Request ProcessReader::request(const Sandbox& sandbox) const {
     channel::Attach attach{target_.process.str(), started_ ? std::nullopt : target_.start, target_.after};
-    if (attach.start) attach.start->env.insert(sandbox.spec.env.begin(), sandbox.spec.env.end());
+    if (attach.start) {
+        for (const auto& [variable, secret] : sandbox.spec.network.secrets)
+            attach.start->env.emplace(variable, placeholder_of(secret));
+        attach.start->env.insert(sandbox.spec.env.begin(), sandbox.spec.env.end());
+    }
     return {channel::Call::attach, to_json(attach)};
 }
 

@@ -3,13 +3,17 @@
 #include <set>
 
 #include "base/log.hpp"
+#include "control/grants.hpp"
 
 namespace berth::control {
 namespace {
 
 Task<> adopt(Context& context, Fleet& fleet, Sandbox sandbox) {
     fleet.enlist(sandbox.vm, sandbox.id, fleet.reserve_anyway(sandbox.shape, sandbox.placement));
-    if (co_await context.worker.adopt(sandbox.vm, sandbox.state == State::paused)) co_return;
+    if (co_await context.worker.adopt(sandbox.vm, sandbox.state == State::paused)) {
+        Grant grant = co_await context.database.read([&](store::Sql& sql) { return grant_of(sql, sandbox); });
+        co_return co_await context.worker.govern(sandbox.vm, std::move(grant));
+    }
     co_await fleet.stop(sandbox.vm);
     log::warn(sandbox.id.str() + " lost its VM while the server was away, and is stopped");
     co_await context.database.write([&](store::Sql& sql) {

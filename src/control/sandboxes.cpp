@@ -1,5 +1,7 @@
 #include "control/sandboxes.hpp"
 
+#include "control/grants.hpp"
+
 namespace berth::control {
 
 bool names_runtime(std::string_view asked, std::string_view runtime) {
@@ -24,7 +26,7 @@ Task<> Sandboxes::inherit_snapshot(Sandbox& sandbox) {
     sandbox.parent = source.sandbox;
 }
 
-Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, store::Idempotency key) {
+Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key) {
     context_.require_open();
     const Shape shape = spec.resources.over({});
     Sandbox sandbox{.id = SandboxId::generate(), .org = caller.org, .spec = std::move(spec), .shape = shape};
@@ -50,6 +52,8 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, store::Idempot
     const Accepted accepted = co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
         if (refusal) throw Error(*refusal);
+        sandbox.spec.network = settle_network(sql, sandbox, network);
+        if (sandbox.spec.network != NetworkSpec()) audit_policy(sql, sandbox, caller.key_id);
         sandbox.created_at = sandbox.updated_at = now();
         sandbox.activity.note(Activity::command, sandbox.created_at);
         store::put(sql, sandbox);
@@ -79,7 +83,10 @@ Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, Ope
     const Accepted accepted = co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
         if (refusal) throw Error(*refusal);
-        const Operation operation = enqueue(sql, store::get_sandbox(sql, caller, id), action, input);
+        const Sandbox sandbox = store::get_sandbox(sql, caller, id);
+        if (input.patch.network) settle_network(sql, sandbox, *input.patch.network);
+        input.actor = caller.key_id;
+        const Operation operation = enqueue(sql, sandbox, action, input);
         Accepted fresh{operation.id, id, operation.input.snapshot};
         store::remember(sql, caller, key, encode(fresh));
         return fresh;

@@ -25,7 +25,7 @@ public:
     Sandboxes(Context& context, Fleet& fleet, Operations& operations, Scheduler& scheduler)
         : context_(context), fleet_(fleet), operations_(operations), scheduler_(scheduler) {}
 
-    Task<Accepted> create(Caller caller, SandboxSpec spec, store::Idempotency key);
+    Task<Accepted> create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key);
     Task<Accepted> submit(Caller caller, SandboxId id, Action action, OperationInput input, store::Idempotency key);
     Task<Timeout> set_timeout(Caller caller, SandboxId id, Millis idle, store::Idempotency key);
     Task<Sandbox> get(Caller caller, SandboxId id);

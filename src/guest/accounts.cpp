@@ -1,5 +1,7 @@
 #include "guest/accounts.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -44,6 +46,17 @@ std::optional<Account> find_account(std::string_view user, std::string_view pass
     }
     if (user == "root" || user == "0") return Account{"root", 0, 0, {0}, "/root", "/bin/sh"};
     return std::nullopt;
+}
+
+std::string read_guest_file(const Path& path) {
+    const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    struct stat status{};
+    if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > 4 * mib) return "";
+    return read_all(file, 4 * mib);
+}
+
+std::optional<Account> find_account(const std::string& user) {
+    return find_account(user, read_guest_file("/etc/passwd"), read_guest_file("/etc/group"));
 }
 
 }  // namespace berth::guest

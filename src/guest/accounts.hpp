@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.hpp"
+
 namespace berth::guest {
 
 struct Account {
@@ -21,5 +23,11 @@ struct Account {
 
 /// `user` is a name or a uid. Root exists even if the files do not say so.
 std::optional<Account> find_account(std::string_view user, std::string_view passwd, std::string_view group);
+
+/// From the guest's own files.
+std::optional<Account> find_account(const std::string& user);
+
+/// Empty unless it is a regular file of some size: the workload owns it, so it may be missing, huge or a FIFO.
+std::string read_guest_file(const Path& path);
 
 }  // namespace berth::guest

@@ -55,7 +55,10 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
     switch (request.call) {
         case Call::attach: processes_.attach(stream, from_json<channel::Attach>(arguments)); return;
         case Call::sync: start_sync(stream); return;
-        case Call::freeze: workload_.set_frozen(true); break;
+        case Call::freeze:
+            workload_.set_frozen(true);
+            connections_.note();
+            break;
         case Call::status: result = to_json(channel::Status{workload_.cpu_micros()}); break;
         case Call::list_processes:
             result = to_json(processes_.list(from_json<channel::ListProcesses>(arguments)));
@@ -73,7 +76,11 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
 
 void Agent::resume(const channel::Resume& request) {
     set_clock(request.clock);
-    if (!request.entropy.empty()) random_.reseed(request.entropy);
+    // Entropy comes with a new VM.
+    if (!request.entropy.empty()) {
+        random_.reseed(request.entropy);
+        connections_.abort();
+    }
     if (request.identity) {
         identity_.assume(*request.identity);
         processes_.release_holds();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "guest/identity.hpp"
+#include "guest/network.hpp"
 #include "guest/process_table.hpp"
 
 namespace berth::guest {
@@ -22,6 +23,7 @@ private:
     Workload workload_;
     IdentityFiles identity_;
     RandomPool random_;
+    OutsideConnections connections_;
     HostLink host_;
     ProcessTable processes_;
     Fd child_signals_;

@@ -1,21 +1,20 @@
 #include "guest/boot.hpp"
 
-#include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cstring>
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/time.hpp"
+#include "guest/network.hpp"
+#include "guest/trust.hpp"
 
 namespace berth::guest {
 namespace {
@@ -76,14 +75,6 @@ void mount_system() {
     std::filesystem::create_symlink("/proc/self/fd/2", "/dev/stderr");
 }
 
-void raise_loopback() {
-    const Fd socket(check(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
-    ifreq request{};
-    std::memcpy(request.ifr_name, "lo", 3);
-    request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
-    check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "bring up the loopback interface");
-}
-
 void end_processes(int signal, Deadline deadline) {
     ::kill(-1, signal);
     for (pid_t reaped = 0; reaped >= 0 && Clock::now() < deadline; reaped = ::waitpid(-1, nullptr, WNOHANG)) {
@@ -99,10 +90,12 @@ void boot() {
     check(::setrlimit(RLIMIT_NOFILE, &descriptors), "setrlimit");
     mount_at("/dev", "devtmpfs", "devtmpfs", MS_NOSUID, "size=4m");
     load_modules();
+    const Trust trust;
     mount_disk();
     switch_root();
     mount_system();
-    raise_loopback();
+    raise_network();
+    trust.install();
 }
 
 void shut_down() {

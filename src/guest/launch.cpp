@@ -1,11 +1,12 @@
 #include "guest/launch.hpp"
 
 #include <linux/sched.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <csignal>
 #include <system_error>
+
+#include "guest/trust.hpp"
 
 namespace berth::guest {
 namespace {
@@ -38,17 +39,8 @@ long clone_and_call(clone_args* arguments, void (*entry)(Launch*), Launch* argum
     return result;
 }
 
-/// The workload owns these files, so one may be missing, huge or a FIFO.
-std::string read_account_file(const char* path) {
-    const Fd file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    struct stat status{};
-    if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > 4 * mib) return "";
-    return read_all(file, 4 * mib);
-}
-
 Account look_up(const std::string& user) {
-    std::optional<Account> account =
-        find_account(user, read_account_file("/etc/passwd"), read_account_file("/etc/group"));
+    std::optional<Account> account = find_account(user);
     if (!account) throw Error(Code::invalid_request, "the sandbox has no user " + quote(user));
     return std::move(*account);
 }
@@ -76,6 +68,7 @@ Launch::Launch(const Command& command)
                       {"LOGNAME", account_.name},
                       {"SHELL", account_.shell},
                       {"LANG", "C.UTF-8"}});
+    variables.merge(Trust::variables());
     for (const auto& [name, value] : variables) environment_.push_back(std::string(name).append("=").append(value));
 
     const std::string& program = arguments_.at(0);

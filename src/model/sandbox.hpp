@@ -4,6 +4,7 @@
 #include "model/command.hpp"
 #include "model/idle_policy.hpp"
 #include "model/lifecycle.hpp"
+#include "model/network_policy.hpp"
 #include "model/shape.hpp"
 #include "model/template_ref.hpp"
 
@@ -36,9 +37,10 @@ struct SandboxSpec {
     json::object metadata;
     IdlePolicy idle = IdlePolicy::standard();
     SnapshotSchedule schedule;
+    NetworkSpec network;
 };
 BERTH_RECORD(SandboxSpec, name, template_ref, snapshot, restore_memory, runtime, resources, env, metadata, idle,
-             schedule)
+             schedule, network)
 
 /// Where a VM runs.
 struct Placement {
@@ -97,10 +99,11 @@ struct SandboxPatch {
     Resources resources;
     std::optional<IdlePolicy> idle;
     std::optional<SnapshotSchedule> schedule;
+    std::optional<NetworkPatch> network;  ///< Even an empty one makes the VM's grant be worked out anew.
 
     void apply(SandboxSpec& spec) const;
 };
-BERTH_RECORD(SandboxPatch, metadata, resources, idle, schedule)
+BERTH_RECORD(SandboxPatch, metadata, resources, idle, schedule, network)
 
 BERTH_ENUM(OperationState, queued, running, succeeded, failed)
 
@@ -114,8 +117,10 @@ struct OperationInput {
     std::int64_t count = 1;
     SandboxPatch patch;
     bool automatic = false;
+    std::string actor;  ///< The key that asked for it.
 };
-BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, count, patch, automatic)
+BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, count, patch, automatic,
+             actor)
 
 struct OperationResult {
     State state = State::running;

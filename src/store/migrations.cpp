@@ -7,7 +7,7 @@
 namespace berth::store {
 namespace {
 
-// A `record` column holds a struct of model/sandbox.hpp as JSON. The other columns repeat what queries look for.
+// A `record` column holds a struct of model/ as JSON. The other columns repeat what queries look for.
 constexpr auto steps = std::to_array<std::string_view>({R"(
     CREATE TABLE orgs (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, created_at BIGINT NOT NULL);
     CREATE TABLE api_keys (
@@ -45,6 +45,22 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
         expires_at BIGINT NOT NULL, PRIMARY KEY (org_id, scope_hash));
 
     CREATE TABLE warm_pools (id TEXT PRIMARY KEY, org_id TEXT NOT NULL, record TEXT NOT NULL)
+)",
+                                                        R"(
+    CREATE TABLE secrets (
+        id TEXT PRIMARY KEY, org_id TEXT NOT NULL, name TEXT NOT NULL, scope TEXT NOT NULL,
+        created_at BIGINT NOT NULL, record TEXT NOT NULL, UNIQUE (org_id, name, scope));
+    CREATE TABLE authorities (id TEXT PRIMARY KEY, org_id TEXT NOT NULL, record TEXT NOT NULL);
+    CREATE TABLE egress_profiles (
+        org_id TEXT NOT NULL, name TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (org_id, name));
+    CREATE TABLE templates (
+        org_id TEXT NOT NULL, name TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (org_id, name));
+
+    CREATE TABLE audit (
+        sequence BIGINT PRIMARY KEY, org_id TEXT NOT NULL, sandbox_id TEXT NOT NULL, kind TEXT NOT NULL,
+        ordinal BIGINT NOT NULL, at BIGINT NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX audit_by_sandbox ON audit (sandbox_id, kind, ordinal);
+    CREATE INDEX audit_by_age ON audit (at)
 )"});
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Every query. Those that take a Caller find only that caller's organization's rows, and throw `not_found` otherwise.
+// The queries for sandboxes and all that belongs to them. Any query that takes a Caller finds only that caller's
+// organization's rows, and throws `not_found` otherwise.
 #pragma once
 
 #include "model/sandbox.hpp"

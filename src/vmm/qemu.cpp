@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include "base/subprocess.hpp"
+#include "model/guest_network.hpp"
 #include "vmm/host_cpu.hpp"
 #include "vmm/qemu_descriptors.hpp"
 #include "vmm/qemu_vm.hpp"
@@ -12,7 +12,7 @@ namespace berth::vmm {
 namespace {
 
 /// Raise it with any change to `machine_arguments` that a saved device state would notice.
-constexpr int device_set = 1;
+constexpr int device_set = 2;
 
 std::string inherited(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
@@ -31,7 +31,9 @@ std::vector<std::string> machine_arguments(const Shape& shape, bool kvm) {
                     "-device virtio-serial-device,max_ports=2 -device virtserialport,chardev=channel,name=berth "
                     "-add-fd fd={disk},set=1 -add-fd fd={disk_read_only},set=1 "
                     "-drive if=none,id=root,format=raw,file=/dev/fdset/1,file.locking=off,discard=unmap,werror=enospc "
-                    "-device virtio-blk-device,drive=root",
+                    "-device virtio-blk-device,drive=root "
+                    "-netdev tap,id=net,fd={tap} -device virtio-net-device,netdev=net,mac={mac},guest_announce=off",
+                    fmt::arg("tap", qemu_fd::tap), fmt::arg("mac", guest_network::guest_mac),
                     fmt::arg("accelerator", kvm ? "kvm" : "tcg,tb-size=128"),
                     fmt::arg("cpu", kvm ? "host,-vmx,-svm" : "max"), fmt::arg("vcpu", shape.vcpu),
                     fmt::arg("memory", shape.memory_mib), fmt::arg("memory_path", qemu_fd::memory_path),
@@ -75,20 +77,9 @@ public:
     }
 
     std::map<VmId, pid_t> survivors() const override {
-        const std::string mark = std::string("-name") + '\0' + name_prefix();
         std::map<VmId, pid_t> found;
-        for (const std::string& entry : list_directory("/proc")) {
-            const auto pid = static_cast<pid_t>(parse_integer(entry).value_or(0));
-            // Anyone can copy a command line, but only root can take that uid.
-            struct stat status{};
-            if (pid == 0 || ::stat(("/proc/" + entry).c_str(), &status) != 0 || status.st_uid != confined_uid(pid))
-                continue;
-            const Fd file(::open(("/proc/" + entry + "/cmdline").c_str(), O_RDONLY | O_CLOEXEC));
-            std::array<char, 512> start{};
-            if (::read(file.get(), start.data(), start.size() - 1) < 0) continue;
-            const std::size_t at = std::string_view(start.data(), start.size()).find(mark);
-            if (at == std::string_view::npos) continue;
-            if (const auto id = VmId::try_parse(start.data() + at + mark.size())) found.emplace(*id, pid);
+        for (const auto& [name, marked] : find_marked(name_prefix())) {
+            if (const auto id = VmId::try_parse(name)) found.emplace(*id, marked.process.pid());
         }
         return found;
     }
@@ -124,9 +115,11 @@ private:
                              .environment = {{"LD_PRELOAD=" + inherited(qemu_fd::shim)}},
                              .descriptors = {},
                              .detached = !spec.bare,
-                             .confined = !spec.bare};
+                             .confined = !spec.bare,
+                             .network_namespace = spec.network_namespace};
         for (const Fd& file : files) options.descriptors.push_back(file.get());
         options.descriptors[qemu_fd::shim] = shim_.get();
+        options.descriptors[qemu_fd::tap] = spec.tap;
         std::ranges::move(machine_arguments(spec.shape, options_.kvm), std::back_inserter(options.argv));
         if (spec.state) {
             options.argv.insert(options.argv.end(),

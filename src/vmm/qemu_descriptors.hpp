@@ -13,7 +13,8 @@ constexpr int kvm = 9;
 constexpr int state_or_kernel = 10;
 constexpr int initrd = 11;
 constexpr int userfaults = 12;  ///< Made by the shim, in place of the /dev/null that it inherits.
-constexpr int count = 13;
+constexpr int tap = 13;
+constexpr int count = 14;
 
 constexpr const char* memory_path = "/berth/memory";
 

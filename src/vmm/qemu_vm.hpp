@@ -32,6 +32,7 @@ public:
     /// For a process that was started with `-incoming defer`.
     Task<> restore_through_monitor(Path state);
 
+    const Subprocess& process() const override { return qemu_.process; }
     Task<Fd> connect_guest() override;
     Task<> pause() override;
     Task<> resume() override;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/async.hpp"
-#include "base/files.hpp"
+#include "base/subprocess.hpp"
 #include "model/shape.hpp"
 #include "vmm/runtime_info.hpp"
 
@@ -24,6 +24,10 @@ struct VmSpec {
     std::optional<Path> state;
     BootFiles boot;
 
+    // The VMM runs in this namespace, on this tap. The caller keeps both open until `launch` returns.
+    int network_namespace = -1;
+    int tap = -1;
+
     /// The benchmark's floor: the VMM's own restore procedure, unconfined, and ended with the caller.
     bool bare = false;
 };
@@ -40,6 +44,8 @@ struct Capture {
 class Vm {
 public:
     virtual ~Vm() = default;
+
+    virtual const Subprocess& process() const = 0;
 
     /// A new byte stream to the agent. It ends when the VMM does.
     virtual Task<Fd> connect_guest() = 0;

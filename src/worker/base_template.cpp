@@ -57,7 +57,7 @@ void build(const Path& script, const Path& into, const std::function<void(std::s
 
 }  // namespace
 
-BaseTemplate install_base_template(const Path& pool, const Path& cache_dir,
+BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, const std::string& trust,
                                    const std::function<void(std::string)>& progress) {
     const Path script = program_directory() / "berth-build-base";
     const std::string name = "base-" + sha256_file_hex(script).substr(0, 16);
@@ -83,7 +83,8 @@ BaseTemplate install_base_template(const Path& pool, const Path& cache_dir,
     }
 
     // The kernel unpacks one archive after another.
-    std::string initrd = read_file(installed / "modules.cpio") + read_file(program_directory() / "berth-guest.cpio");
+    std::string initrd =
+        read_file(installed / "modules.cpio") + read_file(program_directory() / "berth-guest.cpio") + trust;
     // QEMU 10 loads it right up to the last page of memory, where the ACPI tables are, unless it fills whole pages.
     // The tables of up to 48 vCPUs fit in that page.
     initrd.resize((initrd.size() + 4095) / 4096 * 4096);

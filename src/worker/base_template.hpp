@@ -12,11 +12,11 @@ struct BaseTemplate {
     std::string digest;  ///< `sha256:` and the hash of the disk image.
     Path disk;
     vmm::BootFiles boot;
-    std::string boot_digest;  ///< Covers the kernel, its modules and the agent.
+    std::string boot_digest;  ///< Covers the kernel, its modules, the agent and the root certificate.
 };
 
-/// Blocks, for minutes if it has to build. An interrupted build is started afresh.
-BaseTemplate install_base_template(const Path& pool, const Path& cache_dir,
+/// Blocks, for minutes if it has to build. An interrupted build is started afresh. `trust` is added to the initramfs.
+BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, const std::string& trust,
                                    const std::function<void(std::string)>& progress);
 
 }  // namespace berth::worker

@@ -8,6 +8,7 @@
 #include "vmm/host_cpu.hpp"
 #include "vmm/qemu.hpp"
 #include "worker/host.hpp"
+#include "worker/trust_archive.hpp"
 
 namespace berth::worker {
 namespace {
@@ -46,7 +47,9 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
       tasks_(executor),
       threads_(8 + (2 * cores())),
       pool_(options_.data_dir, options_.disk_reserve),
-      context_{executor, tasks_, threads_, pool_, options_.guest_timeout},
+      installation_(sha256_hex(options_.data_dir.string()).substr(0, 12)),
+      networks_(executor, tasks_, threads_, installation_, options_.network),
+      context_{executor, tasks_, threads_, pool_, networks_, options_.guest_timeout},
       vmm_version_(vmm::qemu_version()),
       runtime_(make_runtime(false)),
       starting_(2 * cores()),
@@ -60,8 +63,7 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
 }
 
 std::unique_ptr<vmm::Runtime> LocalWorker::make_runtime(bool kvm) {
-    return vmm::make_qemu_runtime(context_.executor, tasks_, threads_,
-                                  {sha256_hex(options_.data_dir.string()).substr(0, 12), vmm_version_, kvm});
+    return vmm::make_qemu_runtime(context_.executor, tasks_, threads_, {installation_, vmm_version_, kvm});
 }
 
 storage::SnapshotFiles LocalWorker::files_of(const SnapshotId& snapshot) const {
@@ -118,8 +120,9 @@ Task<NodeInfo> LocalWorker::prepare(std::function<void(std::string)> progress) {
     const auto from_thread = [&](std::string step) {
         context_.executor.execute([progress, step = std::move(step)] { progress(step); });
     };
-    BaseTemplate base =
-        co_await threads_.run([&] { return install_base_template(pool_.root(), options_.cache_dir, from_thread); });
+    BaseTemplate base = co_await threads_.run([&, root = networks_.control->root_certificate()] {
+        return install_base_template(pool_.root(), options_.cache_dir, trust_archive(pool_.root(), root), from_thread);
+    });
     if (co_await kvm_works(base, progress)) {
         runtime_ = make_runtime(true);
     } else {
@@ -154,7 +157,7 @@ Task<Inventory> LocalWorker::inventory() {
 std::shared_ptr<Machine> LocalWorker::take_survivor(const VmId& vm) {
     const auto survivor = survivors_.extract(vm);
     std::unique_ptr<vmm::Vm> process = survivor ? runtime_->adopt(survivor.mapped(), files_of(vm).directory) : nullptr;
-    return process ? std::make_shared<Machine>(context_, files_of(vm), std::move(process)) : nullptr;
+    return process ? std::make_shared<Machine>(context_, vm, files_of(vm), std::move(process)) : nullptr;
 }
 
 Task<bool> LocalWorker::adopt(VmId vm, bool paused) {
@@ -230,9 +233,7 @@ Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_
         source.verify_disk(disk_mib);
         fs::create_directory(files.directory);
         storage::reflink(source.disk(), files.disk());
-        sync_path(files.disk());
-        sync_path(files.directory);
-        sync_path(files.directory.parent_path());
+        files.make_disk_durable();
     });
 }
 
@@ -243,6 +244,11 @@ Task<> LocalWorker::boot(VmId vm, Shape shape, channel::Identity identity) {
 }
 
 Task<> LocalWorker::assign(VmId vm, channel::Identity identity) { co_await live(vm)->refresh(std::move(identity)); }
+
+Task<> LocalWorker::govern(VmId vm, Grant grant) {
+    // One that has died has no network.
+    if (machines_.contains(vm)) co_await live(vm)->govern(std::move(grant));
+}
 
 Task<> LocalWorker::pause(VmId vm) { co_await live(vm)->pause(); }
 
@@ -317,7 +323,9 @@ Task<> LocalWorker::close(std::set<VmId> wanted) {
         if (wanted.contains(vm)) continue;
         if (const auto process = runtime_->adopt(pid, files_of(vm).directory)) co_await process->kill();
     }
-    if (!any_left) pool_.close();
+    if (any_left) co_return;
+    pool_.close();
+    networks_.close();
 }
 
 }  // namespace berth::worker

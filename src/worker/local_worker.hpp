@@ -13,6 +13,7 @@ struct WorkerOptions {
     std::string accelerator = "auto";
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
+    network::Options network;
 };
 
 class LocalWorker final : public Worker {
@@ -21,6 +22,7 @@ public:
     LocalWorker(const Executor& executor, WorkerOptions options);
 
     void on_failure(FailureHandler handler) override { on_failure_ = std::move(handler); }
+    void use_services(network::ControlServices& services) override { networks_.control = &services; }
     Task<NodeInfo> prepare(std::function<void(std::string)> progress) override;
     Task<Inventory> inventory() override;
     Task<bool> adopt(VmId vm, bool paused) override;
@@ -30,6 +32,7 @@ public:
     Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) override;
     Task<> boot(VmId vm, Shape shape, channel::Identity identity) override;
     Task<> assign(VmId vm, channel::Identity identity) override;
+    Task<> govern(VmId vm, Grant grant) override;
     Task<> pause(VmId vm) override;
     Task<> resume(VmId vm) override;
     Task<> shut_down(VmId vm) override;
@@ -61,6 +64,8 @@ private:
     TaskGroup tasks_;
     Threads threads_;
     storage::Pool pool_;
+    std::string installation_;
+    network::Networks networks_;
     MachineContext context_;
     std::string vmm_version_;
     std::unique_ptr<vmm::Runtime> runtime_;

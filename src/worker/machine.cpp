@@ -36,20 +36,34 @@ void MachineFiles::clear_run() const {
     }
 }
 
-Machine::Machine(MachineContext context, MachineFiles files, std::unique_ptr<vmm::Vm> vm)
-    : context_(std::move(context)), files_(std::move(files)), vm_(std::move(vm)) {}
+void MachineFiles::make_disk_durable() const {
+    for (const Path& path : {disk(), directory, directory.parent_path()}) sync_path(path);
+}
+
+Machine::Machine(MachineContext context, const VmId& id, MachineFiles files, std::unique_ptr<vmm::Vm> vm,
+                 network::Namespace space)
+    : context_(std::move(context)), files_(std::move(files)), vm_(std::move(vm)) {
+    const std::string in_use = "/proc/" + std::to_string(vm_->process().pid()) + "/ns/net";
+    if (!space.handle) space.handle = Fd(::open(in_use.c_str(), O_RDONLY | O_CLOEXEC));
+    network_ = std::make_shared<network::Supervisor>(
+        context_.networks,
+        network::Supervisor::Vm{id, files_.directory, std::move(space.handle), vm_->process().end_notifier()},
+        std::move(space.listeners));
+}
 
 Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runtime& runtime, vmm::VmSpec spec,
                                                std::optional<channel::Identity> identity, Millis time_limit) {
     const MachineFiles files{spec.directory};
-    const auto machine = std::make_shared<Machine>(context, files, co_await runtime.launch(std::move(spec)));
+    network::Namespace space = co_await context.networks.take_namespace();
+    spec.network_namespace = space.handle.get();
+    spec.tap = space.tap.get();
+    std::unique_ptr<vmm::Vm> vm = co_await runtime.launch(spec);
+    const auto machine = std::make_shared<Machine>(context, spec.id, files, std::move(vm), std::move(space));
     std::vector<Task<>> steps;
     steps.push_back(machine->first_contact(std::move(identity), after(time_limit)));
     // While the VMM starts. After a power cut, a sandbox that was acknowledged still has its disk.
     steps.push_back(context.threads.run([&, info = runtime.info()] {
-        sync_path(files.disk());
-        sync_path(files.directory);
-        sync_path(files.directory.parent_path());
+        files.make_disk_durable();
         write_file(files.runtime(), encode(info));
     }));
     const std::optional<Error> error = co_await attempt(all_of(std::move(steps)));
@@ -263,11 +277,17 @@ Task<> Machine::shut_down() {
 }
 
 Task<> Machine::kill() {
-    detach();
+    release();
     co_await vm_->kill();
+    co_await network_->close();
 }
 
 void Machine::detach() {
+    release();
+    network_->detach();
+}
+
+void Machine::release() {
     released_ = true;
     if (link_) link_->close("the sandbox's VM is gone");
 }

@@ -1,7 +1,8 @@
-// The owner of one live VM: its VMM, its channel and the watch on both.
+// The owner of one live VM: its VMM, its channel, its network and the watch on them.
 #pragma once
 
 #include "channel/link.hpp"
+#include "network/supervisor.hpp"
 #include "storage/pool.hpp"
 #include "storage/snapshot.hpp"
 #include "vmm/runtime.hpp"
@@ -14,6 +15,7 @@ struct MachineContext {
     TaskGroup& tasks;
     Threads& threads;
     storage::Pool& pool;
+    network::Networks& networks;
     Millis guest_timeout;
 };
 
@@ -29,14 +31,18 @@ struct MachineFiles {
     /// The runtime that started the VM, which may be older than the one installed.
     Path runtime() const { return directory / "runtime.json"; }
 
-    /// Removes all but the disk. It blocks.
+    // These block.
+    void make_disk_durable() const;
+    /// Removes all but the disk.
     void clear_run() const;
 };
 
 /// Shared by its worker, its watching task and the calls under way.
 class Machine : public std::enable_shared_from_this<Machine> {
 public:
-    Machine(MachineContext context, MachineFiles files, std::unique_ptr<vmm::Vm> vm);
+    /// Without `space`, the network is the one that the VMM is in.
+    Machine(MachineContext context, const VmId& id, MachineFiles files, std::unique_ptr<vmm::Vm> vm,
+            network::Namespace space = {});
 
     /// Starts a VMM, and returns once its guest is ready. If that fails, the VMM is gone and the error says why.
     static Task<std::shared_ptr<Machine>> launch(MachineContext context, vmm::Runtime& runtime, vmm::VmSpec spec,
@@ -50,6 +56,8 @@ public:
 
     /// Sets the clock and reseeds, and then lets the workload run.
     Task<> refresh(std::optional<channel::Identity> identity);
+
+    Task<> govern(Grant grant) { return network_->govern(std::move(grant)); }
 
     Task<> pause();
     Task<> resume();
@@ -70,6 +78,7 @@ public:
 private:
     static Task<> keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death);
     static Task<> thaw(std::shared_ptr<Machine> self);
+    void release();
     Task<> open_link();
     Task<> insist(Task<> request);
     Task<> first_contact(std::optional<channel::Identity> identity, Deadline deadline);
@@ -84,6 +93,7 @@ private:
     MachineContext context_;
     MachineFiles files_;
     std::unique_ptr<vmm::Vm> vm_;
+    std::shared_ptr<network::Supervisor> network_;
     std::shared_ptr<channel::Link> link_;
     bool paused_ = false;
     bool shutting_down_ = false;

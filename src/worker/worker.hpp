@@ -6,6 +6,7 @@
 
 #include "channel/stream.hpp"
 #include "model/sandbox.hpp"
+#include "network/options.hpp"
 
 namespace berth::worker {
 
@@ -50,6 +51,7 @@ public:
     virtual ~Worker() = default;
 
     virtual void on_failure(FailureHandler handler) = 0;
+    virtual void use_services(network::ControlServices& services) = 0;
 
     /// Builds what is missing, until the template `base` can start. `progress` gets a line for each step.
     virtual Task<NodeInfo> prepare(std::function<void(std::string)> progress) = 0;
@@ -74,6 +76,9 @@ public:
 
     /// Gives a running VM a new identity, clock and entropy.
     virtual Task<> assign(VmId vm, channel::Identity identity) = 0;
+
+    /// A VM that has started has no network until this. On return no flow is left that `grant` forbids.
+    virtual Task<> govern(VmId vm, Grant grant) = 0;
 
     virtual Task<> pause(VmId vm) = 0;
     virtual Task<> resume(VmId vm) = 0;

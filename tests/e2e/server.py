@@ -1,5 +1,6 @@
 """Real servers for the tests, and what they own on the host."""
 
+import base64
 import contextlib
 import hashlib
 import json
@@ -8,9 +9,12 @@ import select
 import signal
 import sqlite3
 import subprocess
+import tempfile
 from pathlib import Path
 
 from client import Api, eventually
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 ROOT = Path(__file__).resolve().parents[2]
 BERTH = Path(os.environ.get("BERTH_PROGRAM", ROOT / "build/release/bin/berth"))
@@ -41,6 +45,9 @@ class Server:
         self.listen = "127.0.0.1:0"
         self.process = None
         self.api = Api("", "")
+        self.installation = hashlib.sha256(bytes(self.data)).hexdigest()[:12]
+        self.firewall_table = f"berth_{self.installation}"
+        self.expects_dead_gateways = False
 
     def start(self, ready=True):
         """A restart keeps the port."""
@@ -78,8 +85,10 @@ class Server:
     def wipe_out(self):
         if self.process:
             self.end(signal.SIGKILL)
-        for pid in self.vmms().values():
+        for pid in [*self.vmms().values(), *self.gateways().values()]:
             kill_and_wait(pid)
+        if self.has_firewall_table():
+            subprocess.run(["nft", "delete", "table", "inet", self.firewall_table], check=True)
         for mount in self.mounts():
             subprocess.run(["umount", "--lazy", mount], check=True)
         eventually(lambda: not self.loop_devices())
@@ -93,7 +102,29 @@ class Server:
 
     def vmms(self):
         """The pid of each VMM, by its VM's id."""
-        mark = f"berth-{hashlib.sha256(bytes(self.data)).hexdigest()[:12]}-"
+        return self.marked(f"berth-{self.installation}-")
+
+    def gateways(self):
+        return self.marked(f"gateway-{self.installation}-")
+
+    def has_firewall_table(self):
+        return (
+            subprocess.run(["nft", "list", "table", "inet", self.firewall_table], capture_output=True).returncode == 0
+        )
+
+    def root_key(self):
+        """The private number of the root CA, in the forms in which it could lie around."""
+        with contextlib.closing(sqlite3.connect(f"file:{self.data}/berth.db?mode=ro", uri=True)) as database:
+            sealed = base64.b64decode(
+                json.loads(database.execute("SELECT record FROM authorities").fetchone()[0])["key"]["base64"]
+            )
+        key = base64.b64decode(json.loads((self.data / "master.key").read_text())["keys"][-1]["base64"])
+        pem = AESGCM(key).decrypt(sealed[:12], sealed[28:] + sealed[12:28], b"root CA key")
+        number = load_pem_private_key(pem, None).private_numbers().private_value
+        return [number.to_bytes(32, "big"), number.to_bytes(32, "little"), pem.splitlines()[2]]
+
+    @staticmethod
+    def marked(mark):
         found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
@@ -134,9 +165,22 @@ class Server:
         return min(len(os.listdir(f"/proc/{self.process.pid}/fd")) for _ in range(20))
 
     def assert_empty(self):
-        eventually(lambda: not (self.vmms() or self.stored("vms") or self.stored("snapshots")))
+        eventually(lambda: not (self.vmms() or self.gateways() or self.stored("vms") or self.stored("snapshots")))
         for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
             assert children.read_text() == ""
 
     def doctor(self):
         return json.loads(run_cli("doctor", "--json", "--data-dir", self.data).stdout)
+
+
+def build_template():
+    """Into the host's cache, for servers that will have no way to the package mirror."""
+    script = BERTH.with_name("berth-build-base").read_bytes()
+    if Path(f"/var/cache/berth/templates/base-{hashlib.sha256(script).hexdigest()[:16]}").exists():
+        return
+    with tempfile.TemporaryDirectory(prefix="berth-test-", dir="/var/tmp") as directory:
+        server = Server(Path(directory) / "data")
+        try:
+            server.start()
+        finally:
+            server.wipe_out()

@@ -28,7 +28,7 @@ json::object pool_json(const control::PoolStatus& status) {
     return body;
 }
 
-json::object policy_json(const WarmPool& pool) {
+json::object demand_json(const WarmPool& pool) {
     json::object body = common_json(pool);
     body.insert({{"min_ready_slots", pool.target},
                  {"max_ready_slots", pool.ceiling},
@@ -65,7 +65,7 @@ Task<> put_policy(Call& call) {
     pool.target = body["min_ready_slots"].integer(0, max_slots);
     pool.ceiling = body["max_ready_slots"].integer(std::max<std::int64_t>(pool.target, 1), max_slots);
     pool.retain_releases = body["retain_releases"].optional_integer(0, 100).value_or(1);
-    co_await call.reply(policy_json((co_await call.control().pools().upsert(call.caller(), std::move(pool))).pool));
+    co_await call.reply(demand_json((co_await call.control().pools().upsert(call.caller(), std::move(pool))).pool));
 }
 
 Task<> list_pools(Call& call) {
@@ -78,7 +78,7 @@ Task<> list_pools(Call& call) {
 Task<> list_policies(Call& call) {
     json::array policies;
     for (const control::PoolStatus& status : call.control().pools().list(call.caller())) {
-        if (status.pool.ceiling != 0) policies.push_back(policy_json(status.pool));
+        if (status.pool.ceiling != 0) policies.push_back(demand_json(status.pool));
     }
     co_await call.reply(std::move(policies));
 }

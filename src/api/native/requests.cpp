@@ -1,6 +1,8 @@
 #include "api/native/requests.hpp"
 
+#include "api/native/policy_format.hpp"
 #include "base/files.hpp"
+#include "model/secret.hpp"
 
 namespace berth::api {
 namespace {
@@ -112,13 +114,18 @@ SnapshotSchedule read_schedule(const Field& field) {
     return schedule;
 }
 
-/// A sandbox has no network, so the one policy that can be honoured is the one that allows nothing.
-void check_network_policy(const Field& policy) {
-    if (!policy) return;
-    const Field egress = policy["egress"];
-    if (egress["default_action"].one_of({"allow", "deny"}) == "allow" || !egress["allow"].items(1000).empty()) {
-        throw policy.invalid("can only deny: sandboxes have no network on this server");
+/// All of a sandbox's network but its policy.
+NetworkPatch read_profiles_and_secrets(const Field& body) {
+    NetworkPatch patch;
+    if (const Field profiles = body["egress_profiles"]) {
+        std::vector<std::string>& names = patch.profiles.emplace();
+        for (const Field& name : profiles.items(16)) names.push_back(read_name(name));
     }
+    if (const Field secrets = body["secrets"]) {
+        for (const auto& [variable, name] : secrets.members(32)) read_name(name);
+        patch.secrets = read_env(secrets);
+    }
+    return patch;
 }
 
 /// The policy of a `{mode, policy}` field, or nothing if it asks for the default.
@@ -167,9 +174,16 @@ SandboxSpec read_sandbox_spec(const Field& body) {
         spec.snapshot = SnapshotId::parse(snapshot.text(64));
     }
     if (body["runtime"]) spec.runtime = body["runtime"].one_of({"fc", "firecracker", "qemu"});
-    check_network_policy(body["network_policy"]);
-    refuse_unsupported(body, {"volume_mounts", "secrets", "egress_profiles"});
+    spec.network.scope = canonical_scope(body["scope"].optional_text(512).value_or("/"), "scope");
+    refuse_unsupported(body, {"volume_mounts"});
     return spec;
+}
+
+NetworkPatch read_new_network(const Field& body) {
+    NetworkPatch network = read_profiles_and_secrets(body);
+    if (const Field policy = body["network_policy"]) network.policy = read_network_policy(policy);
+    network.inherit_policy = !network.policy;
+    return network;
 }
 
 SandboxPatch read_sandbox_patch(const Field& body) {
@@ -181,9 +195,13 @@ SandboxPatch read_sandbox_patch(const Field& body) {
         const std::optional<Field> policy = chosen_policy(lifecycle);
         patch.idle = policy ? read_auto_lifecycle(*policy) : IdlePolicy::standard();
     }
-    if (const Field network = body["network_policy"]) {
-        if (const std::optional<Field> policy = chosen_policy(network)) check_network_policy(*policy);
+    if (body["scope"]) throw body["scope"].invalid("cannot be changed");
+    NetworkPatch network = read_profiles_and_secrets(body);
+    if (const Field field = body["network_policy"]) {
+        network.policy = chosen_policy(field).transform(read_network_policy);
+        network.inherit_policy = !network.policy;
     }
+    if (body["network_policy"] || network.profiles || network.secrets) patch.network = std::move(network);
     return patch;
 }
 

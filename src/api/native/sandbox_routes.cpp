@@ -7,8 +7,9 @@ namespace berth::api {
 namespace {
 
 Task<> create(Call& call) {
-    co_await reply_accepted(call, co_await call.control().sandboxes().create(
-                                      call.caller(), read_sandbox_spec(call.body()), call.idempotency()));
+    co_await reply_accepted(
+        call, co_await call.control().sandboxes().create(call.caller(), read_sandbox_spec(call.body()),
+                                                         read_new_network(call.body()), call.idempotency()));
 }
 
 store::SandboxFilter read_filter(const Call& call) {
@@ -40,7 +41,15 @@ Task<> get(Call& call) {
     co_await call.reply(sandbox_json(co_await call.control().sandboxes().get(call.caller(), call.sandbox())));
 }
 
-Task<> update(Call& call) { co_await submit(call, Action::update, {.patch = read_sandbox_patch(call.body())}); }
+Task<> update(Call& call) {
+    SandboxPatch patch = read_sandbox_patch(call.body());
+    if (const std::string tag = call.header("if-match").value_or("*"); patch.network && tag != "*") {
+        patch.network->expected_revision = parse_integer(join(split(tag, '"'), ""));
+        if (!patch.network->expected_revision)
+            throw Error(Code::invalid_request, "If-Match must be the network policy's ETag");
+    }
+    co_await submit(call, Action::update, {.patch = std::move(patch)});
+}
 
 Task<> fork(Call& call) {
     co_await submit(call, Action::fork, {.count = call.body()["count"].optional_integer(1, 100).value_or(1)});

@@ -43,6 +43,9 @@ json::array conditions_of(const Sandbox& sandbox) {
     json::array conditions;
     conditions.push_back(
         condition("ready", state == "running", state, sandbox.note.empty() ? "the sandbox is " + state : sandbox.note));
+    conditions.push_back(
+        condition("network_ready", sandbox.resident(), state,
+                  "the network policy is at revision " + std::to_string(sandbox.spec.network.revision)));
     const std::string& runtime = sandbox.placement.runtime;
     if (sandbox.spec.runtime && !runtime.empty() && !control::names_runtime(*sandbox.spec.runtime, runtime)) {
         conditions.push_back(condition("runtime_substituted", true, "runtime_unavailable",
@@ -103,7 +106,9 @@ json::object sandbox_json(const Sandbox& sandbox) {
             {"accelerator", unless_empty(sandbox.placement.accelerator)},
             {"node_id", unless_empty(sandbox.placement.node_id)},
             {"parent_id", to_json(sandbox.parent)},
-            {"scope", "/"},
+            {"scope", spec.network.scope},
+            {"egress_profiles", to_json(spec.network.profiles)},
+            {"secrets", to_json(spec.network.secrets)},
             {"expires_at", time_json(sandbox.expires_at())},
             {"idle_timeout", unless_empty(timeout ? format_duration(timeout->at) : "")},
             {"idle_action", unless_empty(timeout ? name_of_idle_action(timeout->action) : "")},

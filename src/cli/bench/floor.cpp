@@ -17,9 +17,18 @@ Task<> restore_once(Executor executor, storage::SnapshotFiles snapshot, Path scr
     std::filesystem::remove(disk);
     storage::reflink(snapshot.disk(), disk);
 
+    const network::Namespace space = network::Namespace::create();
     const Clock::time_point start = Clock::now();
-    const auto vm = co_await runtime->launch(
-        {VmId::generate(), manifest.shape, scratch, disk, snapshot.memory(), snapshot.state(), {}, true});
+    const auto vm = co_await runtime->launch({VmId::generate(),
+                                              manifest.shape,
+                                              scratch,
+                                              disk,
+                                              snapshot.memory(),
+                                              snapshot.state(),
+                                              {},
+                                              -1,
+                                              space.tap.get(),
+                                              true});
     const auto link = std::make_shared<channel::Link>(executor, co_await vm->connect_guest());
     link->start(tasks);
     co_await link->greeted(after(60s));

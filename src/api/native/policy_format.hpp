@@ -1,0 +1,20 @@
+// Network policies and egress profiles, to and from the native API's JSON. Unknown keys are refused throughout, since a
+// rule that is silently ignored could leave a sandbox open.
+#pragma once
+
+#include "api/fields.hpp"
+#include "model/network_policy.hpp"
+
+namespace berth::api {
+
+std::vector<Destination> read_allows(const Field& list);
+std::vector<Destination> read_destinations(const Field& list);
+NetworkPolicy read_network_policy(const Field& field);
+
+/// Of a secret or a profile.
+std::string read_name(const Field& field);
+
+json::array destinations_json(const std::vector<Destination>& destinations);
+json::object policy_json(const NetworkPolicy& policy);
+
+}  // namespace berth::api

@@ -1,0 +1,140 @@
+// A sandbox's network policy, the check of a decision, and what the operator adds: profiles and templates' defaults.
+#include "api/call.hpp"
+#include "api/native/policy_format.hpp"
+#include "api/native/requests.hpp"
+
+namespace berth::api {
+namespace {
+
+Task<> get_policy(Call& call) {
+    const Grant grant = co_await call.control().egress().grant(call.caller(), call.sandbox());
+    NetworkPolicy effective = grant.spec.policy;
+    for (const EgressProfile& profile : grant.profiles) {
+        effective.allow.insert(effective.allow.end(), profile.allow.begin(), profile.allow.end());
+        effective.exemptions.insert(effective.exemptions.end(), profile.exemptions.begin(), profile.exemptions.end());
+    }
+    call.add_header("ETag", "\"" + std::to_string(grant.spec.revision) + "\"");
+    co_await call.reply(policy_json(effective));
+}
+
+/// Takes the scheme, the host and the port off the front of a URL, or of `HOST[:PORT]`, and leaves its path.
+Flow read_flow(const Field& field, std::string& path) {
+    path = trim(field.text(8192));
+    const std::size_t mark = path.find("://");
+    const std::string scheme = mark == std::string::npos ? "" : to_lower(path.substr(0, mark));
+    const std::size_t end = std::min(path.find_first_of("/?#", scheme.empty() ? 0 : mark + 3), path.size());
+    const Destination host = Destination::parse(path.substr(0, end), field.path());
+    path.erase(0, end);
+    path = path.starts_with('/') ? path.substr(0, path.find_first_of("?#")) : "/";
+    if (host.kind == DestinationKind::wildcard_domain || host.ports.size() > 1 || (host.protocol && host.ports.empty()))
+        throw field.invalid("must be one host and port, such as https://example.com/path or tcp://example.com:22");
+
+    Flow flow{.name = host.is_name() ? host.value : "",
+              .address = Address::parse(host.value),
+              .port = host.ports.empty() ? std::uint16_t{443} : host.ports[0],
+              .offers_http = true};
+    if (scheme == "http" || (scheme.empty() && flow.port == 80)) flow.traffic = Traffic::http;
+    if (host.protocol) flow.traffic = host.protocol == Transport::udp ? Traffic::udp : Traffic::raw;
+    return flow;
+}
+
+Task<> check(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"url", "method", "address", "sandbox_id", "template", "scope", "network_policy", "egress_profiles",
+                     "secrets"});
+    std::string path;
+    Flow flow = read_flow(body["url"], path);
+    if (const Field address = body["address"])
+        flow.address = Address::parse(Destination::make(DestinationKind::ip, address.text(64), "address").value);
+    const NetworkPatch network = read_new_network(body);
+    if (body["sandbox_id"] && (network.policy || network.profiles))
+        throw body["sandbox_id"].invalid("cannot be combined with a policy or profiles");
+
+    control::Egress& egress = call.control().egress();
+    const Grant grant =
+        co_await (body["sandbox_id"] ? egress.grant(call.caller(), SandboxId::parse(body["sandbox_id"].text(64)))
+                                     : egress.preview(call.caller(), read_sandbox_spec(body), network));
+    const Decision decision = egress.decide(grant, flow);
+    json::array rules;
+    for (const CredentialRule& rule : grant.spec.policy.credential_rules) {
+        if (decision.inspected && flow.traffic == Traffic::tls && rule.host == flow.name && rule.port == flow.port &&
+            rule.applies_to(body["method"].optional_text(32).value_or("GET"), path)) {
+            rules.emplace_back(rule.id);
+        }
+    }
+    co_await call.reply(json::object{{"allowed", decision.allowed},
+                                     {"rule", decision.rule},
+                                     {"reason", decision.reason.empty() ? json::value() : json::value(decision.reason)},
+                                     {"inspected", decision.inspected},
+                                     {"credential_rules", std::move(rules)}});
+}
+
+Task<> get_root(Call& call) {
+    co_await call.reply_text(200, "application/x-pem-file", call.control().secrets().root_certificate());
+}
+
+json::object profile_json(const EgressProfile& profile) {
+    return {{"name", profile.name},
+            {"allow", destinations_json(profile.allow)},
+            {"tls_interception_exemptions", destinations_json(profile.exemptions)}};
+}
+
+Task<> list_profiles(Call& call) {
+    json::array profiles;
+    for (const EgressProfile& profile : co_await call.control().egress().profiles(call.caller()))
+        profiles.push_back(profile_json(profile));
+    co_await call.reply(std::move(profiles));
+}
+
+Task<> put_profile(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"allow", "tls_interception_exemptions"});
+    const json::value name(call.parameter("name"));
+    const EgressProfile profile{read_name({&name, "name"}), read_allows(body["allow"]),
+                                read_destinations(body["tls_interception_exemptions"])};
+    co_await call.control().egress().set_profile(call.caller(), profile.name, profile);
+    co_await call.reply(profile_json(profile));
+}
+
+Task<> remove_profile(Call& call) {
+    co_await call.control().egress().set_profile(call.caller(), call.parameter("name"), std::nullopt);
+    co_await call.reply(nullptr);
+}
+
+Task<> template_settings(Call& call) {
+    call.body().allow_only({"network_policy"});
+    std::optional<NetworkPolicy> policy;
+    if (const Field given = call.body()["network_policy"]) policy = read_network_policy(given);
+    const TemplateSettings settings =
+        co_await call.control().egress().template_settings(call.caller(), call.parameter("name"), std::move(policy));
+    co_await call.reply(
+        json::object{{"name", settings.name}, {"network_policy", policy_json(settings.network_policy)}});
+}
+
+}  // namespace
+
+void add_policy_routes(Routes& routes) {
+    using enum Surface;
+    const std::string profile = "/egress-profiles/{name}";
+    routes.insert(routes.end(),
+                  {
+                      {management, "GET", "/sandboxes/{sandbox_id}/network-policy", "getNetworkPolicy",
+                       "Get a sandbox's policy, with its profiles' rules", 0, "", 200, "NetworkPolicy", get_policy},
+                      {management, "POST", "/network-policy:check", "checkNetworkPolicy",
+                       "Explain a decision, without sending anything", 0, "PolicyCheck", 200, "PolicyDecision", check},
+                      {management, "GET", "/ca.pem", "getRootCertificate", "Get the root certificate that guests trust",
+                       0, "", 200, "application/x-pem-file", get_root},
+                      {admin, "GET", "/egress-profiles", "listEgressProfiles", "List the egress profiles", 0, "", 200,
+                       "EgressProfile[]", list_profiles},
+                      {admin, "PUT", profile, "putEgressProfile", "Set an egress profile, for running sandboxes too", 0,
+                       "EgressProfile", 200, "EgressProfile", put_profile},
+                      {admin, "DELETE", profile, "deleteEgressProfile", "Delete an egress profile", 0, "", 204, "",
+                       remove_profile},
+                      {admin, "GET", "/templates/{name}", "getTemplateSettings", "Get a template's default policy", 0,
+                       "", 200, "TemplateSettings", template_settings},
+                      {admin, "PATCH", "/templates/{name}", "updateTemplateSettings", "Set a template's default policy",
+                       0, "TemplateSettings", 200, "TemplateSettings", template_settings},
+                  });
+}
+
+}  // namespace berth::api

@@ -1,0 +1,124 @@
+// Secrets. No reply holds a value, and no error quotes one.
+#include "api/call.hpp"
+#include "api/native/policy_format.hpp"
+
+namespace berth::api {
+namespace {
+
+SecretId secret_in_path(const Call& call) { return SecretId::parse(call.parameter("secret_id")); }
+
+std::string read_value(const Field& field) {
+    std::string value = field.text(16 * kib);
+    if (value.empty() || trim(value) != value ||
+        std::ranges::any_of(value, [](unsigned char c) { return c < ' ' || c == 0x7f; }))
+        throw field.invalid(
+            "goes in a header, so it cannot be empty, have a line break or a control character, or start or end with a "
+            "space");
+    return value;
+}
+
+std::vector<Destination> read_hosts(const Field& field) {
+    std::vector<Destination> hosts;
+    for (const Field& item : field.items(100)) {
+        const Destination& host = hosts.emplace_back(Destination::parse(item.text(1024), item.path()));
+        if (!host.is_name() || host.protocol)
+            throw item.invalid("must be a host name or a wildcard, with or without ports");
+    }
+    if (hosts.empty()) throw field.invalid("must list the hosts that the secret may go to");
+    return hosts;
+}
+
+std::optional<RateLimit> read_rate_limit(const Field& field) {
+    if (!field) return std::nullopt;
+    field.allow_only({"requests", "per"});
+    return RateLimit{field["requests"].integer(1, 1'000'000'000), field["per"].duration()};
+}
+
+json::object secret_json(const Secret& secret) {
+    json::array hosts;
+    for (const Destination& host : secret.hosts) hosts.emplace_back(host.str());
+    json::value limit;
+    if (secret.rate_limit)
+        limit =
+            json::object{{"requests", secret.rate_limit->requests}, {"per", format_duration(secret.rate_limit->per)}};
+    return {{"id", secret.id.str()},
+            {"name", secret.name},
+            {"scope", secret.scope},
+            {"hosts", std::move(hosts)},
+            {"rate_limit", std::move(limit)},
+            {"version", secret.version},
+            {"created_at", to_rfc3339(secret.created_at)},
+            {"updated_at", to_rfc3339(secret.updated_at)}};
+}
+
+Task<> create(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"name", "value", "hosts", "scope", "rate_limit"});
+    Secret secret{.name = read_name(body["name"]),
+                  .scope = canonical_scope(body["scope"].optional_text(512).value_or("/"), "scope"),
+                  .hosts = read_hosts(body["hosts"]),
+                  .rate_limit = read_rate_limit(body["rate_limit"])};
+    co_await call.reply(secret_json(co_await call.control().secrets().create(
+        call.caller(), std::move(secret), read_value(body["value"]), call.idempotency())));
+}
+
+Task<> change(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"value", "hosts", "rate_limit"});
+    control::SecretChange change{.sets_rate_limit = body.raw().as_object().contains("rate_limit"),
+                                 .rate_limit = read_rate_limit(body["rate_limit"])};
+    if (body["hosts"]) change.hosts = read_hosts(body["hosts"]);
+    if (body["value"] || (!change.hosts && !change.sets_rate_limit)) change.value = read_value(body["value"]);
+    co_await call.reply(secret_json(co_await call.control().secrets().change(call.caller(), secret_in_path(call),
+                                                                             std::move(change), call.idempotency())));
+}
+
+Task<> list(Call& call) {
+    co_await call.reply_page(co_await call.control().secrets().list(call.caller(), call.query("name"), call.page()),
+                             secret_json);
+}
+
+Task<> get(Call& call) {
+    co_await call.reply(secret_json(co_await call.control().secrets().get(call.caller(), secret_in_path(call))));
+}
+
+Task<> remove(Call& call) {
+    co_await call.control().secrets().remove(call.caller(), secret_in_path(call));
+    co_await call.reply(nullptr);
+}
+
+Task<> rotate_key(Call& call) {
+    co_await call.reply(json::object{{"key_id", co_await call.control().secrets().rotate_key(call.caller())}});
+}
+
+}  // namespace
+
+void add_secret_routes(Routes& routes) {
+    using namespace trait;
+    constexpr Surface api = Surface::management;
+    const std::string one = "/secrets/{secret_id}";
+    routes.insert(routes.end(),
+                  {
+                      {api, "POST", "/secrets", "createSecret", "Store a secret", idempotent, "CreateSecret", 201,
+                       "Secret", create},
+                      {api,
+                       "GET",
+                       "/secrets",
+                       "listSecrets",
+                       "List secrets, without their values",
+                       paged,
+                       "",
+                       200,
+                       "Secret page",
+                       list,
+                       {"name"}},
+                      {api, "GET", one, "getSecret", "Get a secret, without its value", 0, "", 200, "Secret", get},
+                      {api, "PUT", one, "rotateSecret", "Change a secret's value, hosts or rate limit", idempotent,
+                       "ChangeSecret", 200, "Secret", change},
+                      {api, "DELETE", one, "deleteSecret", "Revoke a secret", 0, "", 204, "", remove},
+                      {Surface::admin, "POST", "/master-key:rotate", "rotateMasterKey",
+                       "Encrypt all secrets under a new master key", 0, "", 200, "MasterKey", rotate_key},
+                  });
+}
+
+}  // namespace berth::api

@@ -1,0 +1,110 @@
+#include "channel/rpc.hpp"
+
+namespace berth::channel {
+
+/// A reply has no `call`.
+struct Rpc::Message {
+    std::int64_t id = 0;
+    std::string call;
+    json::value body;
+    std::optional<Failure> failure;
+};
+BERTH_RECORD(Rpc::Message, id, call, body, failure)
+
+namespace {
+
+constexpr std::size_t max_answering = 128;
+constexpr std::size_t max_unsent = 8 * mib;
+
+}  // namespace
+
+Rpc::Rpc(const Executor& executor, Fd socket, std::size_t max_line, Handler handler)
+    : socket_(executor, std::move(socket)), max_line_(max_line), handler_(std::move(handler)) {}
+
+void Rpc::start(TaskGroup& tasks) {
+    tasks.spawn("receive calls", guard(shared_from_this(), receive(tasks)));
+    tasks.spawn("send calls", guard(shared_from_this(), transmit()));
+}
+
+Task<> Rpc::guard(std::shared_ptr<Rpc> self, Task<> task) {
+    if (co_await attempt(std::move(task))) self->close();
+}
+
+void Rpc::close() {
+    closed_ = true;
+    socket_.close();
+    changed_.notify_all();
+}
+
+Task<> Rpc::wait_closed() {
+    co_await changed_.wait_until([this] { return closed_; }, never);
+}
+
+Task<> Rpc::receive(TaskGroup& tasks) {
+    std::string buffer(16 * kib, '\0');
+    std::string line;
+    while (const std::size_t count = co_await socket_.read(buffer, never)) {
+        for (std::string_view rest(buffer.data(), count); !rest.empty();) {
+            const std::size_t end = rest.find('\n');
+            line += rest.substr(0, end);
+            if (line.size() > max_line_) throw Error(Code::too_large, "a message is too long");
+            if (end == std::string_view::npos) break;
+            rest.remove_prefix(end + 1);
+
+            auto message = from_json<Message>(parse_json(std::exchange(line, {})));
+            if (message.call.empty()) {
+                if (const auto caller = awaited_.find(message.id); caller != awaited_.end())
+                    *caller->second = std::move(message);
+                changed_.notify_all();
+            } else if (answering_ == max_answering) {
+                send(
+                    {.id = message.id, .failure = Failure::from({Code::rate_limited, "too many calls are under way"})});
+            } else {
+                ++answering_;
+                tasks.spawn("answer a call", guard(shared_from_this(), answer(std::move(message))));
+            }
+        }
+    }
+    close();
+}
+
+Task<> Rpc::answer(Message request) {
+    Message reply{request.id};
+    try {
+        reply.body = co_await handler_(std::move(request.call), std::move(request.body));
+    } catch (const std::exception&) {
+        reply.failure = Failure::from(to_error(std::current_exception()));
+    }
+    --answering_;
+    send(reply);
+}
+
+void Rpc::send(const Message& message) {
+    if (output_.size() > max_unsent) close();
+    if (closed_) return;
+    output_.append(encode(message)).append("\n");
+    changed_.notify_all();
+}
+
+Task<> Rpc::transmit() {
+    for (;;) {
+        co_await changed_.wait_until([this] { return closed_ || !output_.empty(); }, never);
+        if (closed_) co_return;
+        co_await socket_.send(std::exchange(output_, {}), after(30s));
+    }
+}
+
+Task<json::value> Rpc::call(std::string name, json::value arguments, Deadline deadline) {
+    const std::shared_ptr<Rpc> self = shared_from_this();
+    std::optional<Message> reply;
+    const std::int64_t id = ++last_id_;
+    awaited_[id] = &reply;
+    const ScopeExit forget([&] { awaited_.erase(id); });
+    send({id, name, std::move(arguments)});
+    co_await changed_.wait_until([&] { return reply || closed_; }, deadline);
+    if (!reply) throw Error(Code::service_unavailable, "there was no reply to `" + name + "`");
+    if (reply->failure) throw reply->failure->to_error();
+    co_return std::move(reply->body);
+}
+
+}  // namespace berth::channel

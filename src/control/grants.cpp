@@ -1,0 +1,88 @@
+#include "control/grants.hpp"
+
+namespace berth::control {
+namespace {
+
+NetworkSpec patched(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch) {
+    NetworkSpec spec = sandbox.spec.network;
+    if (patch.policy || patch.inherit_policy) {
+        const std::string name = canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name);
+        spec.policy = patch.policy ? *patch.policy : store::template_settings(sql, {sandbox.org}, name).network_policy;
+        spec.from_template = !patch.policy;
+    }
+    spec.profiles = patch.profiles.value_or(spec.profiles);
+    spec.secrets = patch.secrets.value_or(spec.secrets);
+    return spec;
+}
+
+}  // namespace
+
+NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch) {
+    NetworkSpec spec = patched(sql, sandbox, patch);
+    for (const std::string& name : patch.profiles.value_or(std::vector<std::string>())) {
+        if (!store::find_profile(sql, {sandbox.org}, name))
+            throw invalid_field("egress_profiles", "names no profile: " + quote(name));
+    }
+    // One that the sandbox had already may be gone. That must not keep its policy from being tightened.
+    const std::vector<std::string> had = sandbox.spec.network.secret_references();
+    for (const std::string& reference : spec.secret_references()) {
+        if (std::ranges::count(had, reference) != 0 || store::resolve_secret(sql, sandbox.org, spec.scope, reference))
+            continue;
+        throw Error(Code::invalid_request,
+                    "there is no secret " + quote(reference) + " at or above the scope " + spec.scope,
+                    {{"reason", "secret_not_found"}});
+    }
+    if (!spec.secrets.empty() && !spec.policy.intercept) throw invalid_field("secrets", "need tls_interception on");
+    for (const auto& [variable, name] : spec.secrets) {
+        if (sandbox.spec.env.contains(variable)) throw invalid_field("secrets." + variable, "is set in env too");
+    }
+    return spec;
+}
+
+void change_network(store::Sql& sql, Sandbox& sandbox, const NetworkPatch& patch, const std::string& actor) {
+    NetworkSpec& spec = sandbox.spec.network;
+    if (patch.expected_revision.value_or(spec.revision) != spec.revision) {
+        throw Error(Code::failed_precondition,
+                    "the network policy has changed: it is at revision " + std::to_string(spec.revision),
+                    {{"reason", "revision_mismatch"}});
+    }
+    const NetworkSpec next = patched(sql, sandbox, patch);
+    if (next == spec) return;
+    spec = next;
+    ++spec.revision;
+    audit_policy(sql, sandbox, actor);
+}
+
+std::string summary_of(const NetworkPolicy& policy) {
+    std::string text = policy.default_allow ? "default allow" : "default deny";
+    if (!policy.intercept) text += "; no interception";
+    for (const auto& [word, list] :
+         {std::pair("allow", &policy.allow), {"deny", &policy.deny}, {"exempt", &policy.exemptions}}) {
+        if (!list->empty()) text.append("; ").append(word);
+        for (const Destination& destination : *list) text += " " + destination.str();
+    }
+    return text;
+}
+
+void audit_policy(store::Sql& sql, const Sandbox& sandbox, const std::string& actor) {
+    const NetworkSpec& spec = sandbox.spec.network;
+    const std::string profiles = spec.profiles.empty() ? "" : "profiles " + join(spec.profiles, " ") + "; ";
+    store::append_audit(
+        sql, sandbox.org,
+        {.kind = AuditKind::policy_changed,
+         .secret = join(spec.secret_references(), " "),
+         .reason = "revision " + std::to_string(spec.revision) + ": " + profiles + summary_of(spec.policy),
+         .sandbox = sandbox.id,
+         .actor = actor});
+}
+
+Grant grant_of(store::Sql& sql, const Sandbox& sandbox) {
+    Grant grant{sandbox.org, sandbox.id, sandbox.spec.network};
+    for (const std::string& name : grant.spec.profiles) {
+        if (std::optional<EgressProfile> profile = store::find_profile(sql, {sandbox.org}, name))
+            grant.profiles.push_back(std::move(*profile));
+    }
+    return grant;
+}
+
+}  // namespace berth::control

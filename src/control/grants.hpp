@@ -1,0 +1,24 @@
+// From what a sandbox's owner asks for to what its VM is allowed. All of these run within a transaction.
+#pragma once
+
+#include "store/egress_queries.hpp"
+
+namespace berth::control {
+
+/// Fills in the template's policy where that is wanted. Throws `invalid_request` if the result names a profile or a
+/// secret that the sandbox cannot have, so that a typing mistake does not show only later, as a failing request.
+NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch);
+
+/// Applies a patch that `settle_network` has accepted, and records the change. Throws `failed_precondition` if it
+/// expects another revision.
+void change_network(store::Sql& sql, Sandbox& sandbox, const NetworkPatch& patch, const std::string& actor);
+
+void audit_policy(store::Sql& sql, const Sandbox& sandbox, const std::string& actor);
+
+/// Rules as one line, for the audit log.
+std::string summary_of(const NetworkPolicy& policy);
+
+/// A profile that has been deleted adds nothing.
+Grant grant_of(store::Sql& sql, const Sandbox& sandbox);
+
+}  // namespace berth::control

@@ -1,0 +1,51 @@
+// The credential store, and the root CA whose key it guards too. A value goes in through the API, and comes out only to
+// a gateway, for one request that it has been checked, counted and recorded for.
+#pragma once
+
+#include "base/certificates.hpp"
+#include "control/context.hpp"
+#include "control/keyring.hpp"
+#include "store/egress_queries.hpp"
+
+namespace berth::control {
+
+/// Absent members stay as they are.
+struct SecretChange {
+    std::optional<std::string> value;
+    std::optional<std::vector<Destination>> hosts;
+    bool sets_rate_limit = false;
+    std::optional<RateLimit> rate_limit;
+};
+
+class Secrets {
+public:
+    explicit Secrets(Context& context) : context_(context), keyring_(context.options.key_file) {}
+
+    /// Loads the keys and the root CA, or makes them.
+    Task<> open(std::string default_org);
+
+    Task<Secret> create(Caller caller, Secret secret, std::string value, store::Idempotency key);
+    Task<Secret> change(Caller caller, SecretId id, SecretChange change, store::Idempotency key);
+    Task<> remove(Caller caller, SecretId id);
+    Task<Secret> get(Caller caller, SecretId id);
+    Task<store::Page<Secret>> list(Caller caller, std::optional<std::string> name, store::PageRequest page);
+
+    /// Encrypts everything under a new master key, and destroys the old ones. Returns its id.
+    Task<std::string> rotate_key(Caller caller);
+
+    Task<SecretValues> use(network::ControlServices::Subject subject, SecretUse use, bool flood);
+
+    const std::string& root_certificate() const { return root_pem_; }
+    std::string sign_intermediate(const std::string& public_key, Timestamp expires_at) const;
+
+private:
+    store::Idempotency blinded(store::Idempotency key) const;
+
+    Context& context_;
+    Keyring keyring_;
+    Semaphore rotating_{1};
+    openssl::Issuer root_;
+    std::string root_pem_;
+};
+
+}  // namespace berth::control

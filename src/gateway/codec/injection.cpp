@@ -1,0 +1,129 @@
+#include "gateway/codec/injection.hpp"
+
+#include <algorithm>
+
+#include "gateway/codec/rewriting.hpp"
+
+namespace berth::gateway {
+namespace {
+
+constexpr std::size_t placeholder_size = placeholder_prefix.size() + 32;
+constexpr std::string_view basic = "basic ";
+
+/// The decoded user and password, if this is Basic authentication.
+std::optional<std::string> basic_credentials(const Field& field) {
+    if (!is_named(field.name, "authorization") || to_lower(field.value.substr(0, basic.size())) != basic)
+        return std::nullopt;
+    return from_base64(trim(std::string_view(field.value).substr(basic.size())));
+}
+
+/// Where the next placeholder starts, or npos.
+std::size_t next_placeholder(std::string_view text, std::size_t from) {
+    for (std::size_t at = text.find(placeholder_prefix, from); at != std::string_view::npos;
+         at = text.find(placeholder_prefix, at + 1)) {
+        if (text.size() - at >= placeholder_size && is_lower_hex(text.substr(at + placeholder_prefix.size(), 32)))
+            return at;
+    }
+    return std::string_view::npos;
+}
+
+}  // namespace
+
+Placeholders placeholders_of(const NetworkSpec& spec) {
+    Placeholders placeholders;
+    for (const auto& [variable, name] : spec.secrets) placeholders[placeholder_of(name)] = name;
+    return placeholders;
+}
+
+Injection::Injection(const Head& request, const Flow& flow, bool decrypted, const NetworkSpec& spec,
+                     const Placeholders& placeholders)
+    : placeholders_(placeholders) {
+    for (const CredentialRule& rule : spec.policy.credential_rules) {
+        if (!decrypted || rule.host != flow.name || rule.port != flow.port ||
+            !rule.applies_to(request.method, path_of(request))) {
+            continue;
+        }
+        for (const HeaderBinding& binding : rule.bindings) {
+            if (is_bound(binding.header)) continue;
+            bindings_.push_back(&binding);
+            need(binding.secret, "credential rule " + rule.id);
+        }
+    }
+    for (const Field& field : request.fields) {
+        if (!is_bound(field.name)) find_placeholders(basic_credentials(field).value_or(field.value));
+    }
+    if (swaps_ && !decrypted)
+        throw Refusal(403, "secret", "a secret is only ever sent over TLS that the gateway has verified");
+    if (swaps_ && is_named(request.method, "trace")) throw Refusal(403, "secret", "TRACE would echo the secret");
+    if (!use_.items.empty())
+        use_ = {std::move(use_.items), flow.name, flow.port, request.method,
+                std::string(path_of(request).substr(0, 500))};
+}
+
+void Injection::find_placeholders(std::string_view text) {
+    for (std::size_t at = 0; (at = next_placeholder(text, at)) != std::string_view::npos; at += placeholder_size) {
+        const auto found = placeholders_.find(std::string(text.substr(at, placeholder_size)));
+        if (found == placeholders_.end())
+            throw Refusal(403, "secret", "the request has the placeholder of a secret that this sandbox was not given");
+        need(found->second, "placeholder");
+        swaps_ = true;
+    }
+}
+
+void Injection::need(const std::string& secret, const std::string& rule) {
+    if (std::ranges::count(use_.items, secret, &SecretUse::Item::secret) == 0) use_.items.push_back({secret, rule});
+}
+
+bool Injection::is_bound(std::string_view header) const {
+    return std::ranges::any_of(bindings_,
+                               [&](const HeaderBinding* binding) { return is_named(header, binding->header); });
+}
+
+void Injection::drop_bound(Fields& fields) const {
+    std::erase_if(fields, [this](const Field& field) { return is_bound(field.name); });
+}
+
+const std::string& Injection::value_of(const std::string& secret, const std::vector<std::string>& values) const {
+    return values.at(std::ranges::find(use_.items, secret, &SecretUse::Item::secret) - use_.items.begin());
+}
+
+std::string Injection::swap(std::string text, const std::vector<std::string>& values) const {
+    for (std::size_t at = 0; (at = next_placeholder(text, at)) != std::string::npos;) {
+        const std::string& value = value_of(placeholders_.at(text.substr(at, placeholder_size)), values);
+        text.replace(at, placeholder_size, value);
+        at += value.size();
+        if (text.size() > max_head_bytes) throw Refusal(431, "secret", "the headers exceed 64 KiB with their secrets");
+    }
+    return text;
+}
+
+void Injection::apply(Head& request, const std::vector<std::string>& values) const {
+    for (const std::string& value : values) {
+        if (value.find_first_of(std::string_view("\r\n\0", 3)) != std::string::npos)
+            throw Refusal(502, "secret", "the secret has a line break, and cannot go in a header");
+    }
+    drop_bound(request.fields);
+    for (Field& field : request.fields) {
+        const std::optional<std::string> credentials = basic_credentials(field);
+        if (!credentials) {
+            field.value = swap(std::move(field.value), values);
+        } else if (next_placeholder(*credentials, 0) != std::string_view::npos) {
+            field.value = "Basic " + to_base64(swap(*credentials, values));
+        }
+    }
+    if (bindings_.empty()) return;
+
+    // These would turn the method that the rule allows into another.
+    for (const std::string_view name : {"x-http-method-override", "x-http-method", "x-method-override"})
+        erase_fields(request.fields, name);
+    for (const HeaderBinding* binding : bindings_) {
+        std::string value = binding->format;
+        value.replace(value.find("{}"), 2, value_of(binding->secret, values));
+        // `Basic USER:{}` is sent as Basic authentication is.
+        if (to_lower(value.substr(0, basic.size())) == basic && value.contains(':'))
+            value = "Basic " + to_base64(value.substr(basic.size()));
+        request.fields.push_back({binding->header, std::move(value)});
+    }
+}
+
+}  // namespace berth::gateway

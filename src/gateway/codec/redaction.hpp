@@ -1,0 +1,72 @@
+// Keeps a host from echoing a secret back into the guest. A secret is overwritten with as many `*`, so lengths and
+// ranges stay valid.
+#pragma once
+
+#include <memory>
+
+#include "gateway/codec/message.hpp"
+
+struct z_stream_s;
+
+namespace berth::gateway {
+
+/// What to look for.
+using Needles = std::vector<std::string>;
+
+/// A shorter secret would turn up in ordinary data by chance.
+constexpr std::size_t shortest_needle = 6;
+
+/// Adds `secret` as it is, percent-encoded, JSON-escaped, in hex, and in both kinds of base64 at each alignment.
+void add_needles(Needles& needles, std::string_view secret);
+
+/// For one stream of bytes.
+class Redactor {
+public:
+    explicit Redactor(const Needles& needles) : needles_(needles) {}
+
+    /// Returns what may be passed on. An end that looks like the start of a secret waits for the next call, unless it
+    /// is under four bytes: holding those would stall ordinary streams.
+    std::string feed(std::string_view bytes);
+
+    /// What is still held, at the stream's end.
+    std::string finish();
+
+    bool found() const { return found_; }
+    bool holds() const { return held_ != 0; }
+
+private:
+    const Needles& needles_;
+    std::string tail_;   ///< The longest end of the stream that starts a needle, as it came.
+    std::string shown_;  ///< The same, redacted.
+    std::size_t held_ = 0;
+    bool found_ = false;
+};
+
+/// For one response.
+class ResponseRedactor {
+public:
+    explicit ResponseRedactor(std::shared_ptr<const Needles> needles);
+    ~ResponseRedactor();
+
+    /// Keeps the response in a form that can be searched.
+    static void restrict(Head& request);
+
+    /// Throws a Refusal if the body will be in an encoding that cannot be searched.
+    void head(Head& response);
+    void fields(Fields& fields) const;
+
+    /// A compressed body passes unchanged, and these throw a Refusal if it holds a secret.
+    std::string body(std::string_view bytes);
+    std::string finish();
+
+private:
+    void redact(std::string& text) const;
+    void search_compressed(std::string_view bytes);
+
+    std::shared_ptr<const Needles> needles_;
+    Redactor redactor_;
+    std::unique_ptr<z_stream_s> inflater_;
+    std::string held_;
+};
+
+}  // namespace berth::gateway

@@ -1,0 +1,25 @@
+// Makes the guest's programs use the gateway: its DNS, and the deployment's root certificate.
+#pragma once
+
+#include "model/command.hpp"
+
+namespace berth::guest {
+
+class Trust {
+public:
+    /// Takes the certificate's files from the initramfs.
+    Trust();
+
+    /// Puts them on the disk where they are missing. The disk is the user's, so what cannot be written is left out.
+    void install() const;
+
+    /// For programs that do not read the system's bundle by themselves.
+    static Environment variables();
+
+private:
+    void install_nss(const std::string& user) const;
+
+    std::map<std::string, std::string> files_;
+};
+
+}  // namespace berth::guest

@@ -1,0 +1,81 @@
+#include "network/firewall.hpp"
+
+#include <fmt/format.h>
+#include <ifaddrs.h>
+
+#include "model/egress_rules.hpp"
+#include "model/inet.hpp"
+#include "network/nftables.hpp"
+
+namespace berth::network {
+namespace {
+
+constexpr gid_t first_group = 0x7900'0000;
+
+/// In the order of EgressRules::beyond_perimeter.
+std::string rules_for(const Options& options) {
+    std::string rules;
+    const auto allow_server = [&](const std::string& text) {
+        const SocketAddress server = SocketAddress::parse(text).value_or(SocketAddress());
+        rules += fmt::format("ip daddr {} meta l4proto {{ tcp, udp }} th dport {} accept\n", server.address.str(),
+                             server.port);
+    };
+    const auto add = [&](const auto& ranges, const char* verdict) {
+        for (const auto& range : ranges) rules += fmt::format("ip daddr {} {}\n", range, verdict);
+    };
+    for (const std::string& resolver : options.resolvers) allow_server(resolver);
+    if (options.proxy) {
+        allow_server(options.proxy->address);
+        return rules + "reject\n";
+    }
+
+    const Perimeter& perimeter = options.perimeter;
+    rules += "meta nfproto != ipv4 reject\n";
+    add(reserved_ranges(), "reject");
+    add(perimeter.closed, "reject");
+    rules += fmt::format("fib daddr type local tcp dport {} reject\n", perimeter.api_port);
+    std::vector<std::string> single = perimeter.opened;
+    std::erase_if(single, [](const std::string& range) { return !range.ends_with("/32"); });
+    add(single, "accept");
+    rules += "fib daddr type { local, broadcast } reject\n";
+    add(perimeter.opened, "accept");
+    add(private_ranges(), "reject");
+    return rules;
+}
+
+}  // namespace
+
+Perimeter current_perimeter(Perimeter perimeter) {
+    ifaddrs* first = nullptr;
+    check(::getifaddrs(&first), "list the host's addresses");
+    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+        if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
+        perimeter.host_addresses.push_back(
+            from_sockaddr(*reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)).address.str());
+    }
+    return perimeter;
+}
+
+Firewall::Firewall(const std::string& installation, const Options& options)
+    : table_("inet berth_" + installation),
+      group_(first_group + static_cast<gid_t>(std::stoul(installation.substr(0, 6), nullptr, 16))),
+      rules_(rules_for(options)) {}
+
+void Firewall::install() {
+    try {
+        if (installed_) return run_nftables("list chain " + table_ + " gateway");
+    } catch (const Error&) {
+        installed_ = false;
+    }
+    // Before destination NAT, which may well apply to the resolver.
+    run_nftables(
+        fmt::format("table {0}\ndelete table {0}\ntable {0} {{\nchain gateway {{\n{1}}}\n"
+                    "chain output {{\ntype filter hook output priority -150;\nmeta skgid {2} jump gateway\n}}\n}}",
+                    table_, rules_, group_));
+    installed_ = true;
+}
+
+void Firewall::remove() const { run_nftables(fmt::format("table {0}\ndelete table {0}", table_)); }
+
+}  // namespace berth::network

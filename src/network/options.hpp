@@ -1,0 +1,43 @@
+// The operator's settings for the network, and what a worker needs from the control plane to apply them.
+#pragma once
+
+#include "base/async.hpp"
+#include "channel/gateway_messages.hpp"
+
+namespace berth::network {
+
+struct Options {
+    Perimeter perimeter;  ///< Without the host's addresses, which are looked up when they are needed.
+    std::vector<std::string> resolvers;
+    std::optional<channel::UpstreamProxy> proxy;
+    std::string trusted_roots;
+    Millis ca_rotation{};
+};
+
+/// Arguments and results are plain data, so the control plane can be remote.
+class ControlServices {
+public:
+    virtual ~ControlServices() = default;
+
+    // Certificates and keys are PEM.
+    virtual std::string root_certificate() const = 0;
+    virtual Task<std::string> sign_intermediate(std::string public_key, Timestamp expires_at) = 0;
+
+    struct Subject {
+        std::string org;
+        SandboxId sandbox;
+        std::string scope;
+    };
+
+    /// The use is counted and durably recorded before any value is returned. With `flood`, its record may be merged
+    /// with an earlier one.
+    virtual Task<SecretValues> use_secrets(Subject subject, SecretUse use, bool flood) = 0;
+
+    /// Returns once they are durable.
+    virtual Task<> record(Subject subject, std::vector<AuditRecord> records) = 0;
+};
+
+/// The operator's perimeter, with the addresses that the host has now.
+Perimeter current_perimeter(Perimeter perimeter);
+
+}  // namespace berth::network
