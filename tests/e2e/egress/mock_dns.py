@@ -25,13 +25,13 @@ def name_in(message):
     return ".".join(labels)
 
 
-def reply(message, records, truncated=False):
-    """`records` are (owner, address or alias). They live for no time, so that a change shows at once."""
+def reply(message, records, truncated=False, lifetime=0):
+    """`records` are (owner, address or alias). By default they live for no time, so that a change shows at once."""
     flags = 0x8180 | (0x200 if truncated else 0) | (3 if records is None else 0)
     out = message[:2] + struct.pack(">5H", flags, 1, len(records or []), 0, 0) + query(name_in(message))[12:]
     for owner, value in records or []:
         kind, data = (A, socket.inet_aton(value)) if value[0].isdigit() else (CNAME, wire_name(value))
-        out += wire_name(owner) + struct.pack(">HHIH", kind, 1, 0, len(data)) + data
+        out += wire_name(owner) + struct.pack(">HHIH", kind, 1, lifetime, len(data)) + data
     return out
 
 
