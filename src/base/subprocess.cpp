@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -41,7 +40,6 @@ BERTH_IN_CHILD bool install_descriptors(int* descriptors, int count) {
     for (int i = 0; i < count; ++i) {
         if (::syscall(SYS_dup2, descriptors[i], i) < 0) return false;
     }
-    // Marked, not closed: a lock that the parent holds then lasts until the child shows its own command line.
     return ::syscall(SYS_close_range, count, ~0U, CLOSE_RANGE_CLOEXEC) == 0;
 }
 
@@ -51,8 +49,7 @@ BERTH_IN_CHILD bool drop_privileges() {
     const rlimit no_core{0, 0};
     return ::syscall(SYS_write, score, "500", 3) == 3 && ::syscall(SYS_setrlimit, RLIMIT_CORE, &no_core) == 0 &&
            ::syscall(SYS_chdir, "/") == 0 && ::syscall(SYS_setgroups, 0, nullptr) == 0 &&
-           ::syscall(SYS_setresgid, id, id, id) == 0 && ::syscall(SYS_setresuid, id, id, id) == 0 &&
-           ::syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+           ::syscall(SYS_setresuid, id, id, id) == 0 && ::syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 
 BERTH_IN_CHILD int run_child(void* argument) {
@@ -63,7 +60,10 @@ BERTH_IN_CHILD int run_child(void* argument) {
     if (!launch.options.detached) ::syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
 
     const int network = launch.options.network_namespace;
-    if (network >= 0 && ::syscall(SYS_setns, network, CLONE_NEWNET) != 0) {
+    const gid_t group = launch.options.group;
+    if (group != 0 && ::syscall(SYS_setresgid, group, group, group) != 0) {
+        launch.failed_step = "set the group of";
+    } else if (network >= 0 && ::syscall(SYS_setns, network, CLONE_NEWNET) != 0) {
         launch.failed_step = "enter the network of";
     } else if (!install_descriptors(launch.descriptors.data(), static_cast<int>(launch.descriptors.size()))) {
         launch.failed_step = "pass descriptors to";
@@ -132,6 +132,7 @@ Subprocess Subprocess::spawn(const SpawnOptions& options) {
 
 std::optional<Subprocess> Subprocess::find(pid_t pid) {
     Fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    if (!pidfd && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) throw system_error("pidfd_open");
     if (!pidfd) return std::nullopt;
     return Subprocess(pid, std::move(pidfd));
 }
@@ -150,25 +151,6 @@ int Subprocess::reap() const {
     siginfo_t info{};
     if (::waitid(P_PIDFD, pidfd_.get(), &info, WEXITED) != 0) return -1;
     return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
-}
-
-std::map<std::string, MarkedProcess> find_marked(const std::string& prefix) {
-    std::map<std::string, MarkedProcess> found;
-    for (const std::string& entry : list_directory("/proc")) {
-        const auto pid = static_cast<pid_t>(parse_integer(entry).value_or(0));
-        std::optional<Subprocess> process = pid == 0 ? std::nullopt : Subprocess::find(pid);
-        // Anyone can copy a command line, but only root can take that uid.
-        struct stat status{};
-        if (!process || ::stat(("/proc/" + entry).c_str(), &status) != 0 || status.st_uid != confined_uid(pid))
-            continue;
-        const Fd file(::open(("/proc/" + entry + "/cmdline").c_str(), O_RDONLY | O_CLOEXEC));
-        std::string start(8 * kib, '\0');
-        if (::read(file.get(), start.data(), start.size() - 8) < 0) continue;
-        const std::vector<std::string> words = split(start, '\0');
-        if (words[1] == "-name" && words[2].starts_with(prefix))
-            found.emplace(words[2].substr(prefix.size()), MarkedProcess{std::move(*process), words[3]});
-    }
-    return found;
 }
 
 std::optional<Path> find_program(const std::string& name) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +22,9 @@ struct SpawnOptions {
 
     /// Whether it outlives the thread that starts it.
     bool detached = false;
+
+    /// If not 0, its group from the start.
+    gid_t group = 0;
 
     /// Runs it without privileges, under `confined_uid`, and first in line for the OOM killer.
     bool confined = false;
@@ -63,15 +65,6 @@ private:
     pid_t pid_;
     Fd pidfd_;
 };
-
-struct MarkedProcess {
-    Subprocess process;
-    std::string next_argument;
-};
-
-/// The live processes that root started as `PROGRAM -name NAME ...` with `prefix` in front of the name, by the rest of
-/// it.
-std::map<std::string, MarkedProcess> find_marked(const std::string& prefix);
 
 /// Searches PATH and the sbin directories.
 std::optional<Path> find_program(const std::string& name);

@@ -1,5 +1,7 @@
 #include "channel/rpc.hpp"
 
+#include "model/audit.hpp"
+
 namespace berth::channel {
 
 /// A reply has no `call`.
@@ -15,11 +17,15 @@ namespace {
 
 constexpr std::size_t max_answering = 128;
 constexpr std::size_t max_unsent = 8 * mib;
+constexpr std::int64_t kib_per_second = 4000;
 
 }  // namespace
 
-Rpc::Rpc(const Executor& executor, Fd socket, std::size_t max_line, Handler handler)
-    : socket_(executor, std::move(socket)), max_line_(max_line), handler_(std::move(handler)) {}
+Rpc::Rpc(const Executor& executor, Fd socket, Peer peer, Handler handler)
+    : socket_(executor, std::move(socket)),
+      peer_(peer),
+      max_line_(peer == Peer::gateway ? 512 * kib : 16 * mib),
+      handler_(std::move(handler)) {}
 
 void Rpc::start(TaskGroup& tasks) {
     tasks.spawn("receive calls", guard(shared_from_this(), receive(tasks)));
@@ -43,6 +49,7 @@ Task<> Rpc::wait_closed() {
 Task<> Rpc::receive(TaskGroup& tasks) {
     std::string buffer(16 * kib, '\0');
     std::string line;
+    RateBudget reading(kib_per_second, kib_per_second);
     while (const std::size_t count = co_await socket_.read(buffer, never)) {
         for (std::string_view rest(buffer.data(), count); !rest.empty();) {
             const std::size_t end = rest.find('\n');
@@ -51,24 +58,31 @@ Task<> Rpc::receive(TaskGroup& tasks) {
             if (end == std::string_view::npos) break;
             rest.remove_prefix(end + 1);
 
-            auto message = from_json<Message>(parse_json(std::exchange(line, {})));
-            if (message.call.empty()) {
-                if (const auto caller = awaited_.find(message.id); caller != awaited_.end())
-                    *caller->second = std::move(message);
-                changed_.notify_all();
-            } else if (answering_ == max_answering) {
-                send(
-                    {.id = message.id, .failure = Failure::from({Code::rate_limited, "too many calls are under way"})});
-            } else {
-                ++answering_;
-                tasks.spawn("answer a call", guard(shared_from_this(), answer(std::move(message))));
-            }
+            handle(std::exchange(line, {}), tasks);
         }
+        if (peer_ != Peer::gateway) continue;
+        if (const Timestamp debt = reading.borrow(1 + (static_cast<std::int64_t>(count) / kib), now()); debt > 0)
+            co_await sleep_for(std::chrono::microseconds(debt));
     }
     close();
 }
 
-Task<> Rpc::answer(Message request) {
+void Rpc::handle(const std::string& line, TaskGroup& tasks) {
+    auto message = from_json<Message>(peer_ == Peer::gateway ? parse_untrusted_json(line) : parse_json(line));
+    if (message.call.empty()) {
+        if (const auto caller = awaited_.find(message.id); caller != awaited_.end())
+            *caller->second = std::move(message);
+        changed_.notify_all();
+    } else if (answering_ == max_answering || answering_bytes_ > max_line_) {
+        send({.id = message.id, .failure = Failure::from({Code::rate_limited, "too many calls are under way"})});
+    } else {
+        ++answering_;
+        answering_bytes_ += line.size();
+        tasks.spawn("answer a call", guard(shared_from_this(), answer(std::move(message), line.size())));
+    }
+}
+
+Task<> Rpc::answer(Message request, std::size_t size) {
     Message reply{request.id};
     try {
         reply.body = co_await handler_(std::move(request.call), std::move(request.body));
@@ -76,6 +90,7 @@ Task<> Rpc::answer(Message request) {
         reply.failure = Failure::from(to_error(std::current_exception()));
     }
     --answering_;
+    answering_bytes_ -= size;
     send(reply);
 }
 

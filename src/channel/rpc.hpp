@@ -1,5 +1,5 @@
 // Calls in both directions over a socket, one line of JSON each. The peer may be hostile: a line, the calls that it has
-// under way and what waits to be sent to it are all bounded.
+// under way, how fast it is read and what waits to be sent to it are all bounded.
 #pragma once
 
 #include "base/record.hpp"
@@ -13,7 +13,9 @@ public:
     /// What it throws becomes the reply.
     using Handler = std::function<Task<json::value>(std::string call, json::value arguments)>;
 
-    Rpc(const Executor& executor, Fd socket, std::size_t max_line, Handler handler);
+    enum class Peer : std::uint8_t { worker, gateway };
+
+    Rpc(const Executor& executor, Fd socket, Peer peer, Handler handler);
 
     void start(TaskGroup& tasks);
     void close();
@@ -29,16 +31,19 @@ private:
     static Task<> guard(std::shared_ptr<Rpc> self, Task<> task);
     Task<> receive(TaskGroup& tasks);
     Task<> transmit();
-    Task<> answer(Message request);
+    Task<> answer(Message request, std::size_t size);
+    void handle(const std::string& line, TaskGroup& tasks);
     void send(const Message& message);
 
     AsyncFd socket_;
+    Peer peer_;
     std::size_t max_line_;
     Handler handler_;
     std::string output_;
     std::map<std::int64_t, std::optional<Message>*> awaited_;
     std::int64_t last_id_ = 0;
     std::size_t answering_ = 0;
+    std::size_t answering_bytes_ = 0;
     bool closed_ = false;
     Signal changed_;
 };

@@ -58,6 +58,7 @@ struct SecretOptions {
     std::string name;
     std::string scope = "/";
     std::vector<std::string> hosts;
+    std::vector<std::string> headers;
     std::optional<std::string> rate_limit;
     std::optional<std::string> file;
     bool keep_value = false;

@@ -1,4 +1,5 @@
 // The commands for network policies, egress profiles, secrets and the audit log.
+#include <sys/ioctl.h>
 #include <termios.h>
 
 #include <thread>
@@ -26,11 +27,17 @@ std::string read_standard_input() {
     silent.c_lflag &= ~static_cast<tcflag_t>(ECHO | ISIG);
     silent.c_cc[VEOL] = settings.c_cc[VINTR];
     ::tcsetattr(input.get(), TCSAFLUSH, &silent);
-    const ScopeExit restore([&] { ::tcsetattr(input.get(), TCSANOW, &settings); });
+    // The rest of a paste must not go on to the shell.
+    const ScopeExit restore([&] { ::tcsetattr(input.get(), TCSAFLUSH, &settings); });
     note("type or paste the value, then Enter");
     std::string line(4 * kib, '\0');
     line.resize(check(::read(input.get(), line.data(), line.size()), "read"));
     if (!line.ends_with('\n')) throw Error(Code::invalid_request, "nothing was stored");
+    int pending = 0;
+    ::ioctl(input.get(), FIONREAD, &pending);
+    if (line.size() == 4 * kib || pending > 0)
+        throw Error(Code::invalid_request,
+                    "a terminal takes one line of under 4 KiB, so nothing was stored: use --file");
     return line;
 }
 
@@ -176,6 +183,7 @@ int set_secret(const Invocation& call, const SecretOptions& options) {
         throw Error(Code::invalid_request, "a new secret needs a value, and a --host that it may go to");
     json::object body;
     if (!options.hosts.empty()) body["hosts"] = to_json(split_rules(options.hosts));
+    if (!options.headers.empty()) body["headers"] = to_json(options.headers);
     if (options.rate_limit) body["rate_limit"] = rate_limit_of(*options.rate_limit);
     if (!options.keep_value) body["value"] = read_value(options.file);
     if (path.empty()) body.insert({{"name", options.name}, {"scope", options.scope}});

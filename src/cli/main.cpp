@@ -339,6 +339,7 @@ private:
         set.add_option("value", names_)->group("");
         repeatable(set.add_option("--host", secret_.hosts, "A name or '*.NAME' that it may go to, with [:PORTS]"),
                    "HOST");
+        repeatable(set.add_option("--header", secret_.headers, "Send it in this header and no other"), "NAME");
         set.add_option("--rate-limit", secret_.rate_limit, "Such as 100/1m, or none")->type_name("REQUESTS/DURATION");
         set.add_flag("--keep-value", secret_.keep_value, "Only remove hosts or change the rate limit")
             ->excludes(set.add_option("-f,--file", secret_.file, "Read the value from this file")->type_name("FILE"));

@@ -95,14 +95,16 @@ Task<> Egress::set_profile(Caller caller, std::string name, std::optional<Egress
         for (const Sandbox& sandbox : store::all_sandboxes(sql)) {
             if (sandbox.org == caller.org && sandbox.resident() &&
                 std::ranges::count(sandbox.spec.network.profiles, name) != 0)
-                updates.push_back(enqueue(sql, sandbox, Action::update,
-                                          {.patch = {.network = NetworkPatch()}, .actor = caller.key_id}));
+                updates.push_back(
+                    enqueue(sql, sandbox, Action::update,
+                            {.patch = {.network = NetworkPatch()}, .automatic = true, .actor = caller.key_id}));
         }
     });
     for (const Operation& update : updates) operations_.kick(update.sandbox);
     const Deadline deadline = after(apply_time);
     for (const Operation& update : updates) {
-        if (!(co_await operations_.await(caller, update.id, deadline)).finished())
+        const Operation outcome = co_await operations_.await(caller, update.id, deadline);
+        if (!outcome.finished() || (outcome.failure && describe(outcome.failure->to_error().code()).retryable))
             throw Error(Code::service_unavailable,
                         "the change is stored, but " + update.sandbox.str() + " is busy and has yet to get it");
     }

@@ -28,8 +28,11 @@ NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const Networ
     for (const std::string& reference : spec.secret_references()) {
         if (std::ranges::count(had, reference) != 0 || store::resolve_secret(sql, sandbox.org, spec.scope, reference))
             continue;
-        throw Error(Code::invalid_request,
-                    "there is no secret " + quote(reference) + " at or above the scope " + spec.scope,
+        // A variable's secret is not quoted, in case its value was given by mistake.
+        const auto variable = std::ranges::find(spec.secrets, reference, &Environment::value_type::second);
+        const std::string what =
+            variable == spec.secrets.end() ? quote(reference) : "of the name given for " + variable->first;
+        throw Error(Code::invalid_request, "there is no secret " + what + " at or above the scope " + spec.scope,
                     {{"reason", "secret_not_found"}});
     }
     if (!spec.secrets.empty() && !spec.policy.intercept) throw invalid_field("secrets", "need tls_interception on");
@@ -60,6 +63,10 @@ std::string summary_of(const NetworkPolicy& policy) {
          {std::pair("allow", &policy.allow), {"deny", &policy.deny}, {"exempt", &policy.exemptions}}) {
         if (!list->empty()) text.append("; ").append(word);
         for (const Destination& destination : *list) text += " " + destination.str();
+    }
+    for (const CredentialRule& rule : policy.credential_rules) {
+        text += "; rule " + rule.id + " for " + (rule.methods.empty() ? "" : join(rule.methods, ",") + " ") +
+                rule.host + ":" + std::to_string(rule.port) + rule.path_prefix.value_or("");
     }
     return text;
 }

@@ -127,8 +127,4 @@ std::string Keyring::open(const Sealed& sealed, std::string_view label) const {
     return std::move(*value);
 }
 
-std::string Keyring::fingerprint(std::string_view text) const {
-    return sha256_hex(sha256(newest().base64 + std::string(text)));
-}
-
 }  // namespace berth::control

@@ -20,9 +20,6 @@ public:
     Sealed seal(std::string_view value, std::string_view label) const;
     std::string open(const Sealed& sealed, std::string_view label) const;
 
-    /// A hash that nobody can try guesses against without the key.
-    std::string fingerprint(std::string_view text) const;
-
     /// From now on values are sealed under a new key. Returns its id.
     std::string add_key();
 

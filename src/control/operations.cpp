@@ -46,7 +46,9 @@ Job prepare(store::Sql& sql, Operation operation) {
 bool overtaken_by_use(const Job& job) {
     const Operation& operation = job.operation;
     const bool first_attempt = operation.events.size() == 2;
-    if (!operation.input.automatic || operation.action == Action::snapshot || !first_attempt) return false;
+    const bool for_idleness =
+        operation.input.automatic && operation.action != Action::snapshot && operation.action != Action::update;
+    if (!for_idleness || !first_attempt) return false;
     const std::optional<DueAction> due = job.sandbox.spec.idle.next(job.sandbox.state, job.sandbox.activity, now());
     return !due || due->at > now() || due->action != operation.action;
 }
@@ -74,7 +76,9 @@ std::optional<Job> claim(store::Sql& sql, const SandboxId& id) {
 
 Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, OperationInput input) {
     const std::size_t queued = store::unfinished_operations(sql, sandbox.id).size();
-    if (queued >= max_queued + (action == Action::remove ? 1 : 0)) {
+    // A sandbox's backlog must not keep the operator from changing a profile.
+    const bool for_profile = input.patch.network && input.automatic;
+    if (!for_profile && queued >= max_queued + (action == Action::remove ? 1 : 0)) {
         throw Error(Code::rate_limited, "the sandbox has " + std::to_string(queued) + " operations waiting");
     }
     const Timestamp time = now();

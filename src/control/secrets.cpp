@@ -13,12 +13,13 @@ std::string label_of(const Secret& secret) { return "secret " + secret.id.str();
 void audit_change(store::Sql& sql, const Caller& caller, const Secret& secret, const std::string& what) {
     std::vector<std::string> hosts(secret.hosts.size());
     std::ranges::transform(secret.hosts, hosts.begin(), &Destination::str);
-    store::append_audit(sql, caller.org,
-                        {.kind = AuditKind::secret_changed,
-                         .secret = secret.name,
-                         .reason = what + ": version " + std::to_string(secret.version) + " in scope " + secret.scope +
-                                   ", for " + join(hosts, " "),
-                         .actor = caller.key_id});
+    store::append_audit(
+        sql, caller.org,
+        {.kind = AuditKind::secret_changed,
+         .secret = secret.name,
+         .reason = what + ": version " + std::to_string(secret.version) + " in scope " + secret.scope + ", for " +
+                   join(hosts, " ") + (secret.headers.empty() ? "" : ", in " + join(secret.headers, " ")),
+         .actor = caller.key_id});
 }
 
 /// Counts a use of each secret, in `secrets` alone. Returns why not, if one cannot be used.
@@ -35,6 +36,10 @@ std::optional<SecretValues> gather(store::Sql& sql, const network::ControlServic
                 {},
                 secret->name,
                 "the secret " + secret->name + " may not go to " + use.host + ":" + std::to_string(use.port)};
+        const auto is_listed = [&](const std::string& name) { return std::ranges::count(secret->headers, name) != 0; };
+        if (!secret->headers.empty() && !std::ranges::all_of(item.headers, is_listed))
+            return SecretValues{
+                {}, secret->name, "the secret " + secret->name + " may go only in " + join(secret->headers, ", ")};
         if (const std::optional<std::int64_t> wait = secret->count_use(now()))
             return SecretValues{{}, secret->name, "the secret " + secret->name + " has reached its rate limit", wait};
         secrets.push_back(std::move(*secret));
@@ -67,9 +72,10 @@ std::string Secrets::sign_intermediate(const std::string& public_key, Timestamp 
                                           openssl::read_public_key(public_key), expires_at));
 }
 
-/// A plain hash of the request would let anyone with the database test guesses at the value.
+/// A plain hash of the request would let anyone with the database test guesses at the value. The root's key is
+/// the pepper, since it outlasts each master key.
 store::Idempotency Secrets::blinded(store::Idempotency key) const {
-    key.fingerprint = keyring_.fingerprint(key.fingerprint);
+    key.fingerprint = sha256_hex(sha256(openssl::to_pem(root_.key) + key.fingerprint));
     return key;
 }
 
@@ -102,6 +108,9 @@ Task<Secret> Secrets::change(Caller caller, SecretId id, SecretChange change, st
         // Or else a key could read any secret, by having it sent to a host of its choice.
         if (change.hosts && !change.value && !std::ranges::all_of(*change.hosts, is_listed))
             throw invalid_field("hosts", "can gain a host only together with the value");
+        if (change.headers && !change.value && !secret.headers.empty() && *change.headers != secret.headers)
+            throw invalid_field("headers", "can be changed only together with the value");
+        secret.headers = change.headers.value_or(secret.headers);
         secret.hosts = change.hosts.value_or(secret.hosts);
         if (change.sets_rate_limit) secret.rate_limit = change.rate_limit;
         if (change.value) {

@@ -13,6 +13,7 @@ namespace berth::control {
 struct SecretChange {
     std::optional<std::string> value;
     std::optional<std::vector<Destination>> hosts;
+    std::optional<std::vector<std::string>> headers;
     bool sets_rate_limit = false;
     std::optional<RateLimit> rate_limit;
 };

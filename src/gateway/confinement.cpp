@@ -67,7 +67,7 @@ void filter_system_calls() {
 
 }  // namespace
 
-void confine(gid_t group) {
+void confine() {
     write_file("/proc/self/oom_score_adj", "500");
     enter_empty_root();
     limit(RLIMIT_CORE, 0);
@@ -78,7 +78,6 @@ void confine(gid_t group) {
 
     const uid_t user = confined_uid(::getpid());
     check(::setgroups(0, nullptr), "setgroups");
-    check(::setresgid(group, group, group), "setresgid");
     check(::setresuid(user, user, user), "setresuid");
     check(::prctl(PR_SET_DUMPABLE, 0), "prctl");
     check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");

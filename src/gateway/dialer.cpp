@@ -78,7 +78,8 @@ Task<std::vector<Address>> candidates(Gateway& gateway, Flow flow, bool by_name)
         return (barrier = gateway.policy.rules()->barrier(address, flow)).has_value();
     });
     if (addresses.empty() && barrier)
-        throw Refusal(403, barrier->rule, flow.name + " resolves to an address that is refused: " + barrier->reason);
+        throw Refusal(403, barrier->rule,
+                      flow.name + " resolves only to addresses that are reserved, private or denied");
     // Among those that the name has, the guest's own choice comes first.
     if (const auto chosen = std::ranges::find(addresses, flow.address.value_or(Address())); chosen != addresses.end())
         std::iter_swap(addresses.begin(), chosen);

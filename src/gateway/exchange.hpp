@@ -28,6 +28,9 @@ public:
     virtual Fields take_trailers() = 0;
     virtual Task<> more(Deadline deadline) = 0;
 
+    /// Whether `more` has something to go on with by the deadline, which harms nothing.
+    virtual Task<bool> has_more(Deadline deadline) = 0;
+
     /// Makes `more` throw from now on. What has been put is still delivered.
     virtual void stop_reading() = 0;
 
@@ -46,6 +49,11 @@ public:
 
     /// Ends it so that its peer cannot take it for complete.
     virtual void abort(const std::string& why) = 0;
+
+    /// Whether the host has said that it did not act on the request. `decline` tells the guest so, which can then
+    /// retry.
+    virtual bool declined() const { return false; }
+    virtual void decline(const std::string& why) { abort(why); }
 
     /// `handler` is told if the peer gives up on the exchange.
     virtual void on_abandon(std::function<void()> handler) = 0;

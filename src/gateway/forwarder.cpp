@@ -3,6 +3,15 @@
 #include "gateway/codec/rewriting.hpp"
 
 namespace berth::gateway {
+namespace {
+
+/// How long the redactor's last word waits for more. A gRPC peer may be waiting for it, and writes messages whole.
+Millis patience_with(const Head& request) {
+    const std::string* type = find_field(request.fields, "content-type");
+    return type != nullptr && type->starts_with("application/grpc") ? message_gap : 1s;
+}
+
+}  // namespace
 
 Task<> Forwarder::run() {
     std::optional<Refusal> refusal;
@@ -13,8 +22,11 @@ Task<> Forwarder::run() {
     } catch (const std::exception& error) {
         // A host may close a kept connection just as it is used. The guest then sees what it would have seen without a
         // gateway, and knows best whether to try again.
-        if (sent_ && !upstream_.reused)
+        if (sent_ && !responding_ && upstream_.exchange->declined()) {
+            guest_.decline(error.what());
+        } else if (sent_ && !upstream_.reused) {
             refusal.emplace(502, "upstream", std::string("the host did not answer: ") + error.what());
+        }
         if (!refusal && !bad_upload_) guest_.abort(error.what());
     }
     guest_.on_abandon(nullptr);
@@ -40,6 +52,8 @@ Task<> Forwarder::forward() {
     Exchange& upstream = *upstream_.exchange;
     guest_.on_abandon([&upstream] { upstream.abort("the guest gave up"); });
     gateway_.worker.audit(record_of(flow_, decision_, request_.method, path_of(request_)));
+    const ScopeExit watch =
+        injection_ ? gateway_.policy.watch([this](const Rules& rules) { recheck_secrets(rules); }) : ScopeExit();
     sent_ = true;
     if (request_.has_body) {
         co_await exchange_both_ways();
@@ -93,6 +107,14 @@ Task<> Forwarder::inject(Injection injection) {
     gateway_.sent_secrets.add(flow_.name, reply.values);
     injection.apply(request_, reply.values);
     injection_.emplace(std::move(injection));
+}
+
+/// A stream that was opened with a secret ends when the sandbox loses that secret.
+void Forwarder::recheck_secrets(const Rules& rules) {
+    const std::vector<std::string> kept = rules.grant().spec.secret_references();
+    const auto is_kept = [&](const SecretUse::Item& item) { return std::ranges::count(kept, item.secret) != 0; };
+    if (!injection_ || std::ranges::all_of(injection_->use().items, is_kept)) return;
+    upstream_.exchange->abort("the sandbox no longer has the secret that this request was sent with");
 }
 
 Task<> Forwarder::exchange_both_ways() {
@@ -167,12 +189,16 @@ Task<> Forwarder::pass_response() {
             guest_.put_body(redactor_ ? std::string_view(redactor_->body(*piece)) : *piece);
         if (piece) break;
         co_await guest_.flush();
+        if (redactor_ && redactor_->holds() && !co_await upstream.has_more(after(patience_with(request_)))) {
+            guest_.put_body(redactor_->release());
+            co_await guest_.flush();
+        }
         co_await upstream.more(after(long_silence));
     }
     Fields trailers = upstream.take_trailers();
     vet_trailers(trailers);
     if (redactor_) {
-        guest_.put_body(redactor_->finish());
+        guest_.put_body(redactor_->release());
         redactor_->fields(trailers);
     }
     guest_.put_end(std::move(trailers));
@@ -187,7 +213,7 @@ Task<> Forwarder::relay_websocket() {
     std::function<std::string(std::string_view)> filter;
     if (redactor_)
         filter = [&redactor = *redactor_](std::string_view bytes) {
-            return bytes.empty() ? redactor.finish() : redactor.body(bytes);
+            return bytes.empty() ? redactor.release() : redactor.body(bytes);
         };
     co_await relay(*guest, *upstream, std::move(filter));
 }

@@ -18,6 +18,7 @@ private:
     Task<> forward();
     Task<> prepare();
     Task<> inject(Injection injection);
+    void recheck_secrets(const Rules& rules);
     Task<> exchange_both_ways();
     Task<> upload();
     Task<> download();

@@ -19,6 +19,7 @@ public:
     std::optional<std::string_view> take_body() override;
     Fields take_trailers() override { return reader_.take_trailers(); }
     Task<> more(Deadline deadline) override;
+    Task<bool> has_more(Deadline deadline) override { return stream_->has_more(deadline); }
     void stop_reading() override;
     void put_head(const Head& head) override;
     void put_body(std::string_view bytes) override;

@@ -47,7 +47,7 @@ public:
 
     ~Request() override {
         reset(sent_end_ && serves() ? NGHTTP2_NO_ERROR : NGHTTP2_CANCEL);
-        owner_->buffered_ -= input_.size();
+        owner_->buffered_ -= input_.size() + passing_;
         owner_->requests_.erase(id_);
         --owner_->open_exchanges_;
     }
@@ -65,21 +65,23 @@ public:
         if (serves() || !received_end_) throw_if_failed();
         if (input_.empty()) return received_end_ ? std::optional(std::string_view()) : std::nullopt;
         taken_ = std::exchange(input_, {});
-        owner_->buffered_ -= taken_.size();
-        nghttp2_session_consume_stream(owner_->session_, id_, taken_.size());
-        owner_->has_output_.notify_all();
+        passing_ += taken_.size();
         return taken_;
     }
 
     Fields take_trailers() override { return std::exchange(trailers_in_, {}); }
 
     Task<> more(Deadline deadline) override {
-        if (!heads_.empty() || !input_.empty() || received_end_) co_return;
+        if (has_input()) co_return;
         throw_if_failed();
         if (co_await readable_.wait(deadline)) co_return;
         // A head that has begun holds up the whole connection.
         if (in_body_) co_return abort("timed out");
         owner_->close("timed out");
+    }
+
+    Task<bool> has_more(Deadline deadline) override {
+        co_return has_input() || closed_ || co_await readable_.wait(deadline);
     }
 
     void stop_reading() override {
@@ -140,6 +142,13 @@ public:
         end(why);
     }
 
+    bool declined() const override { return declined_; }
+
+    void decline(const std::string& why) override {
+        reset(NGHTTP2_REFUSED_STREAM);
+        end(why);
+    }
+
     void on_abandon(std::function<void()> handler) override { on_abandon_ = std::move(handler); }
     Stream* upgradable() override { return nullptr; }
 
@@ -196,6 +205,8 @@ public:
         drained_.notify_all();
     }
 
+    void note_declined() { declined_ = !serves() && !in_body_; }
+
     /// The stream is over, well or badly. With `malformed`, the peer broke the protocol.
     void end(const std::string& why, bool malformed = false) {
         if (closed_) return;
@@ -208,6 +219,17 @@ public:
 
 private:
     bool serves() const { return static_cast<bool>(owner_->on_request_); }
+
+    /// Whoever asks has passed on what it took, so only now is there room for more.
+    bool has_input() {
+        if (passing_ != 0) {
+            nghttp2_session_consume_stream(owner_->session_, id_, passing_);
+            owner_->buffered_ -= std::exchange(passing_, 0);
+            owner_->has_output_.notify_all();
+            std::string().swap(taken_);
+        }
+        return !heads_.empty() || !input_.empty() || received_end_;
+    }
 
     void reset(std::uint32_t code) {
         if (id_ <= 0 || closed_) return;
@@ -255,6 +277,7 @@ private:
     std::deque<Head> heads_;
     std::string input_;
     std::string taken_;
+    std::size_t passing_ = 0;
     Fields trailers_in_;
     bool in_body_ = false;
     bool received_end_ = false;
@@ -271,6 +294,7 @@ private:
 
     std::optional<std::string> closed_;
     bool malformed_ = false;
+    bool declined_ = false;
     std::function<void()> on_abandon_;
 };
 
@@ -295,7 +319,8 @@ struct Http2Connection::Callbacks {
                       std::size_t name_size, const std::uint8_t* value, std::size_t value_size, std::uint8_t /*flags*/,
                       void* connection) {
         Request* request = self(connection).find(frame->hd.stream_id);
-        if (request == nullptr || request->add_field(text_of(name, name_size), text_of(value, value_size))) return 0;
+        if (request == nullptr || request->add_field(text_of(name, name_size), trim(text_of(value, value_size))))
+            return 0;
         self(connection).abuse_ = "the headers exceed 64 KiB";
         return NGHTTP2_ERR_CALLBACK_FAILURE;
     }
@@ -322,6 +347,7 @@ struct Http2Connection::Callbacks {
         Request* request = self(connection).find(frame->hd.stream_id);
         if (request != nullptr && has_message(frame)) request->received(frame->hd);
         if (frame->hd.type != NGHTTP2_RST_STREAM) return 0;
+        if (request != nullptr && frame->rst_stream.error_code == NGHTTP2_REFUSED_STREAM) request->note_declined();
         self(connection).count_reset();
         return end(connection, frame->hd.stream_id, "the stream was reset", false);
     }
@@ -334,11 +360,14 @@ struct Http2Connection::Callbacks {
 
     static int not_sent(nghttp2_session* /*session*/, const nghttp2_frame* frame, int error, void* connection) {
         Request* request = self(connection).find(frame->hd.stream_id);
+        if (request != nullptr && error == NGHTTP2_ERR_START_STREAM_NOT_ALLOWED) request->note_declined();
         if (request != nullptr && has_message(frame)) request->abort(nghttp2_strerror(error));
         return 0;
     }
 
     static int closed(nghttp2_session* /*session*/, std::int32_t id, std::uint32_t code, void* connection) {
+        Request* request = self(connection).find(id);
+        if (request != nullptr && code == NGHTTP2_REFUSED_STREAM) request->note_declined();
         const bool malformed = code == NGHTTP2_PROTOCOL_ERROR;
         return end(
             connection, id,
@@ -365,6 +394,8 @@ struct Http2Connection::Callbacks {
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, closed);
         nghttp2_option_set_no_auto_window_update(options, 1);
         nghttp2_option_set_no_closed_streams(options, 1);
+        // Some hosts pad their values, and clients put up with that.
+        nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, connection.on_request_ ? 0 : 1);
         nghttp2_option_set_max_send_header_block_length(options, 2 * max_head_bytes);
 
         nghttp2_session* session = nullptr;

@@ -16,6 +16,12 @@ void LivePolicy::replace(std::shared_ptr<const Rules> rules) {
         const std::optional<Decision> refusal = permit.revoke ? objection(permit) : std::nullopt;
         if (refusal) std::exchange(permit.revoke, nullptr)(*refusal);
     }
+    for (const auto& watcher : watchers_) watcher(*rules_);
+}
+
+ScopeExit LivePolicy::watch(std::function<void(const Rules&)> handler) {
+    return ScopeExit(
+        [this, position = watchers_.insert(watchers_.end(), std::move(handler))] { watchers_.erase(position); });
 }
 
 ScopeExit LivePolicy::permit(const Flow& flow, const Decision& decision, const Address& peer,

@@ -29,6 +29,9 @@ public:
     ScopeExit permit(const Flow& flow, const Decision& decision, const Address& peer,
                      std::function<void(const Decision&)> revoke);
 
+    /// `handler` is given any new rules, while the result lives.
+    ScopeExit watch(std::function<void(const Rules&)> handler);
+
 private:
     struct Permit {
         Flow flow;
@@ -41,6 +44,7 @@ private:
 
     std::shared_ptr<const Rules> rules_;
     std::list<Permit> permits_;
+    std::list<std::function<void(const Rules&)>> watchers_;
 };
 
 }  // namespace berth::gateway

@@ -1,8 +1,9 @@
 // berth-gateway: all that one sandbox sends to the network is parsed here, and nowhere else.
 //
-// A worker starts it as `berth-gateway -name NAME VERSION GROUP`, with the descriptors of channel/gateway_messages.hpp.
+// A worker starts it in its installation's group, with the descriptors of channel/gateway_messages.hpp.
 #include <csignal>
 #include <cstdio>
+#include <new>
 
 #include "gateway/confinement.hpp"
 #include "gateway/tcp_service.hpp"
@@ -21,10 +22,10 @@ Task<> keep_serving(Gateway& gateway, Task<> service) {
     std::_Exit(1);
 }
 
-Task<> run(Executor executor, gid_t group) {
+Task<> run(Executor executor) {
     Gateway gateway(executor, Fd(fd::worker));
     AsyncFd vmm(executor, Fd(fd::vmm));
-    confine(group);
+    confine();
     gateway.tasks.spawn("TCP", keep_serving(gateway, serve_tcp(gateway, Fd(fd::tcp))));
     gateway.tasks.spawn("UDP", keep_serving(gateway, serve_udp(gateway, Fd(fd::udp), Fd(fd::raw))));
     co_await vmm.wait_readable(never);
@@ -35,13 +36,13 @@ Task<> run(Executor executor, gid_t group) {
 }  // namespace
 }  // namespace berth::gateway
 
-int main(int argc, char** argv) {
+int main() {
     std::ignore = std::signal(SIGPIPE, SIG_IGN);
+    // Whichever task ran out, it might be the one that keeps deadlines or the audit log.
+    std::set_new_handler([] { std::_Exit(ENOMEM); });
     try {
-        const auto group = static_cast<gid_t>(argc == 5 ? berth::parse_integer(argv[4]).value_or(0) : 0);
-        if (group == 0) throw std::invalid_argument("only `berth serve` starts this program");
-        berth::run_event_loop(
-            [&](berth::Executor executor) { return berth::gateway::run(std::move(executor), group); });
+        if (::getuid() != 0 || ::getgid() == 0) throw std::invalid_argument("only `berth serve` starts this program");
+        berth::run_event_loop(berth::gateway::run);
     } catch (const std::exception& error) {
         std::ignore = std::fprintf(stderr, "%s\n", error.what());
     }

@@ -95,6 +95,9 @@ Task<> pump(Stream& from, Stream& to, const std::function<std::string(std::strin
             if (bytes.empty()) continue;
             to.write(filter != nullptr ? std::string_view((*filter)(bytes)) : bytes);
             co_await to.flush();
+            if (filter == nullptr || co_await from.has_more(after(message_gap))) continue;
+            to.write((*filter)({}));
+            co_await to.flush();
         } while (co_await from.fill(never));
         if (filter != nullptr) to.write((*filter)({}));
         co_await to.finish();
@@ -271,6 +274,18 @@ Task<bool> Stream::wait_readable(Deadline deadline, Stream* other) {
         stream->state_->socket.async_wait(Socket::wait_read, [ready](ErrorCode) { ready->notify_all(); });
     }
     co_return co_await ready->wait(deadline);
+}
+
+Task<bool> Stream::has_more(Deadline deadline) { co_return readable() || co_await wait_readable(deadline); }
+
+Task<bool> Stream::discard(Deadline deadline) {
+    input_ = {};
+    ErrorCode error;
+    read_by_ = deadline;
+    const std::size_t count = co_await state_->receive(state_->plain, input_, error);
+    state_->plain.commit(input_, count);
+    read_by_ = never;
+    co_return !error;
 }
 
 void Stream::encrypt(std::string_view bytes) {

@@ -14,6 +14,9 @@ namespace berth::gateway {
 /// How long a stream that is in use may be silent, or refuse to take more.
 constexpr auto long_silence = 24h;
 
+/// After this long without more bytes, a message counts as complete.
+constexpr Millis message_gap = 10ms;
+
 struct FreeSsl {
     void operator()(SSL* ssl) const;
 };
@@ -62,6 +65,12 @@ public:
     /// input that has been read already does not count. False at the deadline.
     Task<bool> wait_readable(Deadline deadline, Stream* other = nullptr);
 
+    /// `readable`, by the deadline.
+    Task<bool> has_more(Deadline deadline);
+
+    /// Throws away what comes, even after `interrupt`. False at the end of the stream.
+    Task<bool> discard(Deadline deadline);
+
     /// Makes a `fill` that is waiting throw. Nothing may be writing.
     void interrupt();
 
@@ -108,7 +117,7 @@ private:
 };
 
 /// Copies bytes both ways until both ends have closed. If either fails, both are reset. `filter`, if any, rewrites what
-/// goes to the guest, and gets an empty piece at the end.
+/// goes to the guest, and gets an empty piece after each message and at the end.
 Task<> relay(Stream& guest, Stream& upstream, std::function<std::string(std::string_view)> filter = nullptr);
 
 }  // namespace berth::gateway

@@ -23,7 +23,9 @@ constexpr std::string_view tls_alert{"\x15\x03\x03\x00\x02\x02\x31", 7};
 /// Reads for a moment after the last word, because closing with unread input would reset the connection and lose it.
 Task<> close_gently(Stream& guest) {
     co_await guest.finish();
-    for (const Deadline deadline = after(2s); co_await guest.fill(deadline);) guest.input() = {};
+    const Deadline deadline = after(30s);
+    while (co_await guest.discard(std::min(deadline, after(5s)))) {
+    }
 }
 
 class GuestConnection {

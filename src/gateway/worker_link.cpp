@@ -9,7 +9,6 @@ namespace {
 
 constexpr auto patience = 5s;
 constexpr auto call_time = 20s;
-constexpr std::size_t max_line = 16 * mib;
 
 }  // namespace
 
@@ -27,7 +26,7 @@ Task<> WorkerLink::accept() {
             continue;
         }
         if (rpc_) rpc_->close();
-        rpc_ = std::make_shared<channel::Rpc>(executor_, std::move(socket), max_line,
+        rpc_ = std::make_shared<channel::Rpc>(executor_, std::move(socket), channel::Rpc::Peer::worker,
                                               std::bind_front(&WorkerLink::answer, this));
         rpc_->start(tasks_);
         connected_.notify_all();

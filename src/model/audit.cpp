@@ -13,7 +13,10 @@ void AuditRecord::sanitize() {
     count = std::clamp<std::int64_t>(count, 1, 1'000'000'000'000);
     path.erase(std::min(path.find_first_of("?#"), path.size()));
     for (std::string* text : {&protocol, &method}) *text = printable(*text, 32);
-    for (std::string* text : {&host, &path, &rule, &secret, &reason}) *text = printable(*text, 400);
+    for (std::string* text : {&host, &path, &rule}) *text = printable(*text, 400);
+    // A change is recorded whole. No gateway can make such a record.
+    const bool change = kind == AuditKind::policy_changed || kind == AuditKind::secret_changed;
+    for (std::string* text : {&secret, &reason}) *text = printable(*text, change ? 1U << 20U : 400);
 }
 
 bool AuditRecord::absorb(const AuditRecord& other) {

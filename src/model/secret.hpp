@@ -32,6 +32,7 @@ struct Secret {
     std::string name;
     std::string scope = "/";
     std::vector<Destination> hosts;
+    std::vector<std::string> headers;  ///< In lower case. Empty: any.
     std::optional<RateLimit> rate_limit;
     std::int64_t version = 1;
     Sealed value;
@@ -46,8 +47,8 @@ struct Secret {
     /// Counts one request. If that would pass the limit, it counts nothing and returns the seconds to wait.
     std::optional<std::int64_t> count_use(Timestamp time);
 };
-BERTH_RECORD(Secret, id, org, name, scope, hosts, rate_limit, version, value, created_at, updated_at, window_start,
-             window_uses)
+BERTH_RECORD(Secret, id, org, name, scope, hosts, headers, rate_limit, version, value, created_at, updated_at,
+             window_start, window_uses)
 
 /// `/`, `/team`, `/team/project` and so on, without a final slash. Throws `invalid_request`, naming `field`.
 std::string canonical_scope(std::string_view text, const std::string& field);
@@ -65,6 +66,7 @@ struct SecretUse {
     struct Item {
         std::string secret;  ///< Its name or its id.
         std::string rule;
+        std::vector<std::string> headers;  ///< In lower case.
     };
 
     std::vector<Item> items;
@@ -73,7 +75,7 @@ struct SecretUse {
     std::string method;
     std::string path;
 };
-BERTH_RECORD(SecretUse::Item, secret, rule)
+BERTH_RECORD(SecretUse::Item, secret, rule, headers)
 BERTH_RECORD(SecretUse, items, host, port, method, path)
 
 /// Either a value for each item, or the reason for giving none.

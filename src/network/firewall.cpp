@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 
+#include "base/owned_process.hpp"
 #include "model/egress_rules.hpp"
 #include "model/inet.hpp"
 #include "network/nftables.hpp"
 
 namespace berth::network {
 namespace {
-
-constexpr gid_t first_group = 0x7900'0000;
 
 /// In the order of EgressRules::beyond_perimeter.
 std::string rules_for(const Options& options) {
@@ -58,24 +57,41 @@ Perimeter current_perimeter(Perimeter perimeter) {
 }
 
 Firewall::Firewall(const std::string& installation, const Options& options)
-    : table_("inet berth_" + installation),
-      group_(first_group + static_cast<gid_t>(std::stoul(installation.substr(0, 6), nullptr, 16))),
-      rules_(rules_for(options)) {}
+    : table_("inet berth_" + installation), group_(group_of(installation)), rules_(rules_for(options)) {}
 
-void Firewall::install() {
+std::string Firewall::listing() const {
     try {
-        if (installed_) return run_nftables("list chain " + table_ + " gateway");
+        return run_nftables("list table " + table_);
     } catch (const Error&) {
-        installed_ = false;
+        return "";
     }
+}
+
+void Firewall::write() {
     // Before destination NAT, which may well apply to the resolver.
     run_nftables(
         fmt::format("table {0}\ndelete table {0}\ntable {0} {{\nchain gateway {{\n{1}}}\n"
                     "chain output {{\ntype filter hook output priority -150;\nmeta skgid {2} jump gateway\n}}\n}}",
                     table_, rules_, group_));
-    installed_ = true;
+    installed_ = run_nftables("list table " + table_);
 }
 
-void Firewall::remove() const { run_nftables(fmt::format("table {0}\ndelete table {0}", table_)); }
+void Firewall::install() {
+    const std::scoped_lock lock(mutex_);
+    if (installed_.empty() || listing() != installed_) write();
+}
+
+bool Firewall::repair() {
+    const std::scoped_lock lock(mutex_);
+    if (installed_.empty() || listing() == installed_) return false;
+    write();
+    return true;
+}
+
+void Firewall::remove() {
+    const std::scoped_lock lock(mutex_);
+    installed_.clear();
+    run_nftables(fmt::format("table {0}\ndelete table {0}", table_));
+}
 
 }  // namespace berth::network

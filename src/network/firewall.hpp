@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include <atomic>
+#include <mutex>
 
 #include "network/options.hpp"
 
@@ -15,19 +15,24 @@ class Firewall {
 public:
     Firewall(const std::string& installation, const Options& options);
 
-    gid_t group() const { return group_; }
-
     /// Puts the table in place, unless this server has done so and it is still there.
     void install();
 
+    /// If it was installed, and someone has flushed or changed it since, puts it back and returns true.
+    bool repair();
+
     /// Once no gateway is left.
-    void remove() const;
+    void remove();
 
 private:
+    std::string listing() const;
+    void write();
+
     std::string table_;
     gid_t group_;
     std::string rules_;
-    std::atomic<bool> installed_ = false;
+    std::mutex mutex_;
+    std::string installed_;  ///< As nftables lists it.
 };
 
 }  // namespace berth::network

@@ -10,7 +10,7 @@ constexpr auto grace = 72h;
 
 }  // namespace
 
-Task<channel::Leaf> LeafIssuer::certify(ControlServices& control, std::string name) {
+Task<channel::Leaf> LeafIssuer::certify(ControlServices& control, Threads& threads, std::string name) {
     const ScopeExit turn = co_await rotating_.acquire();
     if (now() >= rotate_at_) {
         const Timestamp next = now() + rotation_;
@@ -19,10 +19,12 @@ Task<channel::Leaf> LeafIssuer::certify(ControlServices& control, std::string na
         issuer_ = {std::move(key), openssl::read_certificate(pem)};
         rotate_at_ = next;
     }
-    const openssl::Key key = openssl::make_key();
-    const openssl::Certificate leaf = openssl::issue(issuer_, openssl::Role::leaf, name, key, rotate_at_ + grace);
-    co_return channel::Leaf{openssl::to_pem(leaf) + openssl::to_pem(issuer_.certificate), openssl::to_pem(key),
-                            rotate_at_, rotate_at_ + grace};
+    co_return co_await threads.run([&] {
+        const openssl::Key key = openssl::make_key();
+        const openssl::Certificate leaf = openssl::issue(issuer_, openssl::Role::leaf, name, key, rotate_at_ + grace);
+        return channel::Leaf{openssl::to_pem(leaf) + openssl::to_pem(issuer_.certificate), openssl::to_pem(key),
+                             rotate_at_, rotate_at_ + grace};
+    });
 }
 
 }  // namespace berth::network

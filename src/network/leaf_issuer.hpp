@@ -11,7 +11,7 @@ public:
     explicit LeafIssuer(Millis rotation) : rotation_(rotation) {}
 
     /// `name` is canonical, and the caller has checked that the policy allows it.
-    Task<channel::Leaf> certify(ControlServices& control, std::string name);
+    Task<channel::Leaf> certify(ControlServices& control, Threads& threads, std::string name);
 
 private:
     Millis rotation_;

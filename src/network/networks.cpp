@@ -1,11 +1,13 @@
 #include "network/networks.hpp"
 
-#include <csignal>
+#include "base/log.hpp"
+#include "base/owned_process.hpp"
 
 namespace berth::network {
 namespace {
 
 constexpr std::size_t spare_namespaces = 4;
+constexpr auto firewall_check_interval = 2s;
 
 /// So that making one does not compete with the start that took one.
 constexpr auto refill_delay = 150ms;
@@ -19,11 +21,11 @@ Networks::Networks(Executor loop, TaskGroup& background, Threads& workers, const
       threads(workers),
       options(std::move(settings)),
       issuer(options.ca_rotation),
-      name_prefix_("gateway-" + installation + "-"),
-      firewall_(installation, options),
-      survivors_(find_marked(name_prefix_)) {
+      installation_(installation),
+      firewall_(installation, options) {
     // The settings may have changed.
-    if (!survivors_.empty()) firewall_.install();
+    if (!owned_processes(installation).empty()) firewall_.install();
+    tasks.spawn("guard the firewall", guard_firewall());
     refilling_ = true;
     tasks.spawn("make network namespaces", refill());
 }
@@ -45,30 +47,31 @@ Task<Namespace> Networks::take_namespace() {
     co_return taken;
 }
 
-Subprocess Networks::start_gateway(const VmId& vm, std::vector<int> descriptors) {
-    firewall_.install();
-    return Subprocess::spawn({.argv = {program_directory() / gateway_program, "-name", name_prefix_ + vm.str(),
-                                       std::to_string(channel::gateway_version), std::to_string(firewall_.group())},
-                              .environment = std::vector<std::string>(),
-                              .descriptors = std::move(descriptors),
-                              .detached = true});
-}
-
-std::optional<Subprocess> Networks::take_survivor(const VmId& vm) {
-    auto found = survivors_.extract(vm.str());
-    if (!found) return std::nullopt;
-    MarkedProcess& survivor = found.mapped();
-    if (survivor.next_argument == std::to_string(channel::gateway_version)) return std::move(survivor.process);
-    survivor.process.signal(SIGKILL);
-    return std::nullopt;
-}
-
-void Networks::close() {
-    for (const auto& [vm, survivor] : find_marked(name_prefix_)) {
-        survivor.process.signal(SIGKILL);
-        survivor.process.wait(after(10s));
+Task<> Networks::guard_firewall() {
+    for (;;) {
+        co_await sleep_for(firewall_check_interval);
+        const std::optional<Error> error = co_await attempt(threads.run([this] {
+            if (firewall_.repair())
+                log::warn("the gateways' firewall table was changed by something else, and is restored");
+        }));
+        if (error) log::error(error->what());
     }
-    firewall_.remove();
+}
+
+Path Networks::gateway_record(const Path& directory) {
+    return directory / ("gateway-" + std::to_string(channel::gateway_version) + ".pid");
+}
+
+Subprocess Networks::start_gateway(const VmId& vm, const Path& directory, std::vector<int> descriptors) {
+    firewall_.install();
+    Subprocess gateway = Subprocess::spawn(
+        {.argv = {program_directory() / gateway_program, "-name", "gateway-" + installation_ + "-" + vm.str()},
+         .environment = std::vector<std::string>(),
+         .descriptors = std::move(descriptors),
+         .detached = true,
+         .group = group_of(installation_)});
+    record_process(gateway_record(directory), gateway);
+    return gateway;
 }
 
 }  // namespace berth::network

@@ -20,13 +20,13 @@ public:
     Task<Namespace> take_namespace();
 
     /// Starts a gateway, with the descriptors of `gateway_fd`. It blocks.
-    Subprocess start_gateway(const VmId& vm, std::vector<int> descriptors);
+    Subprocess start_gateway(const VmId& vm, const Path& directory, std::vector<int> descriptors);
 
-    /// The gateway that an earlier server left for a VM. One of another version is ended instead.
-    std::optional<Subprocess> take_survivor(const VmId& vm);
+    /// In a VM's directory. It is named by the version, so a gateway of another one has no record, and is ended.
+    static Path gateway_record(const Path& directory);
 
-    /// Once no VM is left: ends every gateway, and removes the firewall's table. It blocks.
-    void close();
+    /// Once no gateway is left: removes the firewall's table. It blocks.
+    void close() { firewall_.remove(); }
 
     Executor executor;
     TaskGroup& tasks;
@@ -37,10 +37,10 @@ public:
 
 private:
     Task<> refill();
+    Task<> guard_firewall();
 
-    std::string name_prefix_;
+    std::string installation_;
     Firewall firewall_;
-    std::map<std::string, MarkedProcess> survivors_;
     std::deque<Namespace> spare_;
     bool refilling_ = false;
 };

@@ -13,7 +13,7 @@
 
 namespace berth::network {
 
-void run_nftables(const std::string& commands) {
+std::string run_nftables(const std::string& commands) {
     // The library has global state, and ends the process if it cannot open this kind of socket.
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
@@ -22,7 +22,7 @@ void run_nftables(const std::string& commands) {
     const std::unique_ptr<nft_ctx, decltype(&nft_ctx_free)> context(nft_ctx_new(NFT_CTX_DEFAULT), nft_ctx_free);
     nft_ctx_buffer_output(context.get());
     nft_ctx_buffer_error(context.get());
-    if (nft_run_cmd_from_buffer(context.get(), commands.c_str()) == 0) return;
+    if (nft_run_cmd_from_buffer(context.get(), commands.c_str()) == 0) return nft_ctx_get_output_buffer(context.get());
     const std::vector<std::string> lines = split(nft_ctx_get_error_buffer(context.get()), '\n');
     throw Error(Code::internal, "nftables: " + lines[0] + (lines.size() > 1 ? ", in " + quote(trim(lines[1])) : ""));
 }

@@ -6,12 +6,12 @@
 #include <csignal>
 
 #include "base/log.hpp"
+#include "base/owned_process.hpp"
 
 namespace berth::network {
 namespace {
 
 constexpr const char* socket_name = "gateway.sock";
-constexpr std::size_t max_line = 512 * kib;
 constexpr auto configure_time = 10s;
 constexpr auto farewell_time = 3s;
 
@@ -21,13 +21,11 @@ Task<> pace(RateBudget& budget, std::int64_t count) {
         co_await sleep_for(std::chrono::microseconds(debt));
 }
 
-Error forbidden(const std::string& what) { return {Code::forbidden, "the sandbox's policy does not allow " + what}; }
-
 }  // namespace
 
 Supervisor::Supervisor(Networks& networks, Vm vm, Listeners listeners)
     : networks_(networks), vm_(std::move(vm)), listeners_(std::move(listeners)) {
-    if (std::optional<Subprocess> survivor = networks_.take_survivor(vm_.id))
+    if (std::optional<Subprocess> survivor = recorded_process(Networks::gateway_record(vm_.directory)))
         gateway_ = std::make_shared<Subprocess>(std::move(*survivor));
 }
 
@@ -40,7 +38,7 @@ Task<> Supervisor::govern(Grant grant) {
         networks_.tasks.spawn("the gateway of " + vm_.id.str(), keep_running(self));
     }
     // A gateway that may still hold the old policy cannot be left to run.
-    if (!first && gateway_ && co_await attempt(configure())) co_await end_gateway(0s);
+    if (gateway_ && co_await attempt(configure())) co_await end_gateway(0s);
 }
 
 Task<> Supervisor::keep_running(std::shared_ptr<Supervisor> self) {
@@ -103,7 +101,7 @@ Task<> Supervisor::start_gateway() {
         descriptors[fd::udp] = listeners.udp.get();
         descriptors[fd::raw] = listeners.raw.get();
         descriptors[fd::vmm] = vm_.ended.get();
-        return networks_.start_gateway(vm_.id, std::move(descriptors));
+        return networks_.start_gateway(vm_.id, vm_.directory, std::move(descriptors));
     }));
 }
 
@@ -113,7 +111,8 @@ Task<> Supervisor::configure() {
     channel::Configuration configuration{rules_->grant(), current_perimeter(options.perimeter), options.resolvers,
                                          options.proxy};
     if (!rpc_) {
-        rpc_ = std::make_shared<channel::Rpc>(networks_.executor, connect_unix(vm_.directory / socket_name), max_line,
+        rpc_ = std::make_shared<channel::Rpc>(networks_.executor, connect_unix(vm_.directory / socket_name),
+                                              channel::Rpc::Peer::gateway,
                                               std::bind_front(&Supervisor::answer, shared_from_this()));
         rpc_->start(networks_.tasks);
         configuration.trusted_roots = options.trusted_roots;
@@ -124,6 +123,8 @@ Task<> Supervisor::configure() {
 Task<> Supervisor::end_gateway(Millis grace) {
     const std::shared_ptr<Subprocess> gateway = gateway_;
     if (!gateway) co_return;
+    // Before anything that could fail, such as taking a descriptor.
+    if (grace == 0s) gateway->signal(SIGKILL);
     AsyncFd ended(networks_.executor, gateway->end_notifier());
     co_await ended.wait_readable(after(grace));
     gateway->signal(SIGKILL);
@@ -157,9 +158,19 @@ ControlServices::Subject Supervisor::subject() const {
     return {grant.org, grant.sandbox, grant.spec.scope};
 }
 
+/// An honest gateway gets here only if the policy changed while it asked.
+Error Supervisor::forbidden(const std::string& what) {
+    if (complaints_.take(now()))
+        log::warn("refused to help " + rules_->grant().sandbox.str() + " with " + what +
+                  ", which its policy does not allow");
+    return {Code::forbidden, "the sandbox's policy does not allow " + what};
+}
+
 Task<json::value> Supervisor::answer(std::shared_ptr<Supervisor> self, std::string call, json::value arguments) {
     if (call == "certify") co_return co_await self->certify(from_json<std::string>(arguments));
     if (call == "use_secrets") co_return co_await self->use_secrets(from_json<SecretUse>(arguments));
+    if (call == "record" && arguments.as_array().size() > channel::max_audit_batch)
+        throw Error(Code::too_large, "there are too many records");
     if (call == "record") co_return co_await self->record(from_json<std::vector<AuditRecord>>(arguments));
     throw Error(Code::not_found, "the worker has no call " + quote(call));
 }
@@ -168,10 +179,12 @@ Task<json::value> Supervisor::certify(std::string name) {
     co_await pace(signatures_, 1);
     if (canonical_name(name) != name || !rules_->grant().spec.policy.intercept || !rules_->decide_lookup(name).allowed)
         throw forbidden(quote(name));
-    co_return to_json(co_await networks_.issuer.certify(*networks_.control, std::move(name)));
+    co_return to_json(co_await networks_.issuer.certify(*networks_.control, networks_.threads, std::move(name)));
 }
 
 Task<json::value> Supervisor::use_secrets(SecretUse use) {
+    co_await pace(uses_, 1);
+    if (use.items.empty()) throw forbidden("a request for no secret");
     const Decision decision = rules_->decide({Traffic::tls, use.host, std::nullopt, use.port, true});
     if (canonical_name(use.host) != use.host || !decision.allowed || !decision.inspected)
         throw forbidden("a secret to go to " + quote(use.host));
@@ -183,7 +196,6 @@ Task<json::value> Supervisor::use_secrets(SecretUse use) {
 }
 
 Task<json::value> Supervisor::record(std::vector<AuditRecord> records) {
-    if (records.size() > channel::max_audit_batch) throw Error(Code::too_large, "there are too many records");
     const Timestamp time = now();
     for (AuditRecord& record : records) {
         if (record.kind != AuditKind::egress_allowed && record.kind != AuditKind::secret_rate_limited)

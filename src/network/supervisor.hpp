@@ -39,6 +39,7 @@ private:
     Task<> configure();
     Task<> end_gateway(Millis grace);
     ControlServices::Subject subject() const;
+    Error forbidden(const std::string& what);
     Task<json::value> certify(std::string name);
     Task<json::value> use_secrets(SecretUse use);
     Task<json::value> record(std::vector<AuditRecord> records);
@@ -53,7 +54,9 @@ private:
     std::shared_ptr<channel::Rpc> rpc_;
     std::shared_ptr<const EgressRules> rules_;
 
-    RateBudget signatures_{200, 200};
+    RateBudget signatures_{200, 50};
+    RateBudget uses_{1000, 1000};
+    RateBudget complaints_{10, 1};
     RateBudget records_{2 * AuditBuffer::burst, 5 * AuditBuffer::per_second};
     RateBudget injections_{AuditBuffer::burst, AuditBuffer::per_second};
 

@@ -108,7 +108,9 @@ bool merge_audit(Sql& sql, const AuditRecord& record) {
     for (AuditRecord& summary : records<AuditRecord>(
              sql.run("SELECT record FROM audit WHERE sandbox_id = ? AND kind = ? ORDER BY ordinal DESC LIMIT 16",
                      {record.sandbox.str(), name_of(record.kind)}))) {
-        if (summary.time + AuditBuffer::summary_interval < record.time || !summary.absorb(record)) continue;
+        if (summary.time + AuditBuffer::summary_interval < record.time || summary.reason != record.reason ||
+            !summary.absorb(record))
+            continue;
         sql.run("UPDATE audit SET record = ? WHERE sequence = ?", {encode(summary), summary.sequence});
         return true;
     }

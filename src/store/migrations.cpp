@@ -60,20 +60,22 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
         sequence BIGINT PRIMARY KEY, org_id TEXT NOT NULL, sandbox_id TEXT NOT NULL, kind TEXT NOT NULL,
         ordinal BIGINT NOT NULL, at BIGINT NOT NULL, record TEXT NOT NULL);
     CREATE INDEX audit_by_sandbox ON audit (sandbox_id, kind, ordinal);
+    CREATE INDEX audit_by_kind ON audit (org_id, kind, sequence);
     CREATE INDEX audit_by_age ON audit (at)
 )"});
 
 }  // namespace
 
-void migrate(Sql& sql) {
+void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
+    const std::int64_t newest = up_to.value_or(std::ssize(steps));
     sql.run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
     const std::int64_t found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
-    if (found > std::ssize(steps)) {
+    if (found > newest) {
         throw Error(Code::failed_precondition, "the database has schema version " + std::to_string(found) +
-                                                   ", and this Berth knows only " + std::to_string(steps.size()) +
+                                                   ", and this Berth knows only " + std::to_string(newest) +
                                                    ": upgrade it");
     }
-    for (std::int64_t version = found + 1; version <= std::ssize(steps); ++version) {
+    for (std::int64_t version = found + 1; version <= newest; ++version) {
         sql.run("BEGIN");
         for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
         sql.run("INSERT INTO schema_versions VALUES (?)", {version});

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include "base/owned_process.hpp"
 #include "model/guest_network.hpp"
 #include "vmm/host_cpu.hpp"
 #include "vmm/qemu_descriptors.hpp"
@@ -76,18 +77,8 @@ public:
         co_return vm;
     }
 
-    std::map<VmId, pid_t> survivors() const override {
-        std::map<VmId, pid_t> found;
-        for (const auto& [name, marked] : find_marked(name_prefix())) {
-            if (const auto id = VmId::try_parse(name)) found.emplace(*id, marked.process.pid());
-        }
-        return found;
-    }
-
-    std::unique_ptr<Vm> adopt(pid_t pid, const Path& directory) override {
-        std::optional<Subprocess> process = Subprocess::find(pid);
-        if (!process) return nullptr;
-        return std::make_unique<QemuVm>(context_, QemuProcess{std::move(*process), {}, {}}, directory);
+    std::unique_ptr<Vm> adopt(Subprocess process, const Path& directory) override {
+        return std::make_unique<QemuVm>(context_, QemuProcess{std::move(process), {}, {}}, directory);
     }
 
 private:
@@ -115,6 +106,7 @@ private:
                              .environment = {{"LD_PRELOAD=" + inherited(qemu_fd::shim)}},
                              .descriptors = {},
                              .detached = !spec.bare,
+                             .group = spec.bare ? 0 : group_of(options_.installation),
                              .confined = !spec.bare,
                              .network_namespace = spec.network_namespace};
         for (const Fd& file : files) options.descriptors.push_back(file.get());
@@ -129,7 +121,9 @@ private:
                                 {"-kernel", inherited(qemu_fd::state_or_kernel), "-initrd", inherited(qemu_fd::initrd),
                                  "-append", kernel_arguments(options_.kvm)});
         }
-        return {Subprocess::spawn(options), std::move(channel), std::move(errors.read)};
+        Subprocess process = Subprocess::spawn(options);
+        record_process(spec.directory / process_record, process);
+        return {std::move(process), std::move(channel), std::move(errors.read)};
     }
 
     QemuContext context_;

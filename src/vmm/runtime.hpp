@@ -8,6 +8,9 @@
 
 namespace berth::vmm {
 
+/// In a VM's directory: the record of its VMM, for `recorded_process`.
+constexpr const char* process_record = "vmm.pid";
+
 struct BootFiles {
     Path kernel;
     Path initrd;
@@ -80,11 +83,8 @@ public:
     /// Returns as soon as the process exists.
     virtual Task<std::unique_ptr<Vm>> launch(VmSpec spec) = 0;
 
-    /// The VMMs of this installation that are alive, whoever started them.
-    virtual std::map<VmId, pid_t> survivors() const = 0;
-
-    /// Null if the process has ended. Otherwise the Vm can be killed, even if its other calls fail.
-    virtual std::unique_ptr<Vm> adopt(pid_t pid, const Path& directory) = 0;
+    /// The Vm can be killed, even if its other calls fail.
+    virtual std::unique_ptr<Vm> adopt(Subprocess process, const Path& directory) = 0;
 };
 
 }  // namespace berth::vmm

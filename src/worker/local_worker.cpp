@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "base/crypto.hpp"
 #include "base/log.hpp"
+#include "base/owned_process.hpp"
 #include "storage/reflink.hpp"
 #include "vmm/host_cpu.hpp"
 #include "vmm/qemu.hpp"
@@ -47,19 +47,39 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
       tasks_(executor),
       threads_(8 + (2 * cores())),
       pool_(options_.data_dir, options_.disk_reserve),
-      installation_(sha256_hex(options_.data_dir.string()).substr(0, 12)),
+      installation_(installation_of(options_.data_dir)),
       networks_(executor, tasks_, threads_, installation_, options_.network),
       context_{executor, tasks_, threads_, pool_, networks_, options_.guest_timeout},
       vmm_version_(vmm::qemu_version()),
       runtime_(make_runtime(false)),
       starting_(2 * cores()),
-      survivors_(runtime_->survivors()),
       memory_mib_(memory_for_vms()),
       disk_room_(pool_.make_room()) {
     fs::create_directory(pool_.root() / "vms");
     fs::create_directory(pool_.root() / "snapshots");
     sync_path(pool_.root());
+    std::vector<VmId> vms;
+    collect_ids(pool_.root() / "vms", vms);
+    survivors_ = end_all_but({vms.begin(), vms.end()});
     tasks_.spawn("maintain the storage pool", maintain());
+}
+
+std::map<VmId, Subprocess> LocalWorker::end_all_but(const std::set<VmId>& vms) const {
+    std::map<VmId, Subprocess> vmms;
+    std::set<pid_t> kept;
+    for (const VmId& vm : vms) {
+        const Path directory = files_of(vm).directory;
+        std::optional<Subprocess> process = recorded_process(directory / vmm::process_record);
+        if (!process) continue;
+        kept.insert(process->pid());
+        vmms.emplace(vm, std::move(*process));
+        if (const auto gateway = recorded_process(network::Networks::gateway_record(directory)))
+            kept.insert(gateway->pid());
+    }
+    for (const Subprocess& process : owned_processes(installation_)) {
+        if (!kept.contains(process.pid())) end_process(process);
+    }
+    return vmms;
 }
 
 std::unique_ptr<vmm::Runtime> LocalWorker::make_runtime(bool kvm) {
@@ -150,14 +170,15 @@ Task<Inventory> LocalWorker::inventory() {
         collect_ids(pool_.root() / "vms", found.disks);
         collect_ids(pool_.root() / "snapshots", found.snapshots);
     });
-    for (const auto& [vm, pid] : survivors_) found.alive.push_back(vm);
+    for (const auto& [vm, process] : survivors_) found.alive.push_back(vm);
     co_return found;
 }
 
 std::shared_ptr<Machine> LocalWorker::take_survivor(const VmId& vm) {
-    const auto survivor = survivors_.extract(vm);
-    std::unique_ptr<vmm::Vm> process = survivor ? runtime_->adopt(survivor.mapped(), files_of(vm).directory) : nullptr;
-    return process ? std::make_shared<Machine>(context_, vm, files_of(vm), std::move(process)) : nullptr;
+    auto survivor = survivors_.extract(vm);
+    if (!survivor) return nullptr;
+    return std::make_shared<Machine>(context_, vm, files_of(vm),
+                                     runtime_->adopt(std::move(survivor.mapped()), files_of(vm).directory));
 }
 
 Task<bool> LocalWorker::adopt(VmId vm, bool paused) {
@@ -317,13 +338,7 @@ void LocalWorker::detach() {
 
 Task<> LocalWorker::close(std::set<VmId> wanted) {
     detach();
-    bool any_left = false;
-    for (const auto& [vm, pid] : runtime_->survivors()) {
-        any_left = any_left || wanted.contains(vm);
-        if (wanted.contains(vm)) continue;
-        if (const auto process = runtime_->adopt(pid, files_of(vm).directory)) co_await process->kill();
-    }
-    if (any_left) co_return;
+    if (!end_all_but(wanted).empty()) co_return;
     pool_.close();
     networks_.close();
 }

@@ -49,6 +49,9 @@ public:
     Task<> close(std::set<VmId> wanted);
 
 private:
+    /// Ends each process of this installation but the VMMs and gateways of `vms`, and returns those VMMs. It blocks.
+    std::map<VmId, Subprocess> end_all_but(const std::set<VmId>& vms) const;
+
     std::unique_ptr<vmm::Runtime> make_runtime(bool kvm);
     Task<bool> kvm_works(BaseTemplate base, std::function<void(std::string)> progress);
     Task<> restore(const StartRequest& request);
@@ -73,7 +76,7 @@ private:
     Semaphore starting_;
     FailureHandler on_failure_;
     std::map<VmId, std::shared_ptr<Machine>> machines_;
-    std::map<VmId, pid_t> survivors_;  ///< Left by an earlier server, and neither adopted nor ended yet.
+    std::map<VmId, Subprocess> survivors_;  ///< Left by an earlier server, and neither adopted nor ended yet.
     std::int64_t memory_mib_;
     std::int64_t disk_room_;
     bool detached_ = false;

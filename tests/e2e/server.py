@@ -47,6 +47,7 @@ class Server:
         self.api = Api("", "")
         self.installation = hashlib.sha256(bytes(self.data)).hexdigest()[:12]
         self.firewall_table = f"berth_{self.installation}"
+        self.group = 0x79000000 + int(self.installation[:6], 16)
         self.expects_dead_gateways = False
 
     def start(self, ready=True):
@@ -163,6 +164,13 @@ class Server:
     def descriptors(self):
         """Those that last: the pool's upkeep opens some for an instant."""
         return min(len(os.listdir(f"/proc/{self.process.pid}/fd")) for _ in range(20))
+
+    def spare_namespaces(self):
+        count = 0
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                count += str(link.readlink()).startswith("net:")
+        return count
 
     def assert_empty(self):
         eventually(lambda: not (self.vmms() or self.gateways() or self.stored("vms") or self.stored("snapshots")))

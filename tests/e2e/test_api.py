@@ -102,8 +102,8 @@ def test_the_key_is_stored_only_as_a_hash_and_the_files_are_private(server, sand
             400,
             "auto_lifecycle.stages[0].condition_set",
         ),
-        ({"network_policy": {"egress": {"default_action": "allow"}}}, 400, "network_policy"),
-        ({"secrets": {"TOKEN": "name"}}, 400, "secrets"),
+        ({"network_policy": {"egress": {"default_action": "ask"}}}, 400, "network_policy.egress.default_action"),
+        ({"volume_mounts": [{"name": "data"}]}, 400, "volume_mounts"),
     ],
 )
 def test_a_bad_field_is_named(api, body, status, field):

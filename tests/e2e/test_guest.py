@@ -74,17 +74,23 @@ def test_the_base_template_has_the_usual_tools(sandbox):
     )
     sandbox.sh(["python", "-c", "import socket, pty; socket.gethostbyname(socket.gethostname()); pty.openpty()"])
     assert sandbox.exec("echo a >/dev/stdout; echo b >/dev/stderr").stderr == b"b\n"
-    assert sandbox.sh("ls /sys/class/net") == "lo"
+    assert sandbox.sh("ls /sys/class/net").split() == ["eth0", "lo"]
 
 
 def test_the_base_template_has_nothing_of_the_hosts(sandbox):
     found = sandbox.sh(
         "cat /etc/resolv.conf;"
         " find /root /etc/apt/auth.conf* /etc/ssl/private /usr/local/share/ca-certificates /var/log"
-        " -type f ! -name .bashrc ! -name .profile 2>/dev/null; grep -rE '://[^/ ]*@|Proxy|netrc' /etc/apt; true",
+        " -type f ! -name .bashrc ! -name .profile 2>/dev/null | sort;"
+        " grep -rE '://[^/ ]*@|Proxy|netrc' /etc/apt; true",
         user="root",
     )
-    assert found == ""
+    assert found.splitlines() == [
+        "nameserver 100.127.0.1",
+        "/root/.pki/nssdb/cert9.db",
+        "/root/.pki/nssdb/key4.db",
+        "/usr/local/share/ca-certificates/berth.crt",
+    ]
     assert set(sandbox.sh("env -0 | cut -z -d= -f1 | tr '\\0' ' '").split()) == {
         "PATH",
         "HOME",
@@ -95,6 +101,13 @@ def test_the_base_template_has_nothing_of_the_hosts(sandbox):
         "PWD",
         "SHLVL",
         "_",
+        "NODE_EXTRA_CA_CERTS",
+        "SSL_CERT_FILE",
+        "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     }
 
 

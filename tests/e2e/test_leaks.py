@@ -18,11 +18,14 @@ def test_100_creates_and_deletes_leave_nothing(own_server):
 
     cycle(0)
     server.assert_empty()
+    eventually(lambda: server.spare_namespaces() == 4)
     before = inventory()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(cycle, range(100)))
     server.assert_empty()
     eventually(lambda: server.descriptors() <= before[3])
+    eventually(lambda: server.spare_namespaces() == 4)
     after = inventory()
+    assert after[3] <= before[3]
     assert after[:3] == before[:3] and after[4] == {}
     assert " error " not in server.log.read_text()

@@ -15,7 +15,7 @@ std::string pass(const std::shared_ptr<const Needles>& needles, std::string_view
     redactor.head(head);
     std::string out;
     for (std::size_t at = 0; at < body.size(); at += piece) out += redactor.body(body.substr(at, piece));
-    return out + redactor.finish();
+    return out + redactor.release();
 }
 
 }  // namespace
@@ -43,8 +43,8 @@ void fuzz(std::string_view input) {
     for (const std::string& needle : *needles) {
         for (std::size_t at = body.find(needle); at != std::string::npos; at = body.find(needle, at + 1)) {
             any = true;
-            require(out.substr(at + 3, needle.size() - 3) == std::string(needle.size() - 3, '*'),
-                    "at most three bytes of a secret get through");
+            require(out.substr(at, needle.size()) == std::string(needle.size(), '*'),
+                    "no byte of a secret gets through");
         }
     }
     require(any || out == body, "a body without a secret is unchanged");

@@ -20,7 +20,7 @@ TEST(ConfigFile, NamesTheLineAndTheCause) {
     const auto problem = [](std::string_view text) { return error_of([&] { parse_config_file(text, "f"); }); };
     EXPECT_TRUE(problem("\nwarm_pol = 2").starts_with("f, line 2: unknown setting 'warm_pol'"));
     EXPECT_TRUE(problem("listen = 127.0.0.1:80").starts_with("f, line 1: "));
-    EXPECT_EQ(problem("listen = [1]"), "f, line 1: listen must be a string, a number or a boolean");
+    EXPECT_EQ(problem("listen = [1]"), "f, line 1: listen must be a string, a number, a boolean or a list of strings");
     EXPECT_TRUE(problem("warm_pool = 1\nwarm-pool = 2").ends_with("warm-pool is set twice"));
     EXPECT_EQ(problem("\xff\xfew"), "f is not UTF-8 text: save it as UTF-8");
 }

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "store/database.hpp"
+#include "store/migrations.hpp"
 #include "store/queries.hpp"
 
 namespace berth::store {
@@ -34,6 +35,19 @@ TEST(Store, WritesInOneCommitFailAloneAndRowsBelongToTheirOrganization) {
     EXPECT_FALSE(find_sandbox(*sql, sandboxes[2].id));
     EXPECT_EQ(list_sandboxes(*sql, {"a"}, {}, {}).items.size(), 2U);
     EXPECT_THROW(get_sandbox(*sql, {"a"}, sandboxes[1].id), Error);
+}
+
+TEST(Store, ADatabaseOfTheFirstSchemaKeepsItsSandboxesWhichGetNoNetwork) {
+    const std::unique_ptr<Sql> sql = open_sqlite(":memory:");
+    migrate(*sql, 1);
+    const SandboxId id = SandboxId::generate();
+    sql->run("INSERT INTO sandboxes VALUES (?, 'a', 'suspended', 'base', 1, NULL, ?)",
+             {id.str(), R"({"org": "a", "state": "suspended", "id": ")" + id.str() + "\"}"});
+    EXPECT_THROW(sql->run("SELECT * FROM secrets"), Error);
+    migrate(*sql);
+    EXPECT_TRUE(sql->run("SELECT * FROM secrets").empty());
+    EXPECT_EQ(get_sandbox(*sql, {"a"}, id).spec.network.policy, NetworkPolicy());
+    EXPECT_THROW(migrate(*sql, 1), Error);
 }
 
 }  // namespace

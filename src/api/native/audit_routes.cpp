@@ -49,21 +49,27 @@ store::AuditFilter read_filter(const Call& call) {
     return filter;
 }
 
+Task<std::int64_t> newest_sequence(Call& call) {
+    const std::vector<AuditRecord> newest = co_await call.control().egress().audit(call.caller(), {.limit = 1});
+    co_return newest.empty() ? 0 : newest[0].sequence;
+}
+
 Task<> follow(Call& call, store::AuditFilter filter) {
     control::Egress& egress = call.control().egress();
     filter.after = call.last_event_id();
-    if (!call.header("last-event-id") && !filter.since) {
-        for (const AuditRecord& newest : co_await egress.audit(call.caller(), {.limit = 1}))
-            filter.after = newest.sequence;
-    }
+    if (!call.header("last-event-id") && !filter.since) filter.after = co_await newest_sequence(call);
     co_await call.begin_events();
     while (!call.control().draining() && co_await call.keep_alive()) {
+        const std::int64_t newest = co_await newest_sequence(call);
         const std::vector<AuditRecord> records = co_await egress.audit(call.caller(), filter);
         for (const AuditRecord& record : records) {
             filter.after = record.sequence;
             co_await call.send_event({name_of(record.kind), record.sequence, to_text(record_json(record))});
         }
-        if (std::ssize(records) < filter.limit) co_await sleep_for(follow_interval);
+        if (std::ssize(records) == filter.limit) continue;
+        // So that what did not match is not searched again.
+        filter.after = std::max(filter.after.value_or(0), newest);
+        co_await sleep_for(follow_interval);
     }
 }
 

@@ -1,6 +1,7 @@
 // Secrets. No reply holds a value, and no error quotes one.
 #include "api/call.hpp"
 #include "api/native/policy_format.hpp"
+#include "gateway/codec/message.hpp"
 
 namespace berth::api {
 namespace {
@@ -28,6 +29,15 @@ std::vector<Destination> read_hosts(const Field& field) {
     return hosts;
 }
 
+std::vector<std::string> read_headers(const Field& field) {
+    std::vector<std::string> headers;
+    for (const Field& item : field.items(16)) {
+        if (!gateway::is_token(headers.emplace_back(to_lower(item.text(128)))))
+            throw item.invalid("must be a header's name");
+    }
+    return headers;
+}
+
 std::optional<RateLimit> read_rate_limit(const Field& field) {
     if (!field) return std::nullopt;
     field.allow_only({"requests", "per"});
@@ -45,6 +55,7 @@ json::object secret_json(const Secret& secret) {
             {"name", secret.name},
             {"scope", secret.scope},
             {"hosts", std::move(hosts)},
+            {"headers", to_json(secret.headers)},
             {"rate_limit", std::move(limit)},
             {"version", secret.version},
             {"created_at", to_rfc3339(secret.created_at)},
@@ -53,10 +64,11 @@ json::object secret_json(const Secret& secret) {
 
 Task<> create(Call& call) {
     const Field body = call.body();
-    body.allow_only({"name", "value", "hosts", "scope", "rate_limit"});
+    body.allow_only({"name", "value", "hosts", "headers", "scope", "rate_limit"});
     Secret secret{.name = read_name(body["name"]),
                   .scope = canonical_scope(body["scope"].optional_text(512).value_or("/"), "scope"),
                   .hosts = read_hosts(body["hosts"]),
+                  .headers = read_headers(body["headers"]),
                   .rate_limit = read_rate_limit(body["rate_limit"])};
     co_await call.reply(secret_json(co_await call.control().secrets().create(
         call.caller(), std::move(secret), read_value(body["value"]), call.idempotency())));
@@ -64,11 +76,13 @@ Task<> create(Call& call) {
 
 Task<> change(Call& call) {
     const Field body = call.body();
-    body.allow_only({"value", "hosts", "rate_limit"});
+    body.allow_only({"value", "hosts", "headers", "rate_limit"});
     control::SecretChange change{.sets_rate_limit = body.raw().as_object().contains("rate_limit"),
                                  .rate_limit = read_rate_limit(body["rate_limit"])};
     if (body["hosts"]) change.hosts = read_hosts(body["hosts"]);
-    if (body["value"] || (!change.hosts && !change.sets_rate_limit)) change.value = read_value(body["value"]);
+    if (body["headers"]) change.headers = read_headers(body["headers"]);
+    if (body["value"] || (!change.hosts && !change.headers && !change.sets_rate_limit))
+        change.value = read_value(body["value"]);
     co_await call.reply(secret_json(co_await call.control().secrets().change(call.caller(), secret_in_path(call),
                                                                              std::move(change), call.idempotency())));
 }

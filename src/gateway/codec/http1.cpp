@@ -125,7 +125,10 @@ std::optional<Head> Http1Reader::head(std::string_view& input) {
         return std::move(parser.head);
     };
     if (kind_ == Kind::request) return begin_body(HeadParser<true>(*text, false));
-    return begin_body(HeadParser<false>(*text, kind_ == Kind::response_to_head));
+    // Beast insists on the space before a reason, even before none.
+    constexpr std::size_t status_end = std::string_view("HTTP/1.1 200").size();
+    const std::string spaced = text->find('\r') == status_end ? std::string(*text).insert(status_end, " ") : "";
+    return begin_body(HeadParser<false>(spaced.empty() ? *text : spaced, kind_ == Kind::response_to_head));
 }
 
 std::optional<std::string_view> Http1Reader::body(std::string_view& input) {

@@ -1,6 +1,7 @@
 #include "gateway/codec/injection.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "gateway/codec/rewriting.hpp"
 
@@ -15,6 +16,16 @@ std::optional<std::string> basic_credentials(const Field& field) {
     if (!is_named(field.name, "authorization") || to_lower(field.value.substr(0, basic.size())) != basic)
         return std::nullopt;
     return from_base64(trim(std::string_view(field.value).substr(basic.size())));
+}
+
+/// Whether a header is one that hosts keep with an upload, log for their users, or send back.
+bool is_echoed(std::string_view name) {
+    const auto starts = [&](std::string_view start) { return is_named(name.substr(0, start.size()), start); };
+    return to_lower(name).contains("-meta-") ||
+           std::ranges::any_of(std::array{"content-", "accept", "access-control-", "if-", "sec-fetch-", "user-agent",
+                                          "referer", "origin", "range", "cache-control", "expires", "x-request-id",
+                                          "x-forwarded-", "x-amz-tagging", "x-amz-website-", "trace"},
+                               starts);
 }
 
 /// Where the next placeholder starts, or npos.
@@ -46,32 +57,39 @@ Injection::Injection(const Head& request, const Flow& flow, bool decrypted, cons
         for (const HeaderBinding& binding : rule.bindings) {
             if (is_bound(binding.header)) continue;
             bindings_.push_back(&binding);
-            need(binding.secret, "credential rule " + rule.id);
+            need(binding.secret, "credential rule " + rule.id, binding.header);
         }
     }
     for (const Field& field : request.fields) {
-        if (!is_bound(field.name)) find_placeholders(basic_credentials(field).value_or(field.value));
+        if (!is_bound(field.name)) find_placeholders(field);
     }
     if (swaps_ && !decrypted)
         throw Refusal(403, "secret", "a secret is only ever sent over TLS that the gateway has verified");
     if (swaps_ && is_named(request.method, "trace")) throw Refusal(403, "secret", "TRACE would echo the secret");
     if (!use_.items.empty())
-        use_ = {std::move(use_.items), flow.name, flow.port, request.method,
-                std::string(path_of(request).substr(0, 500))};
+        use_ = {std::move(use_.items), flow.name, flow.port, printable(request.method, 32),
+                printable(path_of(request), 500)};
 }
 
-void Injection::find_placeholders(std::string_view text) {
-    for (std::size_t at = 0; (at = next_placeholder(text, at)) != std::string_view::npos; at += placeholder_size) {
-        const auto found = placeholders_.find(std::string(text.substr(at, placeholder_size)));
+void Injection::find_placeholders(const Field& field) {
+    const std::string text = basic_credentials(field).value_or(field.value);
+    for (std::size_t at = 0; (at = next_placeholder(text, at)) != std::string::npos; at += placeholder_size) {
+        if (is_echoed(field.name) || field.name.size() > 128)
+            throw Refusal(403, "secret", "a secret cannot go in " + quote(field.name) + ", which hosts store or echo");
+        const auto found = placeholders_.find(text.substr(at, placeholder_size));
         if (found == placeholders_.end())
             throw Refusal(403, "secret", "the request has the placeholder of a secret that this sandbox was not given");
-        need(found->second, "placeholder");
+        need(found->second, "placeholder", field.name);
         swaps_ = true;
     }
 }
 
-void Injection::need(const std::string& secret, const std::string& rule) {
-    if (std::ranges::count(use_.items, secret, &SecretUse::Item::secret) == 0) use_.items.push_back({secret, rule});
+void Injection::need(const std::string& secret, const std::string& rule, std::string_view header) {
+    auto item = std::ranges::find(use_.items, secret, &SecretUse::Item::secret);
+    if (item == use_.items.end()) item = use_.items.insert(item, {secret, rule});
+    const std::string name = to_lower(header);
+    if (std::ranges::count(item->headers, name) == 0) item->headers.push_back(name);
+    if (item->headers.size() > 16) throw Refusal(403, "secret", "a secret cannot go in more than 16 headers");
 }
 
 bool Injection::is_bound(std::string_view header) const {

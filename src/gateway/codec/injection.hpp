@@ -29,8 +29,8 @@ public:
     void drop_bound(Fields& fields) const;
 
 private:
-    void need(const std::string& secret, const std::string& rule);
-    void find_placeholders(std::string_view text);
+    void need(const std::string& secret, const std::string& rule, std::string_view header);
+    void find_placeholders(const Field& field);
     const std::string& value_of(const std::string& secret, const std::vector<std::string>& values) const;
     std::string swap(std::string text, const std::vector<std::string>& values) const;
     bool is_bound(std::string_view header) const;

@@ -12,7 +12,6 @@
 namespace berth::gateway {
 namespace {
 
-constexpr std::size_t shortest_held = 4;
 constexpr std::size_t max_held = 1U << 20U;
 
 Refusal unsafe(const std::string& reason) { return {502, "redaction", reason}; }
@@ -37,15 +36,6 @@ std::string base64_core(std::string_view secret, std::size_t offset) {
     return to_base64(std::string(offset, '\0').append(secret)).substr(first, end - first);
 }
 
-/// The length of the longest end of `text` that is a start of `needle`, short of all of it.
-std::size_t overlap(std::string_view text, std::string_view needle) {
-    const std::size_t from = text.size() - std::min(text.size(), needle.size() - 1);
-    for (std::size_t at = text.find(needle[0], from); at != std::string_view::npos; at = text.find(needle[0], at + 1)) {
-        if (needle.starts_with(text.substr(at))) return text.size() - at;
-    }
-    return 0;
-}
-
 }  // namespace
 
 void add_needles(Needles& needles, std::string_view secret) {
@@ -68,11 +58,19 @@ void add_needles(Needles& needles, std::string_view secret) {
     }
 }
 
+Redactor::Redactor(const Needles& needles) : needles_(needles) {
+    for (int c = 0; c < 0x80; ++c) alphabet_[c] = std::isalnum(c) != 0;
+    for (const unsigned char c : std::string_view("+/=_-.~%\\")) alphabet_[c] = true;
+    for (const std::string& needle : needles) {
+        for (const unsigned char c : needle) alphabet_[c] = true;
+        reach_ = std::max(reach_, needle.size() - 1);
+    }
+}
+
 std::string Redactor::feed(std::string_view bytes) {
     const std::size_t sent = tail_.size() - held_;
     const std::string text = tail_.append(bytes);
     std::string shown = std::move(shown_.append(bytes));
-    std::size_t kept = 0;
     for (const std::string& needle : needles_) {
         std::size_t masked = 0;
         for (std::size_t at = 0;; ++at) {
@@ -83,21 +81,18 @@ std::string Redactor::feed(std::string_view bytes) {
             shown.replace(from, masked - from, masked - from, '*');
             found_ = true;
         }
-        kept = std::max(kept, overlap(text, needle));
     }
+    std::size_t kept = 0;
+    while (kept < std::min(reach_, text.size()) && alphabet_[static_cast<unsigned char>(text[text.size() - kept - 1])])
+        ++kept;
     tail_ = text.substr(text.size() - kept);
     shown_ = shown.substr(text.size() - kept);
-    held_ = kept < shortest_held ? 0 : std::min(kept, text.size() - sent);
+    held_ = std::min(kept, text.size() - sent);
     shown.resize(text.size() - held_);
     return shown.erase(0, sent);
 }
 
-std::string Redactor::finish() {
-    std::string rest = shown_.substr(shown_.size() - std::exchange(held_, 0));
-    tail_.clear();
-    shown_.clear();
-    return rest;
-}
+std::string Redactor::release() { return shown_.substr(shown_.size() - std::exchange(held_, 0)); }
 
 ResponseRedactor::ResponseRedactor(std::shared_ptr<const Needles> needles)
     : needles_(std::move(needles)), redactor_(*needles_) {}
@@ -108,9 +103,11 @@ ResponseRedactor::~ResponseRedactor() {
 
 void ResponseRedactor::restrict(Head& request) {
     const std::vector<std::string> codings = list_items(request.fields, "accept-encoding");
+    // A range of a compressed body cannot be inflated.
     const bool gzip =
+        find_field(request.fields, "range") == nullptr &&
         std::ranges::any_of(codings, [](const std::string& coding) { return coding.starts_with("gzip"); });
-    if (codings != std::vector<std::string>{"gzip"} && !codings.empty()) {
+    if (!codings.empty()) {
         erase_fields(request.fields, "accept-encoding");
         request.fields.push_back({"Accept-Encoding", gzip ? "gzip" : "identity"});
     }
@@ -121,7 +118,7 @@ void ResponseRedactor::restrict(Head& request) {
 void ResponseRedactor::redact(std::string& text) const {
     Redactor whole(*needles_);
     text = whole.feed(text);
-    text += whole.finish();
+    text += whole.release();
 }
 
 void ResponseRedactor::fields(Fields& fields) const {
@@ -146,7 +143,8 @@ void ResponseRedactor::head(Head& response) {
     if (inflateInit2(inflater_.get(), MAX_WBITS + gzip_or_zlib) != Z_OK) throw std::bad_alloc();
 }
 
-void ResponseRedactor::search_compressed(std::string_view bytes) {
+std::size_t ResponseRedactor::search_compressed(std::string_view bytes) {
+    std::size_t total = 0;
     std::array<char, 32U << 10U> plain;
     z_stream& stream = *inflater_;
     stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
@@ -156,23 +154,28 @@ void ResponseRedactor::search_compressed(std::string_view bytes) {
         stream.avail_out = plain.size();
         const int status = inflate(&stream, Z_SYNC_FLUSH);
         redactor_.feed({plain.data(), plain.size() - stream.avail_out});
+        total += plain.size() - stream.avail_out;
         if (redactor_.found()) throw unsafe("the compressed response holds a secret");
         // Another member may follow.
         if (status == Z_STREAM_END) inflateReset(&stream);
         if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
             throw unsafe("the response is not valid gzip, so it cannot be searched for secrets");
     } while (stream.avail_in != 0 || stream.avail_out == 0);
+    return total;
 }
 
 std::string ResponseRedactor::body(std::string_view bytes) {
     if (!inflater_) return redactor_.feed(bytes);
-    search_compressed(bytes);
-    held_ += bytes;
-    if (!redactor_.holds()) return std::exchange(held_, {});
-    if (held_.size() > max_held) throw unsafe("the compressed response keeps repeating the start of a secret");
-    return "";
+    const std::size_t inflated = search_compressed(bytes);
+    std::string passed = inflated >= redactor_.held() ? std::exchange(held_, {}) : "";
+    (redactor_.held() == 0 ? passed : held_) += bytes;
+    if (held_.size() > bytes.size() + max_held) throw unsafe("the compressed response makes no progress");
+    return passed;
 }
 
-std::string ResponseRedactor::finish() { return inflater_ ? std::exchange(held_, {}) : redactor_.finish(); }
+std::string ResponseRedactor::release() {
+    std::string plain = redactor_.release();
+    return inflater_ ? std::exchange(held_, {}) : plain;
+}
 
 }  // namespace berth::gateway

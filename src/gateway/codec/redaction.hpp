@@ -2,6 +2,7 @@
 // ranges stay valid.
 #pragma once
 
+#include <bitset>
 #include <memory>
 
 #include "gateway/codec/message.hpp"
@@ -22,21 +23,23 @@ void add_needles(Needles& needles, std::string_view secret);
 /// For one stream of bytes.
 class Redactor {
 public:
-    explicit Redactor(const Needles& needles) : needles_(needles) {}
+    explicit Redactor(const Needles& needles);
 
-    /// Returns what may be passed on. An end that looks like the start of a secret waits for the next call, unless it
-    /// is under four bytes: holding those would stall ordinary streams.
+    /// Returns what may be passed on. A last word waits for the next call, whatever it says: if only the start of a
+    /// real secret did, a guest could have its guesses echoed, and learn the secret a byte at a time.
     std::string feed(std::string_view bytes);
 
-    /// What is still held, at the stream's end.
-    std::string finish();
+    /// Gives up what waits, at the stream's end or in a lull. If a secret goes on from there, its rest is masked.
+    std::string release();
 
     bool found() const { return found_; }
-    bool holds() const { return held_ != 0; }
+    std::size_t held() const { return held_; }
 
 private:
     const Needles& needles_;
-    std::string tail_;   ///< The longest end of the stream that starts a needle, as it came.
+    std::bitset<256> alphabet_;  ///< Of words.
+    std::size_t reach_ = 0;
+    std::string tail_;   ///< The end of the stream in which a needle could start, as it came.
     std::string shown_;  ///< The same, redacted.
     std::size_t held_ = 0;
     bool found_ = false;
@@ -57,11 +60,12 @@ public:
 
     /// A compressed body passes unchanged, and these throw a Refusal if it holds a secret.
     std::string body(std::string_view bytes);
-    std::string finish();
+    std::string release();
+    bool holds() const { return redactor_.held() != 0; }
 
 private:
     void redact(std::string& text) const;
-    void search_compressed(std::string_view bytes);
+    std::size_t search_compressed(std::string_view bytes);
 
     std::shared_ptr<const Needles> needles_;
     Redactor redactor_;

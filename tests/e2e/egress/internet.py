@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import h2.config
 import h2.connection
+import h2.errors
 import h2.events
 import h2.exceptions
 import mock_dns
@@ -227,6 +228,9 @@ class Internet:
                     requests[event.stream_id].trailers = event.headers
                 elif isinstance(event, h2.events.StreamEnded):
                     request = requests[event.stream_id]
+                    if request.target == "/declined":
+                        session.reset_stream(event.stream_id, h2.errors.ErrorCodes.REFUSED_STREAM)
+                        continue
                     request.complete = True
                     head, unsent[event.stream_id] = self.route_of(request)(request).split(b"\r\n\r\n", 1)
                     status, *lines = head.decode().split("\r\n")

@@ -48,10 +48,12 @@ def test_46_a_tightened_policy_closes_its_flows_before_it_is_reported_applied(la
         )
     )
     guest(f"""
-        streams = [connect({URL!r}), connect('https://pinned.test', trust={MOCK_ROOT!r}), connect('https://b.test', trust={MOCK_ROOT!r})]
+        streams = [connect({URL!r})]
+        streams += [connect(url, trust={MOCK_ROOT!r}) for url in ('https://pinned.test', 'https://b.test')]
         for stream in streams:
             stream.sendall(request({URL!r} + '/stream')), stream.recv(999)
-        idle, http2, ssh, unaffected = connect({URL!r}), Http2({URL!r}), connect('http://ssh.a.test:22'), connect('http://b.test:22')
+        idle, http2 = connect({URL!r}), Http2({URL!r})
+        ssh, unaffected = connect('http://ssh.a.test:22'), connect('http://b.test:22')
         ask(idle, request({URL!r})), http2.ask('a.test'), ssh.recv(99), unaffected.recv(99)
         datagrams = socket.socket(type=socket.SOCK_DGRAM)
         datagrams.settimeout(20), datagrams.connect(({A!r}, 7)), datagrams.send(b'before'), datagrams.recv(9)
@@ -125,9 +127,10 @@ def test_48_nothing_leaves_without_a_gateway_or_under_the_policy_of_a_snapshot(s
 
 def test_49_floods_slow_heads_and_resets_meet_limits_and_spare_the_neighbour(server, launch, internet):
     guest, neighbour = launch("a.test"), launch("a.test")
-    guest(
-        f"slow = [connect(url) for url in ('http://a.test', {URL!r}, 'http://a.test:443')]; [c.sendall(b'\\x16\\3' if c is slow[2] else b'GET / HTTP/1.1\\r\\nHo') for c in slow]"
-    )
+    guest(f"""
+        slow = [connect(url) for url in ('http://a.test', {URL!r}, 'http://a.test:443')]
+        [c.sendall(b'\\x16\\3' if c is slow[2] else b'GET / HTTP/1.1\\r\\nHo') for c in slow]
+    """)
     ended = guest(f"""
         c = Http2({URL!r})
         c.socket.sendall(b''.join(c.head('a.test', '/reset') + c.frame(3, 0, b'\\0\\0\\0\\x08') for _ in range(1500)))
@@ -152,8 +155,8 @@ def test_a_flood_is_summarised_and_pushes_out_nobody_elses_records(server, launc
     restart_with(server, "--audit-max-records", "50")
     guest, neighbour = launch(policy=policy("a.test", rules=[binding("token")])), launch()
     assert (neighbour.status("http://evil.test/before", to=A), guest.status(URL)) == (403, 200)
-    flood = f"talk('http://{A}', b''.join(b'GET /%d HTTP/1.1\\r\\nHost: %s\\r\\n\\r\\n' % (n, b'evil.test' if n < 4900 else b'%d.test' % n) for n in range(5000)))"
-    assert guest(f"{flood}.count(b' 403 ')") == 5000
+    guest("""flood = b''.join(request(f"http://{'evil' if n < 4900 else n}.test/{n}") for n in range(5000)); 0""")
+    assert guest(f"talk('http://{A}', flood).count(b' 403 ')") == 5000
     eventually(lambda: any(record.count > 3000 for record in guest.audit(kind="egress_denied")))
     assert len(guest.audit(kind="egress_denied")) == 50
     assert any(record.host is None and record.count > 1 for record in guest.audit(kind="egress_denied"))
@@ -164,12 +167,8 @@ def test_a_flood_is_summarised_and_pushes_out_nobody_elses_records(server, launc
 def test_a_flood_of_injections_is_counted_in_full(launch, store, internet):
     store()
     guest = launch(policy=policy("a.test", rules=[binding("token")]))
-    assert (
-        guest(
-            f"talk({URL!r}, request({URL!r}) * 1999 + request({URL!r}, headers={{'Connection': 'close'}})).count(b' 200 ')"
-        )
-        == 2000
-    )
+    flood = f"request({URL!r}) * 1999 + request({URL!r}, headers={{'Connection': 'close'}})"
+    assert guest(f"talk({URL!r}, {flood}).count(b' 200 ')") == 2000
     for kind, expected in [("secret_injected", 2000), ("egress_allowed", 2001)]:
         records = guest.audit(expected, kind=kind)
         assert sum(record.count for record in records) == expected > len(records)

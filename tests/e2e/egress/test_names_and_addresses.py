@@ -380,9 +380,7 @@ def test_26_a_spoofed_source_or_a_vlan_frame_is_dropped_even_for_an_open_flow(la
 
 def test_27_a_sandbox_reaches_neither_another_nor_the_api(server, launch, internet):
     guest, neighbour = launch(policy=EVERYTHING), launch(policy=EVERYTHING)
-    neighbour(
-        "inbox = socket.socket(type=socket.SOCK_DGRAM); inbox.bind(('', 9000)); inbox.setblocking(False)"
-    )
+    neighbour("inbox = socket.socket(type=socket.SOCK_DGRAM); inbox.bind(('', 9000)); inbox.setblocking(False)")
     for address in ("GUEST", "ROUTER", "'100.127.0.3'"):
         guest(f"send_frame(b'\\x08\\0', udp_packet(GUEST, {address}, 9000, b'x'))")
     port = server.listen.split(":")[1]
@@ -435,35 +433,22 @@ def test_the_gateway_is_confined_and_starts_only_with_traffic(server, launch):
     assert list(Path(f"/proc/{pid}/root").iterdir()) == []
     opened = [str(link.readlink()) for link in Path(f"/proc/{pid}/fd").iterdir()]
     assert {name for name in opened if name.startswith("/")} == {"/dev/null"}
-    assert "0.0.0.0" not in subprocess.run(
-        ["nsenter", "-nt", str(server.vmm_of(guest)), "ip", "route", "show", "type", "unicast"],
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout.replace("default", "0.0.0.0")
+    interfaces = Path(f"/proc/{server.vmm_of(guest)}/net/dev").read_text().splitlines()[2:]
+    assert {line.split()[0] for line in interfaces} == {"lo:", "tap0:"}
 
 
 def test_the_hosts_firewall_holds_for_a_gateway_that_ignores_the_policy(server, launch, internet, closing):
+    def connects(address, port, group=server.group):
+        command = ["bash", "-c", f"exec 3<>/dev/tcp/{address}/{port}"]
+        return subprocess.run(command, user=group, group=group, capture_output=True, timeout=60).returncode == 0
+
     closing(socket.create_server(("", 8080)))
-    for _ in range(2):
-        guest = launch("a.test")
-        assert guest.status("http://a.test/") == 200
-        group = int(process_status(server.gateways()[server.record(guest)["vm"]], "Gid")[0])
-
-        def connects(address, port, group=group):
-            return (
-                subprocess.run(
-                    ["bash", "-c", f"exec 3<>/dev/tcp/{address}/{port}"],
-                    user=group,
-                    group=group,
-                    capture_output=True,
-                    timeout=60,
-                ).returncode
-                == 0
-            )
-
-        for address in [(PRIVATE, 80), (CLOSED, 80), (HOST, 8080), ("127.0.0.1", 8080), server.listen.split(":")]:
-            assert (connects(*address), connects(*address, 65534)) == (False, True)
-        assert connects(A, 80) and connects(OPENED, 80) and connects(RESOLVER, 53)
-        # In this test's own namespace. The next gateway finds the table again.
-        subprocess.run(["nft", "delete", "table", "inet", server.firewall_table], check=True)
+    assert launch("a.test").status("http://a.test/") == 200
+    assert process_status(*server.gateways().values(), "Gid") == [str(server.group)] * 4
+    for address in [(PRIVATE, 80), (CLOSED, 80), (HOST, 8080), ("127.0.0.1", 8080), server.listen.split(":")]:
+        assert (connects(*address), connects(*address, 65534)) == (False, True)
+    assert connects(A, 80) and connects(OPENED, 80) and connects(RESOLVER, 53)
+    for damage in ("flush", "delete"):
+        # In this test's own namespace.
+        subprocess.run(["nft", damage, "table", "inet", server.firewall_table], check=True)
+        eventually(lambda: not connects(PRIVATE, 80))

@@ -243,12 +243,9 @@ def test_34_connect_and_unknown_protocols_are_denied_under_a_name_rule(launch, i
     for url in (URL, "http://a.test"):
         for target in ("evil.test:443", "a.test:443"):
             assert guest.probe.send(url, raw(f"CONNECT {target} HTTP/1.1", "Host: a.test")).status == 403
-    assert (
-        guest(
-            f"c = Http2({URL!r}); c.stream = 1; c.socket.sendall(c.fields([(':method', 'CONNECT'), (':authority', 'a.test:443')], False)); c.reply()"
-        ).status
-        == 403
-    )
+    tunnel = [(":method", "CONNECT"), (":authority", "a.test:443")]
+    guest(f"c = Http2({URL!r}); c.stream = 1; c.socket.sendall(c.fields({tunnel!r}, False))")
+    assert guest("c.reply()").status == 403
     for port in (80, 443, 22):
         for opening in (b"SSH-2.0-x\r\n", b"\0\1\2", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"):
             assert guest.probe.talk(f"http://a.test:{port}", opening) == b""
@@ -309,9 +306,10 @@ def test_report_25_bodies_pass_unchanged_and_bodiless_replies_keep_their_framing
         ("GET", "/until-close", None),
         ("PUT", "/echo", blob),
     ]
-    replies = guest(
-        f"c = connect({URL!r}); [ask(c, request({URL!r} + path, method, body=body), method) for method, path, body in {steps!r}]"
-    )
+    replies = guest(f"""
+        c = connect({URL!r})
+        [ask(c, request({URL!r} + path, method, body=body), method) for method, path, body in {steps!r}]
+    """)
     assert [(reply.status, reply.body) for reply in replies] == [
         (200, blob),
         (200, b""),
@@ -335,6 +333,21 @@ def test_expect_continue_and_an_early_refusal_reach_the_guest(launch, internet):
     assert (
         guest.probe.send(URL, raw("POST /early HTTP/1.1", "Host: a.test", "Content-Length: 99999")).body == b"too large"
     )
+
+
+def test_a_client_that_is_still_uploading_gets_the_hosts_refusal(launch, internet):
+    def refuse(request):
+        yield response(b"too large", 413)
+        request.reader.read()
+
+    internet.routes["/early"] = refuse
+    assert launch("a.test")(f"fetch('{URL}/early', 'POST', body=bytes(20 << 20))").body == b"too large"
+
+
+def test_a_stream_that_the_host_declines_is_declined_to_the_guest_which_may_retry(launch, internet):
+    guest = launch("a.test")
+    assert guest(f"c = Http2({URL!r}); c.ask('a.test', '/declined')").error == "reset 7"
+    assert guest("c.ask('a.test')").status == 200
 
 
 @pytest.mark.parametrize("client", ["--http1.1", "--http2"])

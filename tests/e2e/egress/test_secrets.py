@@ -103,7 +103,7 @@ def test_37_injection_needs_verified_tls_and_the_exact_host_port_method_and_path
         == 200
     )
     assert guest(f"Http2({URL!r}).ask('a.test', '/v1/')").status == 200
-    assert [request.headers[-1][1] for request in internet.requests] == [f"Bearer {secret.value}"] * 3
+    assert [request["authorization"] for request in internet.requests] == [f"Bearer {secret.value}"] * 3
     assert sent(internet, "x-http-method-override") == [[]] * 3
 
 
@@ -327,7 +327,7 @@ def test_44_each_denial_and_injection_leaves_one_escaped_record_without_secret_o
     api.call("PUT", secret.path, {"value": "another-value"})
     guest.delete()
     assert [(r.actor, r.reason) for r in guest.audit(kind="policy_changed")] == [
-        ("admin", "revision 1: default deny; allow a.test"),
+        ("admin", "revision 1: default deny; allow a.test; rule rule for a.test:443"),
         ("admin", "revision 2: default deny"),
     ]
     changes = audit(api, kind="secret_changed", since=secret.created_at)
@@ -392,9 +392,8 @@ def test_report_24_a_placeholder_is_swapped_in_bearer_and_basic_and_never_in_a_b
     guest = launch("a.test", secrets={"API_KEY": "token"})
     placeholder = guest.placeholder("API_KEY")
     assert placeholder.startswith("berth_secret_")
-    guest.sh(
-        f'curl -fs --http1.1 -H "Authorization: Bearer $API_KEY" -d "$API_KEY" "{URL}/?$API_KEY" {URL}/again --next -fs -u "$API_KEY:" {URL}'
-    )
+    bearer = f'--http1.1 -H "Authorization: Bearer $API_KEY" -d "$API_KEY" "{URL}/?$API_KEY" {URL}/again'
+    guest.sh(f'curl -fs {bearer} --next -fs --http1.1 -u "$API_KEY:" {URL}')
     requests = internet.take()
     assert [request["authorization"] for request in requests] == [f"Bearer {secret.value}"] * 2 + [
         basic(f"{secret.value}:")
@@ -402,12 +401,37 @@ def test_report_24_a_placeholder_is_swapped_in_bearer_and_basic_and_never_in_a_b
     assert (requests[0].target, requests[0].body, len(internet.connections)) == (
         f"/?{placeholder}",
         placeholder.encode(),
-        2,
+        1,
     )
     stranger = launch("a.test")
     assert stranger.status(URL, headers={"Authorization": placeholder}) == 403
     stranger.patch(secrets={"KEY": "token"})
     assert stranger.status(URL, headers={"Authorization": stranger.placeholder("KEY")}) == 200
+
+
+def test_a_placeholder_is_swapped_only_in_headers_that_the_secret_may_go_in(api, launch, store, internet):
+    anywhere, pinned = store(), store("pinned", headers=["X-Api-Key"])
+    guest = launch("a.test", secrets={"A": "token", "P": "pinned"})
+    first, second = guest.placeholder("A"), guest.placeholder("P")
+    for name in ("User-Agent", "Content-Type", "x-amz-meta-note", "Access-Control-Request-Headers"):
+        assert b"store or echo" in guest.fetch(URL, headers={name: first}).body
+    assert b"may go only in x-api-key" in guest.fetch(URL, headers={"X-Api-Key": second, "X-Note": second}).body
+    assert api.request("PUT", pinned.path, {"headers": []}).details["field"] == "headers"
+    assert internet.take() == []
+    assert guest.status(f"{URL}/\xff", headers={"X-Note": first, "X-Api-Key": second}) == 200
+    assert [(request["x-note"], request["x-api-key"]) for request in internet.take()] == [
+        (anywhere.value, pinned.value)
+    ]
+
+
+def test_a_stream_ends_when_its_sandbox_loses_the_secret_that_opened_it(launch, store, internet):
+    store()
+    internet.routes["/socket"] = switching
+    guest = launch(policy=policy("a.test", rules=[binding("token")]))
+    for new, expected in [(policy("*.test", rules=[binding("token")]), b"FRAME"), (policy("*.test"), b"")]:
+        guest(f"c = connect({URL!r}); c.sendall(request('{URL}/socket', headers={UPGRADE!r})); c.recv(999)")
+        guest.set_policy(new)
+        assert guest("outcome(lambda: c.sendall(b'frame')); read_all(c)[0]") == expected
 
 
 def test_a_secret_gains_a_host_only_with_its_value_and_repeats_take_effect_once(api, store):
@@ -416,6 +440,7 @@ def test_a_secret_gains_a_host_only_with_its_value_and_repeats_take_effect_once(
     assert api.request("PUT", secret.path, {"hosts": ["a.test", "evil.test"]}).details["field"] == "hosts"
     assert api.call("PUT", secret.path, {"hosts": ["a.test"]})["version"] == 1
     for _ in range(2):
+        api.call("POST", "/admin/api/v1/master-key:rotate")
         assert (
             api.call("PUT", secret.path, {"hosts": ["b.test"], "value": "new"}, {"Idempotency-Key": secret.id})[
                 "version"

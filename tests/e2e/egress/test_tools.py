@@ -73,8 +73,9 @@ def test_git_clones_and_pushes_with_basic_auth_that_the_guest_never_holds(launch
     guest = launch("git.test", secrets={"TOKEN": "token"})
     assert guest.exec("git clone https://git.test/repo.git").code == 128
     # Over git's buffer, so that the push is streamed.
-    digest = guest.sh("""set -e; git clone -q https://agent:$TOKEN@git.test/repo.git; cd repo; head -c 2M /dev/urandom >blob
-        git add blob; git -c user.name=a -c user.email=a@a.test commit -qm blob; git push -q origin HEAD:main; sha256sum <blob""")
+    digest = guest.sh("""set -e; git clone -q https://agent:$TOKEN@git.test/repo.git; cd repo
+        head -c 2M /dev/urandom >blob; git add blob; git -c user.name=a -c user.email=a@a.test commit -qm blob
+        git push -q origin HEAD:main; sha256sum <blob""")
     assert hashlib.sha256(run("git", "-C", tmp_path / "repo.git", "show", "main:blob")).hexdigest() in digest
     guest.set_policy(policy("git.test", rules=[binding("token", "git.test", format="Basic agent:{}")]))
     assert (
@@ -134,8 +135,8 @@ def test_apt_installs_over_http_with_a_redirect_to_https(launch, internet, tmp_p
 def test_curl_speaks_http2_with_large_bodies_and_many_streams(launch, internet, host):
     internet.routes["/echo"] = lambda request: response(request.body)
     guest = launch(host)
-    script = f"head -c 5M /dev/urandom >up; curl -fsS --http2 -w %{{http_version}} --data-binary @up -o down https://{host}/echo && cmp up down"
-    assert guest.sh(script) == "2"
+    echo = f"curl -fsS --http2 -w %{{http_version}} --data-binary @up -o down https://{host}/echo"
+    assert guest.sh(f"head -c 5M /dev/urandom >up; {echo} && cmp up down") == "2"
     assert guest.sh(f"curl -fsS --http2 --parallel --parallel-max 80 'https://{host}/[1-200]'") == "ok" * 200
     assert {request.version for request in internet.take()} == {"2" if host == "a.test" else "1.1"}
 
@@ -171,9 +172,12 @@ def test_node_trusts_the_root(launch, internet):
 def test_nss_trusts_the_root_in_the_database_that_chromium_reads(launch, internet):
     guest = launch("a.test")
     client = deliver_program(guest, internet, "tstclnt", "libsoftokn3.*", "libfreebl*", "libsqlite3.so.0", "libm.so.6")
+    guest.sh(r"printf 'GET / HTTP/1.0\r\nHost: a.test\r\n\r\n' >/tmp/request")
+    command = f"{client} -h a.test -A /tmp/request"
     for user in ("user", "root"):
-        assert guest.exec(f"{client} -h a.test -Q -d sql:$HOME/.pki/nssdb", user=user).code == 0
-    assert b"UNKNOWN_ISSUER" in guest.exec(f"{client} -h a.test -Q -D").stderr
+        result = guest.exec(f"{command} -d sql:$HOME/.pki/nssdb", user=user, timeout="100s")
+        assert result.stdout.endswith(b"ok"), result
+    assert b"UNKNOWN_ISSUER" in guest.exec(f"{command} -D", timeout="100s").stderr
 
 
 def test_a_websocket_carries_messages_both_ways_with_a_secret_in_its_handshake(lab, launch, store, internet):
@@ -195,7 +199,8 @@ def test_a_websocket_carries_messages_both_ways_with_a_secret_in_its_handshake(l
             import os, sys
             sys.path.append('/opt')
             import websockets.sync.client
-            with websockets.sync.client.connect('wss://a.test:9443', ssl=tls_context(), max_size=None, open_timeout=60) as link:
+            options = dict(ssl=tls_context(), max_size=None, open_timeout=60)
+            with websockets.sync.client.connect('wss://a.test:9443', **options) as link:
                 results = [link.recv(60)]
                 for message in ('ends like the secret: s', os.urandom(2 << 20)):
                     link.send(message)

@@ -1,0 +1,128 @@
+#include <gtest/gtest.h>
+
+#include "gateway/codec/http1.hpp"
+#include "gateway/codec/redaction.hpp"
+#include "model/audit.hpp"
+#include "model/egress_rules.hpp"
+#include "model/secret.hpp"
+
+namespace berth {
+namespace {
+
+std::vector<Destination> destinations(const std::vector<std::string>& rules) {
+    std::vector<Destination> parsed;
+    parsed.reserve(rules.size());
+    for (const std::string& rule : rules) parsed.push_back(Destination::parse(rule, "rule"));
+    return parsed;
+}
+
+Decision decide(const NetworkPolicy& policy, const Flow& flow, const Perimeter& perimeter = {}) {
+    return EgressRules({.spec = {.policy = policy}}, perimeter).decide(flow);
+}
+
+Flow raw_to(std::string_view address, std::uint16_t port = 80) {
+    return {Traffic::raw, "", Address::parse(address), port};
+}
+
+TEST(EgressRules, NoOperatorOpensAReservedRangeOrTheApi) {
+    const NetworkPolicy everything{.default_allow = true, .allow = destinations({"0.0.0.0/0"})};
+    const Perimeter wide{.opened = {"0.0.0.0/0", "203.0.113.1"}, .host_addresses = {"203.0.113.1"}, .api_port = 8080};
+    for (const char* range : reserved_ranges()) {
+        const std::string first = Cidr::parse(range).value_or(Cidr()).first().str();
+        EXPECT_EQ(decide(everything, raw_to(first), wide).rule, "platform") << range;
+    }
+    for (const char* range : private_ranges()) {
+        const std::string first = Cidr::parse(range).value_or(Cidr()).first().str();
+        EXPECT_FALSE(decide(everything, raw_to(first)).allowed) << range;
+        EXPECT_TRUE(decide(everything, raw_to(first), wide).allowed) << range;
+    }
+    EXPECT_TRUE(decide(everything, raw_to("203.0.113.1", 5432), wide).allowed);
+    EXPECT_FALSE(decide(everything, raw_to("203.0.113.1", 8080), wide).allowed);
+}
+
+TEST(EgressRules, ANameRuleIsDialledByNameAndInspectedUnlessExempt) {
+    const NetworkPolicy policy{.allow = destinations({"*.test", "tcp://ssh.example:22"}),
+                               .exemptions = destinations({"pinned.test"})};
+    const auto outcome = [&](Traffic traffic, const char* name, std::uint16_t port) {
+        const Decision decision = decide(policy, {traffic, name, Address::parse("198.51.100.1"), port});
+        return std::tuple(decision.allowed, decision.by_name, decision.inspected);
+    };
+    EXPECT_EQ(outcome(Traffic::tls, "a.test", 443), std::tuple(true, true, true));
+    EXPECT_EQ(outcome(Traffic::tls, "pinned.test", 443), std::tuple(true, true, false));
+    EXPECT_EQ(outcome(Traffic::raw, "ssh.example", 22), std::tuple(true, true, false));
+    EXPECT_EQ(outcome(Traffic::raw, "a.test", 443), std::tuple(false, false, false));
+    EXPECT_EQ(outcome(Traffic::udp, "a.test", 443), std::tuple(false, false, false));
+}
+
+TEST(Destination, PrintsAsItParses) {
+    for (const char* rule : {"a.test", "*.a.test:80,443", "tcp://a.test:22", "udp://198.51.100.0/24:53"})
+        EXPECT_EQ(Destination::parse(rule, "rule").str(), rule);
+    for (const char* rule : {"", "*", "a.*.test", "a.test:0", "a.test:65536", "ftp://a.test", "1.2.3", "1.2.3.4/33"})
+        EXPECT_THROW(Destination::parse(rule, "rule"), Error) << rule;
+}
+
+TEST(Secret, AScopeHoldsOnlyWholeSegments) {
+    EXPECT_TRUE(within_scope("/team/x", "/team"));
+    EXPECT_TRUE(within_scope("/team", "/"));
+    EXPECT_FALSE(within_scope("/teamwork", "/team"));
+    EXPECT_FALSE(within_scope("/", "/team"));
+}
+
+TEST(AuditBuffer, HoldsABoundedNumberAndLosesNoCount) {
+    AuditBuffer buffer;
+    constexpr int flood = 100'000;
+    const Timestamp time = now();
+    for (int i = 0; i < flood; ++i) buffer.add({.host = std::to_string(i) + ".test"}, time);
+    const std::vector<AuditRecord> records = buffer.take(flood, time, true);
+    EXPECT_LT(records.size(), 2 * AuditBuffer::burst);
+    std::int64_t total = 0;
+    for (const AuditRecord& record : records) total += record.count;
+    EXPECT_EQ(total, flood);
+    EXPECT_TRUE(buffer.empty());
+}
+
+TEST(Time, Rfc3339ReadsOffsetsAndFractions) {
+    EXPECT_EQ(parse_rfc3339("1970-01-01T01:00:01.5+01:00"), 1'500'000);
+    const Timestamp time = now();
+    EXPECT_EQ(parse_rfc3339(to_rfc3339(time)), time);
+    for (const char* text : {"", "2026-01-31", "2026-13-01T00:00:00Z", "2026-01-31T12:00:00", "2026-01-31T12:00:00Zx"})
+        EXPECT_FALSE(parse_rfc3339(text)) << text;
+}
+
+TEST(Redactor, WhatWaitsDoesNotDependOnWhetherItStartsTheSecret) {
+    gateway::Needles needles;
+    gateway::add_needles(needles, "key_0123456789");
+    for (const std::string guess : {"key_0123", "key_0124"}) {
+        gateway::Redactor redactor(needles);
+        EXPECT_EQ(redactor.feed("echo: " + guess), "echo: ");
+        EXPECT_EQ(redactor.release(), guess);
+        EXPECT_EQ(redactor.feed("456789\n"), guess == "key_0123" ? "******\n" : "456789\n");
+    }
+}
+
+TEST(Http1Reader, TakesAStatusWithoutAReason) {
+    std::string_view input = "HTTP/1.1 204\r\n\r\n";
+    EXPECT_EQ(gateway::Http1Reader(gateway::Http1Reader::Kind::response).head(input).value_or(gateway::Head()).status,
+              204);
+}
+
+TEST(Http1Reader, ReadsChunksAndTrailersThatArriveByteByByte) {
+    const std::string message =
+        "POST / HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\nX: 1\r\nY: 2\r\n\r\n";
+    gateway::Http1Reader reader(gateway::Http1Reader::Kind::request);
+    bool in_body = false;
+    std::string body;
+    std::size_t used = 0;
+    for (std::size_t arrived = 1; arrived <= message.size(); ++arrived) {
+        std::string_view input = std::string_view(message).substr(used, arrived - used);
+        in_body = in_body || reader.head(input);
+        if (in_body) body += reader.body(input).value_or("");
+        used = arrived - input.size();
+    }
+    EXPECT_TRUE(reader.done());
+    EXPECT_EQ(body, "hi");
+    EXPECT_EQ(reader.take_trailers().size(), 2U);
+}
+
+}  // namespace
+}  // namespace berth
