@@ -21,7 +21,7 @@ std::string written_by(const std::function<int(BIO*)>& write) {
     return {data, size};
 }
 
-void Free::operator()(BIO* bio) const { BIO_free(bio); }
+void Free::operator()(BIO* bio) const { BIO_free_all(bio); }
 void Free::operator()(EVP_PKEY* key) const { EVP_PKEY_free(key); }
 void Free::operator()(X509* certificate) const { X509_free(certificate); }
 

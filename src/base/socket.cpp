@@ -100,15 +100,12 @@ ssize_t send_once(int socket, std::string_view data, int attached) {
     return ::sendmsg(socket, &message, MSG_NOSIGNAL);
 }
 
-/// Names the socket through its directory's descriptor, since `sun_path` holds only 107 bytes.
-Fd unix_socket(const Path& path, int (*action)(int, const sockaddr*, socklen_t), const std::string& verb) {
-    const Fd directory = open_file(path.parent_path(), O_PATH | O_DIRECTORY);
-    const std::string name = "/proc/self/fd/" + std::to_string(directory.get()) + "/" + path.filename().string();
+/// Sockets are named through a descriptor, since `sun_path` holds only 107 bytes.
+Fd unix_socket(const std::string& name, int (*action)(int, const sockaddr*, socklen_t), const std::string& step) {
     sockaddr_un address{};
     address.sun_family = AF_UNIX;
     name.copy(address.sun_path, sizeof address.sun_path - 1);
     Fd socket(check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
-    const std::string step = verb + " " + path.string();
     check(action(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), step);
     return socket;
 }
@@ -131,11 +128,16 @@ Task<> AsyncFd::send(std::string_view data, Deadline deadline, int attached) {
 
 Fd listen_unix(const Path& path) {
     std::filesystem::remove(path);
-    Fd socket = unix_socket(path, ::bind, "bind");
+    const Fd directory = open_file(path.parent_path(), O_PATH | O_DIRECTORY);
+    Fd socket = unix_socket(path_of(directory) / path.filename(), ::bind, "bind " + path.string());
     check(::listen(socket.get(), 8), "listen");
     return socket;
 }
 
-Fd connect_unix(const Path& path) { return unix_socket(path, ::connect, "connect to"); }
+Fd connect_unix(const Path& path) {
+    // Never through a link, which whoever owns the directory could point at any socket of the host.
+    const Fd file = open_file(path, O_PATH | O_NOFOLLOW);
+    return unix_socket(path_of(file), ::connect, "connect to " + path.string());
+}
 
 }  // namespace berth

@@ -11,6 +11,12 @@
 
 namespace berth {
 
+/// The way into a cgroup: its directory under version 2, or each controller's `tasks` file under version 1.
+struct CgroupEntry {
+    Fd directory;
+    std::vector<Fd> task_files;
+};
+
 struct SpawnOptions {
     std::vector<std::string> argv;
 
@@ -26,12 +32,22 @@ struct SpawnOptions {
     /// If not 0, its group from the start.
     gid_t group = 0;
 
-    /// Runs it without privileges, under `confined_uid`, and first in line for the OOM killer.
+    /// It gets PID, IPC and UTS namespaces of its own and no core dumps, and is first in line for the OOM killer. It
+    /// runs without privileges, under `confined_uid`. Or it stays root if `argv` has a `uid_placeholder`, which tells
+    /// it the uid to take.
     bool confined = false;
 
-    /// The network namespace to run it in, if not the caller's.
+    // Where it runs, if not where the caller does. In a mount namespace, `argv[0]` is a path there.
     int network_namespace = -1;
+    int mount_namespace = -1;
+    const CgroupEntry* cgroup = nullptr;
+
+    /// If not 0, the size beyond which it cannot write a file.
+    std::int64_t largest_file = 0;
 };
+
+/// As long as any confined uid.
+constexpr std::string_view uid_placeholder = "{your-uid}";
 
 /// A uid that no other live process has, because it derives from the pid.
 uid_t confined_uid(pid_t pid);

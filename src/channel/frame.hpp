@@ -15,6 +15,11 @@ namespace berth::channel {
 /// A newer host must keep speaking every older version, because suspended guests keep their agent.
 constexpr std::uint32_t protocol_version = 1;
 
+/// If the kernel's command line sets this, the agent listens on vsock. Otherwise it uses a virtio-serial port. A new
+/// vsock connection only replaces the last one, and the byte stream goes on.
+constexpr const char* vsock_variable = "BERTH_VSOCK";
+constexpr std::uint32_t vsock_port = 1;
+
 constexpr std::string_view sync_marker{
     "\xff"
     "BERTH\xff\x00\xff\xfeSYNC\xfe\xff",

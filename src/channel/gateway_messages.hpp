@@ -1,12 +1,14 @@
 // What a worker and a gateway say to each other, over an Rpc.
 //
 // The worker calls `configure`, with a Configuration. The reply means that no flow is left which it forbids.
+// It calls `counts` for the TrafficCounts.
 // The gateway calls `certify` (a name, for a Leaf), `use_secrets` (a SecretUse, for SecretValues) and `record` (a list
 // of AuditRecords, which are durable once it returns).
 #pragma once
 
 #include "model/audit.hpp"
 #include "model/secret.hpp"
+#include "model/stats.hpp"
 
 namespace berth::channel {
 

@@ -38,27 +38,32 @@ private:
     Signal readable_;
 };
 
-namespace {
-
 /// Keeps the link alive for one of its tasks, and closes it when that task fails.
-Task<> serve(std::shared_ptr<Link> link, Task<> task) {
+Task<> Link::serve(std::shared_ptr<Link> self, Socket socket, Task<> task) {
     const std::optional<Error> error = co_await attempt(std::move(task));
-    link->close(error ? std::string("the guest's channel failed: ") + error->what() : "the guest's channel closed");
+    if (self->socket_ != socket) co_return;
+    self->close(error ? std::string("the guest's channel failed: ") + error->what() : "the guest's channel closed");
 }
 
-}  // namespace
+Link::Link(Executor executor, TaskGroup& tasks)
+    : executor_(std::move(executor)), tasks_(tasks), multiplexer_(random_hex(12)) {}
 
-Link::Link(const Executor& executor, Fd socket) : socket_(executor, std::move(socket)), multiplexer_(random_hex(12)) {}
-
-void Link::start(TaskGroup& tasks) {
-    tasks.spawn("channel", serve(shared_from_this(), transmit()));
-    tasks.spawn("channel", serve(shared_from_this(), receive()));
+void Link::plug(Fd socket) {
+    if (ended_) return;
+    socket_ = std::make_shared<AsyncFd>(executor_, std::move(socket));
+    tasks_.spawn("channel", serve(shared_from_this(), socket_, transmit(socket_)));
+    tasks_.spawn("channel", serve(shared_from_this(), socket_, receive(socket_)));
 }
 
-Task<> Link::receive() {
+void Link::unplug() {
+    if (socket_) std::exchange(socket_, nullptr)->close();
+    output_ready_.notify_all();
+}
+
+Task<> Link::receive(Socket socket) {
     // One buffer serves every link, since no task suspends between filling it and emptying it.
     static std::string buffer(256 * kib, '\0');
-    while (const std::size_t count = co_await socket_.read(buffer, never)) {
+    while (const std::size_t count = co_await socket->read(buffer, never)) {
         const bool greeted = multiplexer_.guest_version().has_value();
         for (const std::uint32_t stream : multiplexer_.receive({buffer.data(), count})) {
             readers_.at(stream)->notify_all();
@@ -67,13 +72,14 @@ Task<> Link::receive() {
     }
 }
 
-Task<> Link::transmit() {
+Task<> Link::transmit(Socket socket) {
     for (;;) {
         co_await output_ready_.wait_until(
-            [this] { return ended_ || !last_words_.empty() || (!blocked_ && multiplexer_.has_output()); }, never);
-        if (ended_) co_return;
+            [&] { return socket_ != socket || !last_words_.empty() || (!blocked_ && multiplexer_.has_output()); },
+            never);
+        if (socket_ != socket) co_return;
         // The owner's heartbeat is the deadline: it closes a link whose guest has stopped reading.
-        co_await socket_.send(last_words_.empty() ? multiplexer_.take_output() : std::exchange(last_words_, {}), never);
+        co_await socket->send(last_words_.empty() ? multiplexer_.take_output() : std::exchange(last_words_, {}), never);
     }
 }
 
@@ -114,8 +120,7 @@ void Link::unblock() {
 void Link::close(const std::string& why) {
     if (ended_) return;
     ended_ = why;
-    socket_.close();
-    output_ready_.notify_all();
+    unplug();
     state_changed_.notify_all();
     for (const auto& [stream, readable] : readers_) readable->notify_all();
 }

@@ -10,10 +10,13 @@ namespace berth::channel {
 /// Shared by its owner, its two I/O tasks and its streams. It lasts until `close`, or until the connection fails.
 class Link : public std::enable_shared_from_this<Link> {
 public:
-    Link(const Executor& executor, Fd socket);
+    /// Queues the greeting.
+    Link(Executor executor, TaskGroup& tasks);
 
-    /// Starts the I/O tasks and sends the greeting.
-    void start(TaskGroup& tasks);
+    /// Starts the I/O tasks. A socket can be unplugged while the link is quiet, and the streams go on over the next.
+    void plug(Fd socket);
+    void unplug();
+    bool plugged() const { return socket_ != nullptr; }
 
     /// Returns the guest's protocol version once it has answered.
     Task<std::uint32_t> greeted(Deadline deadline);
@@ -38,10 +41,15 @@ public:
 private:
     class OpenStream;
 
-    Task<> receive();
-    Task<> transmit();
+    using Socket = std::shared_ptr<AsyncFd>;
 
-    AsyncFd socket_;
+    static Task<> serve(std::shared_ptr<Link> self, Socket socket, Task<> task);
+    Task<> receive(Socket socket);
+    Task<> transmit(Socket socket);
+
+    Executor executor_;
+    TaskGroup& tasks_;
+    Socket socket_;
     Multiplexer multiplexer_;
     std::map<std::uint32_t, Signal*> readers_;
     bool blocked_ = false;

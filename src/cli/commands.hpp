@@ -72,10 +72,18 @@ struct AuditOptions {
     bool follow = false;
 };
 
+struct InstallOptions {
+    std::optional<std::string> mirror;
+    std::optional<std::string> sha256;
+};
+
+int install_firecracker(const Invocation& call, const InstallOptions& options);
+
 /// With `any_port`, a default address that is taken gives way to a free port.
 int serve(const Config& config, bool any_port);
 int down(const Invocation& call, bool force);
 int doctor(const Invocation& call);
+int verify(const Invocation& call);
 
 int run(const Invocation& call, const SandboxOptions& sandbox, const CommandOptions& command);
 int exec(const Invocation& call, const std::string& sandbox, const CommandOptions& command);

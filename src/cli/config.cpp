@@ -18,7 +18,8 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"url", "URL", "", "Use this server, with the key in BERTH_TOKEN, and not the local one", true},
     {"listen", "HOST:PORT", "127.0.0.1:8080", "Address of the API"},
     {"cache-dir", "DIR", "/var/cache/berth", "Where built templates are kept, for all servers of this host"},
-    {"runtime", "NAME", "auto", "auto or qemu"},
+    {"runtime", "NAME", "auto", "auto, firecracker or qemu"},
+    {"firecracker", "PATH", "", "The program, or a directory with it and its jailer [the installed one, else PATH's]"},
     {"accelerator", "NAME", "auto", "auto, kvm or emulated"},
     {"strict-runtime", "", "false", "Refuse a create that asks for a runtime which this host lacks"},
     {"warm-pool", "N", "0", "VMs of the template base to keep ready"},
@@ -28,6 +29,10 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"max-vcpu", "N", "32", "Most vCPUs of a sandbox"},
     {"max-memory-mib", "MIB", "8192", "Most memory of a sandbox"},
     {"max-disk-mib", "MIB", "131072", "Largest disk of a sandbox"},
+    {"cgroup-parent", "PATH", "auto", "The cgroup to put VMs under, or auto, or none for no limits"},
+    {"disk-mib-per-second", "N", "500", "Disk traffic of a sandbox; 0 for no limit"},
+    {"disk-iops", "N", "50000", "Disk requests of a sandbox in a second; 0 for no limit"},
+    {"network-mib-per-second", "N", "250", "Network traffic of a sandbox, each way; 0 for no limit"},
     {"resolver", "IP:PORT,...", "", "DNS servers for the gateways [those of /etc/resolv.conf]"},
     {"upstream-ca", "FILE", "", "Root certificates that the gateways trust besides the host's"},
     {"upstream-proxy", "URL", "", "An http:// or socks5:// proxy for the gateways to dial through"},
@@ -207,7 +212,10 @@ std::optional<std::string> canonical_server(std::string_view text) {
 }
 
 Config read_config(const Layers& layers, const Settings& flags) {
-    layers.one_of("runtime", {"auto", "qemu"});
+    const std::string cgroup_parent(trim(layers.text("cgroup-parent")));
+    if (cgroup_parent != "auto" && cgroup_parent != "none" &&
+        (!cgroup_parent.starts_with('/') || cgroup_parent.contains("..")))
+        throw layers.invalid("cgroup-parent", "auto, none, or a path from the top of the cgroups such as /berth.slice");
     const std::string strict = layers.one_of("strict-runtime", {"true", "false", "1", "0"});
     std::string url(trim(layers.text("url")));
     while (url.ends_with('/')) url.pop_back();
@@ -219,6 +227,8 @@ Config read_config(const Layers& layers, const Settings& flags) {
             .token = std::string(trim(environment("BERTH_TOKEN").value_or(""))),
             .listen = std::string(trim(layers.text("listen"))),
             .listen_chosen = layers.is_set("listen"),
+            .runtime = layers.one_of("runtime", {"auto", "firecracker", "qemu"}),
+            .firecracker = layers.is_set("firecracker") ? layers.path("firecracker") : Path(),
             .accelerator = layers.one_of("accelerator", {"auto", "kvm", "emulated"}),
             .strict_runtime = strict == "true" || strict == "1",
             .warm_pool = layers.integer("warm-pool", 0, 1000),
@@ -227,6 +237,10 @@ Config read_config(const Layers& layers, const Settings& flags) {
             .guest_timeout = layers.duration("guest-timeout"),
             .largest = {layers.integer("max-vcpu", 1, 48), layers.integer("max-memory-mib", 512, mib),
                         layers.integer("max-disk-mib", 8192, 8 * mib)},
+            .cgroup_parent = cgroup_parent,
+            .disk_bytes_per_second = layers.integer("disk-mib-per-second", 0, mib) * mib,
+            .disk_iops = layers.integer("disk-iops", 0, gib),
+            .network_bytes_per_second = layers.integer("network-mib-per-second", 0, 16 * kib) * mib,
             .resolvers = layers.list("resolver", "IPv4 addresses with or without ports, such as 192.0.2.53:53",
                                      canonical_server),
             .upstream_ca = layers.is_set("upstream-ca") ? layers.path("upstream-ca") : Path(),

@@ -35,6 +35,8 @@ struct Config {
     std::string token;
     std::string listen;
     bool listen_chosen = false;
+    std::string runtime;
+    Path firecracker;
     std::string accelerator;
     bool strict_runtime = false;
     std::int64_t warm_pool = 0;
@@ -42,6 +44,10 @@ struct Config {
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
     Shape largest;
+    std::string cgroup_parent;
+    std::int64_t disk_bytes_per_second = 0;
+    std::int64_t disk_iops = 0;
+    std::int64_t network_bytes_per_second = 0;
 
     std::vector<std::string> resolvers;
     Path upstream_ca;

@@ -7,9 +7,8 @@
 #include "cli/output.hpp"
 #include "network/networks.hpp"
 #include "storage/pool.hpp"
-#include "vmm/host_cpu.hpp"
-#include "vmm/qemu.hpp"
 #include "worker/host.hpp"
+#include "worker/runtime_choice.hpp"
 
 namespace berth::cli {
 namespace {
@@ -25,7 +24,7 @@ struct Finding {
 BERTH_RECORD(Finding, check, status, detail, fix)
 
 struct Report {
-    std::string runtime = "qemu";
+    std::string runtime;
     std::string accelerator;
     std::string storage;
     bool ok = true;
@@ -35,6 +34,10 @@ struct Report {
         ok = ok && holds;
         checks.push_back({std::move(check), holds ? Verdict::ok : Verdict::missing, std::move(detail),
                           holds ? std::nullopt : std::optional(std::move(fix))});
+    }
+
+    void warn(std::string check, std::string detail, std::string fix) {
+        checks.push_back({std::move(check), Verdict::warning, std::move(detail), std::move(fix)});
     }
 
     void require_program(const std::string& name, const std::string& package) {
@@ -60,33 +63,38 @@ void check_host(Report& report) {
 }
 
 void check_runtime(Report& report, const Config& config) {
-    std::string version;
+    worker::RuntimePlan plan;
     try {
-        version = vmm::qemu_version();
-        report.require(true, "runtime", "qemu " + version + " (microvm)", "");
+        plan = worker::RuntimePlan::make({config.runtime, config.accelerator, config.firecracker, config.cache_dir},
+                                         config.data_dir);
     } catch (const Error& error) {
-        report.require(false, "runtime", find_program(vmm::qemu_program) ? error.what() : "QEMU is not installed",
-                       "apt-get install qemu-system-x86");
+        report.require(false, "runtime", error.what(), "install what is named, or change that setting");
+        return;
     }
+    const auto& [program, unproven] = plan.candidates.at(0);
+    report.runtime = program.name;
+    report.accelerator = program.kvm ? "kvm" : "emulated";
+    report.require(true, "runtime", program.name + " " + program.version, "");
+    if (!program.kvm) {
+        report.warn(
+            "accelerator",
+            "emulated, because " + plan.why_not_kvm + ": slow, no security boundary, and for development and CI only",
+            "for production, use bare metal or a VM with nested virtualization, and load kvm_intel or kvm_amd");
+        return;
+    }
+    report.require(true, "accelerator", unproven ? "kvm, if a guest boots on it at the first start" : "kvm", "");
+    if (!plan.why_not_firecracker.empty())
+        report.warn("firecracker", plan.why_not_firecracker, "berth runtime install firecracker");
+}
 
-    std::string obstacle = config.accelerator == "emulated" ? "the settings say so" : vmm::kvm_obstacle().value_or("");
-    const auto probe = ::geteuid() == 0 && config.accelerator == "auto"
-                           ? worker::KvmProbe::load(config.data_dir, version)
-                           : std::nullopt;
-    if (obstacle.empty() && probe) obstacle = probe->failure;
-    report.accelerator = obstacle.empty() ? "kvm" : "emulated";
-    const std::string fix =
-        "for production, use bare metal or a VM with nested virtualization, and load kvm_intel or kvm_amd";
-    if (obstacle.empty()) {
-        report.require(true, "accelerator",
-                       probe || config.accelerator == "kvm" ? "kvm" : "kvm, if a guest boots on it at the first start",
-                       "");
-    } else if (config.accelerator == "kvm") {
-        report.require(false, "accelerator", "kvm is required, but " + obstacle, fix);
-    } else {
-        report.checks.push_back({"accelerator", Verdict::warning,
-                                 "emulated, because " + obstacle + ": slow, and no security boundary", fix});
-    }
+void check_limits(Report& report, const Config& config) {
+    if (::geteuid() != 0) return;
+    const std::string obstacle =
+        config.cgroup_parent == "none" ? "cgroup-parent is none" : Cgroups::foreseen_obstacle();
+    if (obstacle.empty())
+        return report.require(true, "limits", Cgroup::of(::getpid()).unified ? "cgroup v2" : "cgroup v1", "");
+    report.warn("limits", "none on CPU, memory or tasks, because " + obstacle,
+                "give the server writable cgroups with the controllers cpu, memory and pids");
 }
 
 bool kernel_has_btrfs() {
@@ -98,7 +106,7 @@ bool kernel_has_btrfs() {
 void check_storage(Report& report, const Config& config) {
     if (::geteuid() != 0) {
         report.storage = "unknown";
-        report.checks.push_back({"storage", Verdict::warning, "only root can tell", "run doctor as root"});
+        report.warn("storage", "only root can tell", "run doctor as root");
         return;
     }
     const bool image = storage::Pool::needs_image(config.data_dir);
@@ -131,11 +139,11 @@ void check_network(Report& report, const Config& config) {
     }
     if (::geteuid() != 0) return;
     try {
-        network::Namespace::create();
+        network::Namespace::create(config.network_bytes_per_second);
         report.require(true, "network", "namespaces, a tap and nftables with tproxy", "");
     } catch (const Error& error) {
         report.require(false, "network", error.what(),
-                       "modprobe -a tun nf_tables nft_tproxy nft_reject_ipv4 nft_reject_inet nft_fib_inet");
+                       "modprobe -a tun nf_tables nft_tproxy nft_limit nft_reject_ipv4 nft_reject_inet nft_fib_inet");
     }
 }
 
@@ -145,6 +153,7 @@ int doctor(const Invocation& call) {
     Report report;
     check_host(report);
     check_runtime(report, call.config);
+    check_limits(report, call.config);
     check_storage(report, call.config);
     check_network(report, call.config);
     for (const auto& [program, package] : std::map<std::string, std::string>{{"mmdebstrap", "mmdebstrap"},

@@ -17,11 +17,8 @@ Subprocess start_server(const Config& config, const DataDir& data) {
         std::filesystem::rename(data.log(), data.log().string() + ".old");
     }
     const Fd log = open_file(data.log(), O_WRONLY | O_CREAT | O_APPEND);
-    SpawnOptions options{.argv = {program_directory() / "berth", "serve", "--any-port"},
-                         .descriptors = {-1, log.get(), log.get()},
-                         .detached = true};
-    for (const auto& [name, value] : config.flags)
-        options.argv.push_back(std::string("--").append(name).append("=").append(value));
+    const SpawnOptions options{
+        .argv = serve_command(config.flags), .descriptors = {-1, log.get(), log.get()}, .detached = true};
     note("starting the local server, which logs to " + data.log().string());
     return Subprocess::spawn(options);
 }
@@ -48,16 +45,28 @@ std::optional<std::string> ask_readiness(http::Client& client, const std::string
 
 }  // namespace
 
+std::vector<std::string> serve_command(const Settings& flags) {
+    std::vector<std::string> argv{program_directory() / "berth", "serve", "--any-port"};
+    for (const auto& [name, value] : flags) argv.push_back(std::string("--").append(name).append("=").append(value));
+    return argv;
+}
+
 ServerRecord ensure_local_server(const Config& config) {
     const DataDir data{config.data_dir};
     data.create();
-    http::Client client;
     std::optional<Subprocess> started;
+    return await_server(data, [&]() -> const Subprocess& {
+        if (!started) started = start_server(config, data);
+        return *started;
+    });
+}
+
+ServerRecord await_server(const DataDir& data, const std::function<const Subprocess&()>& started) {
+    http::Client client;
     std::string shown;
     for (const Deadline deadline = after(start_time); Clock::now() < deadline; std::this_thread::sleep_for(30ms)) {
         const std::optional<ServerRecord> server = data.running_server();
-        if (!server && !started) started = start_server(config, data);
-        if (!server && started && started->wait({}))
+        if (!server && started().wait({}))
             throw Error(Code::internal, "the server did not start: " + cause_of_death(data));
         if (!server || server->url.empty()) continue;
         const std::optional<std::string> step = ask_readiness(client, server->url);

@@ -366,6 +366,20 @@ private:
         add(
             app_, "doctor", "Say what the server would use on this host, and what is missing",
             [this] { return doctor(call_); }, true);
+        add(
+            app_, "verify", "Test this installation's isolation and egress rules, against mock hosts",
+            [this] { return verify(call_); }, true)
+            .footer("Exits with 0 if both verdicts pass, with 3 if one fails, and with 1 if it cannot run.");
+        CLI::App& runtime = *app_.add_subcommand("runtime", "Manage the VMMs")->require_subcommand(1);
+        CLI::App& install = add(
+            runtime, "install", "Download the pinned release of Firecracker, and check it",
+            [this] { return install_firecracker(call_, install_); }, true);
+        install.add_option("name", name_, "firecracker")->required()->check(CLI::IsMember({"firecracker"}));
+        install.add_option("--mirror", install_.mirror, "Get URL/vVERSION/ARCHIVE, not the official site's copy")
+            ->type_name("URL")
+            ->envname("BERTH_FIRECRACKER_MIRROR");
+        install.add_option("--sha256", install_.sha256, "Expect this checksum, for a build of your own")
+            ->type_name("HEX");
         CLI::App& measure = add(app_, "bench", "Measure the local server against a bare VMM",
                                 [this] { return bench(call_, label_.value_or("all"), rounds_); });
         measure.add_option("suite", label_, "create, state or all [all]")
@@ -383,6 +397,7 @@ private:
     PolicyQuestion question_;
     SecretOptions secret_;
     AuditOptions audit_;
+    InstallOptions install_;
     std::vector<std::string> after_dashes_;
     std::string name_;
     std::vector<std::string> names_;

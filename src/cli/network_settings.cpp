@@ -65,7 +65,8 @@ network::Options network_options(const Config& config, std::uint16_t api_port) {
                                            .proxied = !config.upstream_proxy.empty()},
                              .resolvers = config.resolvers.empty() ? system_resolvers() : config.resolvers,
                              .trusted_roots = config.upstream_ca.empty() ? "" : read_roots(config.upstream_ca),
-                             .ca_rotation = config.ca_rotation};
+                             .ca_rotation = config.ca_rotation,
+                             .bytes_per_second = config.network_bytes_per_second};
     options.trusted_roots += read_file_if_present(system_roots).value_or("");
     if (options.perimeter.proxied) options.proxy = read_proxy(config.upstream_proxy);
     return options;

@@ -33,6 +33,10 @@ Sandbox child_of(const Sandbox& parent) {
     return child;
 }
 
+Task<> start_child(worker::Worker& worker, Sandbox& child, SnapshotId source) {
+    child.placement = co_await worker.start({child.vm, child.shape, std::move(source), {}, identity_of(child.id)});
+}
+
 /// Adds the way out to an error about memory that cannot be restored.
 Error with_advice(const Error& error, const std::string& advice) {
     if (!error.detail("reason").starts_with("snapshot_") || std::string_view(error.what()).contains("`disk`"))
@@ -181,7 +185,6 @@ Task<> Execution::fork() {
     std::vector<Sandbox> children;
     for (std::int64_t i = 0; i < operation_.input.count; ++i) {
         Sandbox& child = children.emplace_back(child_of(before_));
-        child.placement = context_.node.placement;
         child.vm = co_await new_vm(child.id, child.shape);
         result_.children.push_back(child.id);
     }
@@ -191,8 +194,7 @@ Task<> Execution::fork() {
 
     std::vector<Task<>> starts;
     starts.reserve(children.size());
-    for (const Sandbox& child : children)
-        starts.push_back(worker_.start({child.vm, child.shape, source, {}, identity_of(child.id)}));
+    for (Sandbox& child : children) starts.push_back(start_child(worker_, child, source));
     co_await all_of(std::move(starts));
 
     co_await commit([&](store::Sql& sql, Sandbox&) {

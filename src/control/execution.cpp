@@ -176,7 +176,8 @@ void Execution::take_over(const VmId& vm, const Shape& shape) {
 
 Task<> Execution::restore(SnapshotId snapshot, Shape shape, std::optional<channel::Identity> identity) {
     take_over(co_await new_vm(before_.id, shape), shape);
-    co_await worker_.start({next_.vm, shape, std::move(snapshot), next_.template_digest, std::move(identity)});
+    next_.placement =
+        co_await worker_.start({next_.vm, shape, std::move(snapshot), next_.template_digest, std::move(identity)});
 }
 
 Task<> Execution::unpack(SnapshotId snapshot) {

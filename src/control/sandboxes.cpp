@@ -8,6 +8,12 @@ bool names_runtime(std::string_view asked, std::string_view runtime) {
     return (asked == "fc" ? "firecracker" : asked) == runtime;
 }
 
+Task<Stats> Sandboxes::stats(Caller caller, SandboxId id) {
+    const Sandbox sandbox = co_await get(std::move(caller), id);
+    if (!sandbox.resident()) throw not_running(id, sandbox.displayed());
+    co_return co_await context_.worker.stats(sandbox.vm);
+}
+
 Task<> Sandboxes::inherit_snapshot(Sandbox& sandbox) {
     SandboxSpec& spec = sandbox.spec;
     const Snapshot source = co_await get_snapshot({sandbox.org}, spec.snapshot);

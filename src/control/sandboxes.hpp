@@ -29,6 +29,10 @@ public:
     Task<Accepted> submit(Caller caller, SandboxId id, Action action, OperationInput input, store::Idempotency key);
     Task<Timeout> set_timeout(Caller caller, SandboxId id, Millis idle, store::Idempotency key);
     Task<Sandbox> get(Caller caller, SandboxId id);
+
+    /// Throws `sandbox_not_running` unless it has a VM. It neither wakes it nor counts as use.
+    Task<Stats> stats(Caller caller, SandboxId id);
+
     Task<store::Page<Sandbox>> list(Caller caller, store::SandboxFilter filter, store::PageRequest page);
 
     Task<Snapshot> get_snapshot(Caller caller, SnapshotId id);

@@ -184,7 +184,7 @@ Task<> WarmPools::keep_filled() {
 Task<> WarmPools::warm(Entry& entry, VmId vm) {
     // The stand-in identity takes the guest through the code that a claim will run.
     const worker::StartRequest request{vm, entry.pool.shape, {}, entry.digest, identity_of(SandboxId::generate())};
-    const std::optional<Error> error = co_await attempt(context_.worker.start(request));
+    const std::optional<Error> error = co_await attempt(worker::discard(context_.worker.start(request)));
     if (error) {
         log::warn(entry.pool.id.str() + " could not start a VM: " + error->what());
         fleet_.discharge(vm);

@@ -101,6 +101,7 @@ Task<std::unique_ptr<Stream>> dial(Gateway& gateway, Flow flow, Decision decisio
             open->abort(refusal.reason);
         };
         stream->keep(gateway.policy.permit(flow, decision, address, revoke));
+        stream->count_in(gateway.worker.counts.bytes_forwarded);
         ++gateway.upstream_connections;
         stream->keep(ScopeExit([&gateway] { --gateway.upstream_connections; }));
 

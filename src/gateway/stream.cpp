@@ -257,6 +257,7 @@ Task<bool> Stream::fill(Deadline deadline) {
         state.ended = state.ended || error == asio::error::eof;
         if (aborted_ || (error && error != asio::error::eof)) fail(error.message());
         buffer.commit(unread, count);
+        if (total_ != nullptr) *total_ += static_cast<std::int64_t>(count);
         if (!state.ssl) co_return count != 0;
     }
 }
@@ -315,6 +316,7 @@ Task<> Stream::flush() {
     state.sending.clear();
     std::swap(state.sending, state.ssl ? state.ciphertext.output : output_);
     quiet_checks_ = 0;
+    if (total_ != nullptr) *total_ += std::ssize(state.sending);
     for (std::string_view rest = state.sending; !rest.empty();) {
         const ssize_t count =
             ::send(state.socket.native_handle(), rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);

@@ -91,6 +91,9 @@ public:
     /// `handler` is told, within a few seconds, if the peer goes away while nobody is reading.
     void on_hang_up(std::function<void()> handler) { on_hang_up_ = std::move(handler); }
 
+    /// Adds the bytes that pass, either way, to `total`.
+    void count_in(std::int64_t& total) { total_ = &total; }
+
     /// Holds on to something for as long as the stream lives.
     void keep(ScopeExit resource) { kept_.push_back(std::move(resource)); }
 
@@ -113,6 +116,7 @@ private:
     std::optional<std::string> aborted_;
     std::function<void()> on_hang_up_;
     int quiet_checks_ = 0;
+    std::int64_t* total_ = nullptr;
     std::vector<ScopeExit> kept_;
 };
 

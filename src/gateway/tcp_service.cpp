@@ -205,6 +205,10 @@ private:
 };
 
 Task<> serve_connection(Gateway& gateway, Fd socket, SocketAddress to) {
+    TrafficCounts& counts = gateway.worker.counts;
+    ++counts.tcp_total_connections;
+    ++counts.tcp_active_connections;
+    const ScopeExit closed([&] { --counts.tcp_active_connections; });
     GuestConnection connection(gateway, std::move(socket), to);
     co_await attempt(connection.run());
 }

@@ -81,6 +81,7 @@ private:
             found = relays_.insert_or_assign(ends, open(ends, flow, decision)).first;
         }
         found->second->used_at = Clock::now();
+        gateway_.worker.counts.bytes_forwarded += std::ssize(payload);
         if (::send(found->second->socket.get(), payload.data(), payload.size(), 0) < 0 && errno != EAGAIN) refuse(ends);
     }
 
@@ -100,11 +101,15 @@ private:
     }
 
     Task<> pass_replies(Ends ends, std::shared_ptr<Relay> relay) {
+        TrafficCounts& counts = gateway_.worker.counts;
+        ++counts.udp_active_mappings;
+        const ScopeExit closed([&] { --counts.udp_active_mappings; });
         while (relay->socket.get() >= 0 && Clock::now() < relay->used_at + flow_time) {
             if (!co_await relay->socket.wait_readable(relay->used_at + flow_time)) continue;
             const ssize_t size = ::recv(relay->socket.get(), buffer_.data(), buffer_.size(), 0);
             if (size < 0 && errno != EAGAIN) refuse(ends);
             if (size >= 0) reply(ends, {buffer_.data(), static_cast<std::size_t>(size)});
+            counts.bytes_forwarded += std::max<ssize_t>(size, 0);
             relay->used_at = Clock::now();
             co_await sleep_for(0s);
         }

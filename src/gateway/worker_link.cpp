@@ -34,6 +34,7 @@ Task<> WorkerLink::accept() {
 }
 
 Task<json::value> WorkerLink::answer(std::string call, json::value arguments) {
+    if (call == "counts") co_return to_json(counts);
     if (call != "configure") throw Error(Code::not_found, "the gateway has no call " + quote(call));
     configure_(from_json<channel::Configuration>(std::exchange(arguments, nullptr)));
     co_return nullptr;
@@ -65,6 +66,8 @@ AuditRecord record_of(const Flow& flow, const Decision& decision, std::string_vi
 
 void WorkerLink::audit(AuditRecord record) {
     const Timestamp time = record.time = now();
+    if (record.kind == AuditKind::egress_denied && record.protocol != "udp" && record.protocol != "dns")
+        ++counts.tcp_denied_connections;
     const bool was_empty = audit_.empty();
     audit_.add(std::move(record), time);
     if (was_empty) audit_added_.notify_all();

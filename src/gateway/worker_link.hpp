@@ -27,6 +27,8 @@ public:
     /// Before the gateway ends.
     Task<> deliver_audit(Deadline deadline);
 
+    TrafficCounts counts;
+
 private:
     Task<> accept();
     Task<> keep_delivering();

@@ -40,7 +40,7 @@ void Agent::run() {
         try {
             host_.flush();
             const std::optional<Deadline> host_due = host_.tick();
-            const std::optional<Deadline> due = processes_.tick();
+            const std::optional<Deadline> due = frozen_at_ ? std::nullopt : processes_.tick();
             poller_.poll(host_due ? std::min(*host_due, due.value_or(*host_due)) : due);
         } catch (const std::exception& error) {
             // A workload can make any system call fail for a while. PID 1 carries on.
@@ -57,6 +57,7 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
         case Call::sync: start_sync(stream); return;
         case Call::freeze:
             workload_.set_frozen(true);
+            frozen_at_ = frozen_at_.value_or(Clock::now());
             connections_.note();
             break;
         case Call::status: result = to_json(channel::Status{workload_.cpu_micros()}); break;
@@ -76,6 +77,8 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
 
 void Agent::resume(const channel::Resume& request) {
     set_clock(request.clock);
+    // Under some VMMs the monotonic clock runs on through a pause.
+    if (const auto since = std::exchange(frozen_at_, std::nullopt)) processes_.postpone(Clock::now() - *since);
     // Entropy comes with a new VM.
     if (!request.entropy.empty()) {
         random_.reseed(request.entropy);

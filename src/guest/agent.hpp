@@ -29,6 +29,7 @@ private:
     Fd child_signals_;
     ScopeExit child_watch_;
     std::map<pid_t, StreamId> syncs_;
+    std::optional<Deadline> frozen_at_;
 };
 
 }  // namespace berth::guest

@@ -1,5 +1,9 @@
 #include "guest/host_link.hpp"
 
+#include <sys/socket.h>
+// After the header that it depends on.
+#include <linux/vm_sockets.h>
+
 #include <array>
 #include <thread>
 
@@ -22,20 +26,46 @@ Fd open_port() {
     throw Error(Code::internal, "the VM has no virtio-serial port named berth");
 }
 
+Fd listen_on_vsock() {
+    Fd socket(check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open vsock"));
+    const sockaddr_vm address{.svm_family = AF_VSOCK, .svm_port = channel::vsock_port, .svm_cid = VMADDR_CID_ANY};
+    check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind vsock");
+    check(::listen(socket.get(), 8), "listen on vsock");
+    return socket;
+}
+
 }  // namespace
 
-HostLink::HostLink(Poller& poller, Handlers handlers)
-    : handlers_(std::move(handlers)),
-      port_(open_port()),
-      // Edge-triggered, because the port reports a hang-up for as long as the host is away.
-      watch_(poller.watch(port_, EPOLLIN | EPOLLOUT | EPOLLET, [this] { receive(); })) {}
+HostLink::HostLink(Poller& poller, Handlers handlers) : poller_(poller), handlers_(std::move(handlers)) {
+    if (::secure_getenv(channel::vsock_variable) == nullptr) {
+        use(open_port());
+    } else {
+        listener_ = listen_on_vsock();
+        listener_watch_ = poller.watch(listener_, EPOLLIN, [this] { accept(); });
+    }
+}
+
+void HostLink::use(Fd port) {
+    watch_.run();
+    port_ = std::move(port);
+    // Edge-triggered, because the port reports a hang-up for as long as the host is away.
+    watch_ = poller_.watch(port_, EPOLLIN | EPOLLOUT | EPOLLET, [this] { receive(); });
+}
+
+void HostLink::accept() {
+    sockaddr_vm peer{};
+    socklen_t size = sizeof peer;
+    Fd socket(::accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (socket && peer.svm_cid == VMADDR_CID_HOST) use(std::move(socket));
+}
 
 void HostLink::receive() {
     std::array<char, 32 * kib> buffer;
     for (;;) {
         const ssize_t count = ::read(port_.get(), buffer.data(), buffer.size());
         // News of a hang-up travels apart from the data and may be out of date, so it only starts a timer.
-        give_up_at_ = count == 0 ? std::optional(give_up_at_.value_or(after(hold_time))) : std::nullopt;
+        const bool hung_up = count == 0 || (count < 0 && errno != EAGAIN);
+        give_up_at_ = hung_up ? std::optional(give_up_at_.value_or(after(hold_time))) : std::nullopt;
         if (count <= 0) return;
         silent_after_.reset();
         decoder_.feed({buffer.data(), static_cast<std::size_t>(count)});

@@ -1,4 +1,4 @@
-// The guest's side of the channel, on the virtio-serial port.
+// The guest's side of the channel, on a virtio-serial port or on vsock.
 #pragma once
 
 #include "channel/frame.hpp"
@@ -44,11 +44,16 @@ public:
     std::optional<Deadline> tick();
 
 private:
+    void use(Fd port);
+    void accept();
     void receive();
     void handle(const channel::Frame& frame);
     void disconnect();
 
+    Poller& poller_;
     Handlers handlers_;
+    Fd listener_;
+    ScopeExit listener_watch_;
     Fd port_;
     ScopeExit watch_;
     channel::Decoder decoder_{channel::max_host_payload};

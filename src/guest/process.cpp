@@ -239,6 +239,12 @@ std::optional<Deadline> Process::tick(Deadline time) {
     return next;
 }
 
+void Process::postpone(Clock::duration delay) {
+    if (timeout_at_) *timeout_at_ += delay;
+    if (ended_at_) *ended_at_ += delay;
+    for (Reader& reader : readers_) reader.held_until += delay;
+}
+
 bool Process::settle() {
     if (!ended_at_) return false;
     if (tree_.directory && context_.workload.remove_tree(tree_)) tree_.directory.reset();

@@ -56,6 +56,7 @@ public:
 
     /// Enforces the timeout and ends holds. Returns when it next needs to.
     std::optional<Deadline> tick(Deadline time);
+    void postpone(Clock::duration delay);
 
     /// Whether all that it started has ended too. Frees what they held.
     bool settle();

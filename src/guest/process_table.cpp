@@ -116,6 +116,11 @@ std::optional<Deadline> ProcessTable::tick() {
     return next == Deadline::max() ? std::nullopt : std::optional(next);
 }
 
+void ProcessTable::postpone(Clock::duration delay) {
+    for (const auto& [id, process] : active_) process->postpone(delay);
+    for (Process* process : history_) process->postpone(delay);
+}
+
 void ProcessTable::forget_old(Deadline time) {
     while (!history_.empty()) {
         const Process& oldest = *history_.front();

@@ -25,6 +25,9 @@ public:
     /// Does what is due, and returns when it next needs to.
     std::optional<Deadline> tick();
 
+    /// For time that must not count, because the sandbox stood still.
+    void postpone(Clock::duration delay);
+
 private:
     Process& find(const std::string& id) const;
     Process* reader_of(StreamId stream) const;

@@ -20,6 +20,8 @@ struct ClientRequest {
 
     /// Gets the body of a successful reply as it arrives, in place of the Response.
     std::function<void(std::string_view)> on_data;
+
+    bool follows_redirects = false;
 };
 
 class Client {

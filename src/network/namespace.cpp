@@ -8,11 +8,10 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
-#include <future>
-
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/interface.hpp"
+#include "base/own_thread.hpp"
 #include "model/guest_network.hpp"
 #include "model/inet.hpp"
 #include "network/nftables.hpp"
@@ -51,11 +50,13 @@ table ip berth {{
     }}
 }})";
 
-/// A thread that ends, so that no other is ever left in the wrong namespace.
-template <class Work>
-auto on_own_thread(Work work) {
-    return std::async(std::launch::async, std::move(work)).get();
-}
+using guest_network::tap_name;
+
+/// In each direction. What exceeds it is dropped, which TCP takes as a signal to slow down.
+constexpr std::string_view rate_rules = R"(
+insert rule netdev berth source limit rate over {rate} bytes/second drop
+add chain ip berth output {{ type filter hook output priority 0; }}
+add rule ip berth output oifname "{tap}" limit rate over {rate} bytes/second drop)";
 
 Fd make_tap() {
     Fd tap = open_file("/dev/net/tun", O_RDWR | O_NONBLOCK);
@@ -114,13 +115,16 @@ Listeners Listeners::open(const Fd& space) {
     });
 }
 
-Namespace Namespace::create() {
-    return on_own_thread([] {
+Namespace Namespace::create(std::int64_t bytes_per_second) {
+    return on_own_thread([&] {
         check(::unshare(CLONE_NEWNET), "make a network namespace");
         Namespace made{open_file("/proc/thread-self/ns/net", O_RDONLY), make_tap()};
         run_nftables(fmt::format(ruleset, fmt::arg("tap", tap_name), fmt::arg("mac", guest_network::guest_mac),
                                  fmt::arg("guest", guest_network::guest), fmt::arg("router", guest_network::router),
-                                 fmt::arg("port", listener_port)));
+                                 fmt::arg("port", listener_port)) +
+                     (bytes_per_second == 0
+                          ? ""
+                          : fmt::format(rate_rules, fmt::arg("tap", tap_name), fmt::arg("rate", bytes_per_second))));
         Interface("lo").bring_up();
         const Interface tap(tap_name);
         tap.disable_ipv6();

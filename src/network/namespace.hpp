@@ -2,11 +2,11 @@
 // ends at two sockets. It has no name, so it goes away with the last process or descriptor that uses it.
 #pragma once
 
+#include <cstdint>
+
 #include "base/fd.hpp"
 
 namespace berth::network {
-
-constexpr const char* tap_name = "tap0";
 
 /// What a gateway needs from inside the namespace.
 struct Listeners {
@@ -23,8 +23,8 @@ struct Namespace {
     Fd tap;
     Listeners listeners;
 
-    /// It blocks.
-    static Namespace create();
+    /// A rate of 0 is no limit. It blocks.
+    static Namespace create(std::int64_t bytes_per_second);
 };
 
 }  // namespace berth::network

@@ -7,6 +7,9 @@ namespace berth::network {
 namespace {
 
 constexpr std::size_t spare_namespaces = 4;
+
+/// Its own bound on its memory is lower. This one covers its sockets' too.
+constexpr CgroupLimits gateway_limits{100, 768 * mib, 4};
 constexpr auto firewall_check_interval = 2s;
 
 /// So that making one does not compete with the start that took one.
@@ -14,13 +17,14 @@ constexpr auto refill_delay = 150ms;
 
 }  // namespace
 
-Networks::Networks(Executor loop, TaskGroup& background, Threads& workers, const std::string& installation,
-                   Options settings)
+Networks::Networks(Executor loop, TaskGroup& background, Threads& workers, const Cgroups& cgroups,
+                   const std::string& installation, Options settings)
     : executor(std::move(loop)),
       tasks(background),
       threads(workers),
       options(std::move(settings)),
       issuer(options.ca_rotation),
+      cgroups_(cgroups),
       installation_(installation),
       firewall_(installation, options) {
     // The settings may have changed.
@@ -34,14 +38,14 @@ Task<> Networks::refill() {
     const ScopeExit done([this] { refilling_ = false; });
     co_await sleep_for(refill_delay);
     while (spare_.size() < spare_namespaces) {
-        Namespace made = co_await threads.run(Namespace::create);
+        Namespace made = co_await threads.run([this] { return Namespace::create(options.bytes_per_second); });
         spare_.push_back(std::move(made));
     }
 }
 
 Task<Namespace> Networks::take_namespace() {
     if (!std::exchange(refilling_, true)) tasks.spawn("make network namespaces", refill());
-    if (spare_.empty()) co_return co_await threads.run(Namespace::create);
+    if (spare_.empty()) co_return co_await threads.run([this] { return Namespace::create(options.bytes_per_second); });
     Namespace taken = std::move(spare_.front());
     spare_.pop_front();
     co_return taken;
@@ -64,12 +68,13 @@ Path Networks::gateway_record(const Path& directory) {
 
 Subprocess Networks::start_gateway(const VmId& vm, const Path& directory, std::vector<int> descriptors) {
     firewall_.install();
-    Subprocess gateway = Subprocess::spawn(
-        {.argv = {program_directory() / gateway_program, "-name", "gateway-" + installation_ + "-" + vm.str()},
-         .environment = std::vector<std::string>(),
-         .descriptors = std::move(descriptors),
-         .detached = true,
-         .group = group_of(installation_)});
+    const CgroupEntry cgroup = cgroups_.make(gateway_cgroup(vm), gateway_limits);
+    Subprocess gateway = Subprocess::spawn({.argv = {program_directory() / gateway_program, vm.str()},
+                                            .environment = std::vector<std::string>(),
+                                            .descriptors = std::move(descriptors),
+                                            .detached = true,
+                                            .group = group_of(installation_),
+                                            .cgroup = &cgroup});
     record_process(gateway_record(directory), gateway);
     return gateway;
 }

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "base/subprocess.hpp"
+#include "base/cgroups.hpp"
 #include "network/firewall.hpp"
 #include "network/leaf_issuer.hpp"
 #include "network/namespace.hpp"
@@ -15,7 +15,8 @@ constexpr const char* gateway_program = "berth-gateway";
 class Networks {
 public:
     /// `installation` marks the gateways and the firewall's table, so that servers find their own and no others.
-    Networks(Executor loop, TaskGroup& background, Threads& workers, const std::string& installation, Options settings);
+    Networks(Executor loop, TaskGroup& background, Threads& workers, const Cgroups& cgroups,
+             const std::string& installation, Options settings);
 
     Task<Namespace> take_namespace();
 
@@ -24,6 +25,8 @@ public:
 
     /// In a VM's directory. It is named by the version, so a gateway of another one has no record, and is ended.
     static Path gateway_record(const Path& directory);
+
+    static std::string gateway_cgroup(const VmId& vm) { return vm.str() + "-gateway"; }
 
     /// Once no gateway is left: removes the firewall's table. It blocks.
     void close() { firewall_.remove(); }
@@ -39,6 +42,7 @@ private:
     Task<> refill();
     Task<> guard_firewall();
 
+    const Cgroups& cgroups_;
     std::string installation_;
     Firewall firewall_;
     std::deque<Namespace> spare_;

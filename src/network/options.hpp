@@ -12,6 +12,7 @@ struct Options {
     std::optional<channel::UpstreamProxy> proxy;
     std::string trusted_roots;
     Millis ca_rotation{};
+    std::int64_t bytes_per_second = 0;  ///< For each sandbox, each way. 0 is no limit.
 };
 
 /// Arguments and results are plain data, so the control plane can be remote.

@@ -41,6 +41,16 @@ Task<> Supervisor::govern(Grant grant) {
     if (gateway_ && co_await attempt(configure())) co_await end_gateway(0s);
 }
 
+Task<std::optional<TrafficCounts>> Supervisor::counts() {
+    const std::shared_ptr<channel::Rpc> rpc = rpc_;
+    if (!rpc) co_return gateway_ || listeners_.tcp ? std::optional(TrafficCounts()) : std::nullopt;
+    try {
+        co_return from_json<TrafficCounts>(co_await rpc->call("counts", nullptr, after(configure_time)));
+    } catch (const Error&) {
+        co_return std::nullopt;
+    }
+}
+
 Task<> Supervisor::keep_running(std::shared_ptr<Supervisor> self) {
     while (!self->closed_) {
         const std::optional<Error> error = co_await attempt(self->run_gateway());

@@ -24,6 +24,9 @@ public:
     /// Until the first call, nothing leaves the VM. On return, nothing does that `grant` forbids.
     Task<> govern(Grant grant);
 
+    /// Nothing if the gateway has failed. One that has yet to be needed has counted nothing.
+    Task<std::optional<TrafficCounts>> counts();
+
     /// Once the VMM is gone. The gateway gets a moment to hand in its last audit records.
     Task<> close();
 

@@ -20,8 +20,9 @@ void copy_sparse(const Path& from, const Path& to, mode_t mode) {
     const Fd source = open_file(from, O_RDONLY);
     const Fd target = open_file(to, O_WRONLY | O_CREAT | O_EXCL, mode);
     const std::int64_t size = file_size(source);
+    const bool shared = ::ioctl(target.get(), FICLONE, source.get()) == 0;
     std::string buffer(mib, '\0');
-    for (std::int64_t offset = 0; offset < size; offset += mib) {
+    for (std::int64_t offset = 0; !shared && offset < size; offset += mib) {
         buffer.resize(std::min(mib, size - offset));
         read_at(source, buffer, offset);
         if (buffer.find_first_not_of('\0') != std::string::npos) write_at(target, buffer, offset);

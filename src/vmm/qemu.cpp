@@ -1,11 +1,11 @@
 #include "vmm/qemu.hpp"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
-#include "base/owned_process.hpp"
 #include "model/guest_network.hpp"
+#include "vmm/common.hpp"
 #include "vmm/host_cpu.hpp"
+#include "vmm/jail.hpp"
 #include "vmm/qemu_descriptors.hpp"
 #include "vmm/qemu_vm.hpp"
 
@@ -15,9 +15,29 @@ namespace {
 /// Raise it with any change to `machine_arguments` that a saved device state would notice.
 constexpr int device_set = 2;
 
-std::string inherited(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+constexpr const char* shim_in_jail = "/berth/shim.so";
 
-std::vector<std::string> machine_arguments(const Shape& shape, bool kvm) {
+Path shim() { return program_directory() / "berth-qemu-shim.so"; }
+
+/// Its program, the modules and the firmware that this machine needs, and their libraries.
+std::vector<JailFile> files_of(const Path& program) {
+    std::vector<Path> programs{program};
+    for (const char* folder : {"lib/x86_64-linux-gnu/qemu", "lib64/qemu", "lib/qemu"}) {
+        const Path module = program.parent_path().parent_path() / folder / "accel-tcg-x86_64.so";
+        if (std::filesystem::exists(module)) programs.push_back(module);
+    }
+    std::vector<JailFile> files = with_libraries(programs);
+    run_program({program, "-L", "help"}, after(30s), [&](std::string_view folder) {
+        for (const char* name : {"bios-microvm.bin", "qboot.rom", "pvh.bin", "linuxboot_dma.bin", "kvmvapic.bin"}) {
+            const Path firmware = Path(folder) / name;
+            const bool is_new = std::ranges::count(files, Path("/berth") / name, &JailFile::target) == 0;
+            if (is_new && std::filesystem::exists(firmware)) files.push_back({firmware, Path("/berth") / name});
+        }
+    });
+    return files;
+}
+
+std::vector<std::string> machine_arguments(const Shape& shape, bool kvm, const DiskRates& rates) {
     return split(
         fmt::format("-nodefaults -no-user-config -no-reboot -no-shutdown -display none "
                     "-M microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on,mem-merge=off,dump-guest-core=off "
@@ -31,11 +51,13 @@ std::vector<std::string> machine_arguments(const Shape& shape, bool kvm) {
                     "-chardev socket,id=channel,fd={channel},server=on,wait=on "
                     "-device virtio-serial-device,max_ports=2 -device virtserialport,chardev=channel,name=berth "
                     "-add-fd fd={disk},set=1 -add-fd fd={disk_read_only},set=1 "
-                    "-drive if=none,id=root,format=raw,file=/dev/fdset/1,file.locking=off,discard=unmap,werror=enospc "
+                    "-drive if=none,id=root,format=raw,file=/dev/fdset/1,file.locking=off,discard=unmap,werror=enospc,"
+                    "throttling.bps-total={disk_bytes},throttling.iops-total={disk_operations} "
                     "-device virtio-blk-device,drive=root "
                     "-netdev tap,id=net,fd={tap} -device virtio-net-device,netdev=net,mac={mac},guest_announce=off",
-                    fmt::arg("tap", qemu_fd::tap), fmt::arg("mac", guest_network::guest_mac),
-                    fmt::arg("accelerator", kvm ? "kvm" : "tcg,tb-size=128"),
+                    fmt::arg("disk_bytes", rates.bytes_per_second),
+                    fmt::arg("disk_operations", rates.operations_per_second), fmt::arg("tap", qemu_fd::tap),
+                    fmt::arg("mac", guest_network::guest_mac), fmt::arg("accelerator", kvm ? "kvm" : "tcg,tb-size=128"),
                     fmt::arg("cpu", kvm ? "host,-vmx,-svm" : "max"), fmt::arg("vcpu", shape.vcpu),
                     fmt::arg("memory", shape.memory_mib), fmt::arg("memory_path", qemu_fd::memory_path),
                     fmt::arg("monitor", qemu_fd::monitor), fmt::arg("channel", qemu_fd::channel),
@@ -44,10 +66,7 @@ std::vector<std::string> machine_arguments(const Shape& shape, bool kvm) {
 }
 
 std::string kernel_arguments(bool kvm) {
-    // Huge pages would dirty 2 MiB at a touch. The stall detectors would mistake a pause for a hang.
-    std::string arguments =
-        "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests transparent_hugepage=madvise nowatchdog "
-        "rcupdate.rcu_cpu_stall_suppress=1";
+    std::string arguments = std::string(common_kernel_arguments) + " reboot=t";
     // An emulated guest cannot calibrate its clock, and does not speculate.
     if (!kvm)
         arguments += fmt::format(" tsc_early_khz={} tsc=reliable no_timer_check mitigations=off", measure_tsc_khz());
@@ -56,18 +75,14 @@ std::string kernel_arguments(bool kvm) {
 
 class QemuRuntime final : public Runtime {
 public:
-    QemuRuntime(QemuContext context, QemuOptions options)
+    QemuRuntime(Context context, Program program)
         : context_(std::move(context)),
-          options_(std::move(options)),
-          cpu_features_(options_.kvm ? cpu_features() : std::vector<std::string>()),
-          shim_(memory_file("qemu-shim", read_file(program_directory() / "berth-qemu-shim.so"))) {
-        // Every VMM loads this one file, so none may be able to reopen it for writing.
-        check(::fchmod(shim_.get(), 0555), "chmod");
-        shim_ = open_file(inherited(shim_.get()), O_RDONLY);
-    }
+          program_(std::move(program)),
+          cpu_features_(program_.kvm ? cpu_features() : std::vector<std::string>()),
+          jail_(files_of(program_.path), {{shim(), shim_in_jail}}) {}
 
     RuntimeInfo info() const override {
-        return {"qemu", options_.version, options_.kvm ? "kvm" : "emulated", device_set, cpu_features_};
+        return {program_.name, program_.version, program_.kvm ? "kvm" : "emulated", device_set, cpu_features_};
     }
 
     Task<std::unique_ptr<Vm>> launch(VmSpec spec) override {
@@ -77,13 +92,7 @@ public:
         co_return vm;
     }
 
-    std::unique_ptr<Vm> adopt(Subprocess process, const Path& directory) override {
-        return std::make_unique<QemuVm>(context_, QemuProcess{std::move(process), {}, {}}, directory);
-    }
-
 private:
-    std::string name_prefix() const { return "berth-" + options_.installation + "-"; }
-
     QemuProcess spawn(const VmSpec& spec) const {
         std::array<Fd, qemu_fd::count> files;
         files[qemu_fd::monitor] = listen_unix(spec.directory / monitor_socket);
@@ -91,9 +100,8 @@ private:
         files[qemu_fd::memory] = open_file(spec.memory, O_RDONLY);
         files[qemu_fd::disk] = open_file(spec.disk, O_RDWR);
         files[qemu_fd::disk_read_only] = open_file(spec.disk, O_RDONLY);
-        files[qemu_fd::state_or_kernel] = open_file(spec.state.value_or(spec.boot.kernel), O_RDONLY);
-        if (!spec.state) files[qemu_fd::initrd] = open_file(spec.boot.initrd, O_RDONLY);
-        if (options_.kvm) files[qemu_fd::kvm] = open_file("/dev/kvm", O_RDWR);
+        if (spec.state) files[qemu_fd::state] = open_file(*spec.state, O_RDONLY);
+        if (program_.kvm) files[qemu_fd::kvm] = open_file("/dev/kvm", O_RDWR);
         Fd channel = connect_unix(spec.directory / channel_socket);
 
         // A pipe that nobody empties bounds what QEMU can log. It never blocks on it.
@@ -102,52 +110,46 @@ private:
         set_nonblocking(errors.write);
         files[STDERR_FILENO] = std::move(errors.write);
 
-        SpawnOptions options{.argv = {qemu_program, "-name", name_prefix() + spec.id.str()},
-                             .environment = {{"LD_PRELOAD=" + inherited(qemu_fd::shim)}},
-                             .descriptors = {},
-                             .detached = !spec.bare,
-                             .group = spec.bare ? 0 : group_of(options_.installation),
-                             .confined = !spec.bare,
-                             .network_namespace = spec.network_namespace};
+        SpawnOptions options{.argv = machine_arguments(spec.shape, program_.kvm, context_.disk_rates),
+                             .environment = {{"LD_PRELOAD=" + (spec.bare ? shim().string() : shim_in_jail)}},
+                             .descriptors = {}};
         for (const Fd& file : files) options.descriptors.push_back(file.get());
-        options.descriptors[qemu_fd::shim] = shim_.get();
-        options.descriptors[qemu_fd::tap] = spec.tap;
-        std::ranges::move(machine_arguments(spec.shape, options_.kvm), std::back_inserter(options.argv));
+        options.descriptors[qemu_fd::tap] = spec.tap.get();
+        std::vector<std::string>& argv = options.argv;
+        argv.insert(argv.begin(), {program_.path, "-name", spec.id.str(), "-L", "/berth"});
+        std::vector<JailFile> boot_files;
         if (spec.state) {
-            options.argv.insert(options.argv.end(),
-                                {"-incoming", spec.bare ? "defer" : fmt::format("fd:{}", qemu_fd::state_or_kernel)});
+            argv.insert(argv.end(), {"-incoming", spec.bare ? "defer" : fmt::format("fd:{}", qemu_fd::state)});
         } else {
-            options.argv.insert(options.argv.end(),
-                                {"-kernel", inherited(qemu_fd::state_or_kernel), "-initrd", inherited(qemu_fd::initrd),
-                                 "-append", kernel_arguments(options_.kvm)});
+            boot_files = {{spec.boot.kernel, "/vm/kernel"}, {spec.boot.initrd, "/vm/initrd"}};
+            argv.insert(argv.end(),
+                        {"-kernel", "/vm/kernel", "-initrd", "/vm/initrd", "-append", kernel_arguments(program_.kvm)});
         }
-        Subprocess process = Subprocess::spawn(options);
-        record_process(spec.directory / process_record, process);
-        return {std::move(process), std::move(channel), std::move(errors.read)};
+        const Fd cell = spec.bare ? Fd() : jail_.make_cell(boot_files, 0);
+        return {spawn_vmm(std::move(options), context_, spec, cell), std::move(channel), std::move(errors.read)};
     }
 
-    QemuContext context_;
-    QemuOptions options_;
+    Context context_;
+    Program program_;
     std::vector<std::string> cpu_features_;
-    Fd shim_;
+    Jail jail_;
 };
 
 }  // namespace
 
-std::string qemu_version() {
-    const std::string banner = run_program({qemu_program, "--version"}, after(30s));
-    const std::vector<std::string> words = split(split(banner, '\n')[0], ' ');
-    std::string version = words.size() > 3 ? words[3] : "";
-    if (number_after(version, "").value_or(0) < 7) {
-        throw Error(Code::failed_precondition,
-                    "QEMU 7 or later is needed, and this is " + quote(split(banner, '\n')[0]));
-    }
-    return version;
+Program find_qemu() {
+    const std::optional<Path> found = find_program("qemu-system-x86_64");
+    if (!found) throw Error(Code::failed_precondition, "QEMU is not installed: apt-get install qemu-system-x86");
+    const std::string banner = split(run_program({*found, "--version"}, after(30s)), '\n')[0];
+    const std::vector<std::string> words = split(banner, ' ');
+    const std::string version = words.size() > 3 ? words[3] : "";
+    if (number_after(version, "").value_or(0) < 7)
+        throw Error(Code::failed_precondition, "QEMU 7 or later is needed, and this is " + quote(banner));
+    return {"qemu", version, std::filesystem::canonical(*found)};
 }
 
-std::unique_ptr<Runtime> make_qemu_runtime(const Executor& executor, TaskGroup& tasks, Threads& threads,
-                                           QemuOptions options) {
-    return std::make_unique<QemuRuntime>(QemuContext{executor, tasks, threads}, std::move(options));
+std::unique_ptr<Runtime> make_qemu_runtime(const Context& context, const Program& program) {
+    return std::make_unique<QemuRuntime>(context, program);
 }
 
 }  // namespace berth::vmm

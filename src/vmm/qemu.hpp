@@ -5,18 +5,9 @@
 
 namespace berth::vmm {
 
-constexpr const char* qemu_program = "qemu-system-x86_64";
+/// Throws if there is none, or it is too old.
+Program find_qemu();
 
-/// The installed QEMU's version. Throws if there is none, or it is too old.
-std::string qemu_version();
-
-struct QemuOptions {
-    std::string installation;  ///< Marks the processes, so that servers find their own and no others.
-    std::string version;
-    bool kvm = false;
-};
-
-std::unique_ptr<Runtime> make_qemu_runtime(const Executor& executor, TaskGroup& tasks, Threads& threads,
-                                           QemuOptions options);
+std::unique_ptr<Runtime> make_qemu_runtime(const Context& context, const Program& program);
 
 }  // namespace berth::vmm

@@ -8,13 +8,11 @@ constexpr int channel = 4;
 constexpr int memory = 5;
 constexpr int disk = 6;
 constexpr int disk_read_only = 7;  ///< QEMU looks at a disk before it reopens it for writing.
-constexpr int shim = 8;
-constexpr int kvm = 9;
-constexpr int state_or_kernel = 10;
-constexpr int initrd = 11;
-constexpr int userfaults = 12;  ///< Made by the shim, in place of the /dev/null that it inherits.
-constexpr int tap = 13;
-constexpr int count = 14;
+constexpr int kvm = 8;
+constexpr int state = 9;
+constexpr int userfaults = 10;  ///< Made by the shim, in place of the /dev/null that it inherits.
+constexpr int tap = 11;
+constexpr int count = 12;
 
 constexpr const char* memory_path = "/berth/memory";
 

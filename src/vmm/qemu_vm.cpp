@@ -1,28 +1,21 @@
 #include "vmm/qemu_vm.hpp"
 
 #include <algorithm>
-#include <csignal>
 
+#include "vmm/common.hpp"
 #include "vmm/qemu_descriptors.hpp"
 
 namespace berth::vmm {
 namespace {
 
-constexpr std::size_t max_device_state = 16 * mib;
-
-/// The line that explains most: a panic's, else the last.
 std::string telling_line(std::string_view text) {
-    const std::vector<std::string> lines = split(trim(text), '\n');
-    for (const std::string_view mark : {"berth-guest: ", "Kernel panic"}) {
-        const auto found = std::ranges::find_if(lines, [&](const std::string& line) { return line.contains(mark); });
-        if (found != lines.end()) return std::string(trim(found->substr(found->find(mark))));
-    }
-    return lines.back().contains("waiting for connection") ? "" : std::string(trim(lines.back()));
+    const std::string line = fatal_line(text).value_or(last_line(text));
+    return line.contains("waiting for connection") ? "" : line;
 }
 
 }  // namespace
 
-QemuVm::QemuVm(QemuContext context, QemuProcess process, Path directory)
+QemuVm::QemuVm(Context context, QemuProcess process, Path directory)
     : context_(std::move(context)),
       memory_(process.process.pid(), static_cast<bool>(process.first_channel)),
       qemu_(std::move(process)),
@@ -49,7 +42,7 @@ Task<> QemuVm::restore_through_monitor(Path state) {
     co_await resume();
 }
 
-Task<Fd> QemuVm::connect_guest() {
+Task<Fd> QemuVm::connect_guest(Deadline /*deadline*/) {
     // From here on a halt must be noticed.
     monitor();
     co_return qemu_.first_channel ? std::move(qemu_.first_channel) : connect_unix(directory_ / channel_socket);
@@ -64,7 +57,7 @@ Task<> QemuVm::resume() {
 
 Task<> QemuVm::save_devices(std::string& state) {
     const Fd file = memory_file("device-state");
-    const Fd for_writing = open_file("/proc/self/fd/" + std::to_string(file.get()), O_WRONLY);
+    const Fd for_writing = open_file(path_of(file), O_WRONLY);
     const json::value added = co_await monitor().execute("add-fd", {}, for_writing.get());
     const std::int64_t set = added.at("fdset-id").as_int64();
     // Despite its name the command needs no Xen. It saves every device, and no memory.
@@ -101,10 +94,7 @@ Task<std::string> QemuVm::last_words() {
 }
 
 Task<> QemuVm::kill() {
-    qemu_.process.signal(SIGKILL);
-    AsyncFd ended(context_.executor, qemu_.process.end_notifier());
-    if (!co_await ended.wait_readable(after(120s))) throw Error(Code::internal, "QEMU did not end when killed");
-    qemu_.process.reap();
+    co_await kill_vmm(context_, qemu_.process);
     if (monitor_) monitor_->close();
 }
 

@@ -11,12 +11,6 @@ namespace berth::vmm {
 constexpr const char* monitor_socket = "monitor.sock";
 constexpr const char* channel_socket = "channel.sock";
 
-struct QemuContext {
-    Executor executor;
-    TaskGroup& tasks;
-    Threads& threads;
-};
-
 /// An adopted process has neither descriptor.
 struct QemuProcess {
     Subprocess process;
@@ -26,20 +20,22 @@ struct QemuProcess {
 
 class QemuVm final : public Vm {
 public:
-    QemuVm(QemuContext context, QemuProcess process, Path directory);
+    QemuVm(Context context, QemuProcess process, Path directory);
     ~QemuVm() override;
 
     /// For a process that was started with `-incoming defer`.
     Task<> restore_through_monitor(Path state);
 
     const Subprocess& process() const override { return qemu_.process; }
-    Task<Fd> connect_guest() override;
+    Task<Fd> connect_guest(Deadline deadline) override;
+    bool keeps_channel() const override { return true; }
     Task<> pause() override;
     Task<> resume() override;
     Task<Capture> capture(Path memory) override;
     void advance_baseline() override { memory_.advance(); }
     void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
     bool stalled() const override { return stalled_; }
+    Task<> expect_full_disk() override { co_return; }
     Task<std::string> last_words() override;
     Task<> kill() override;
 
@@ -47,7 +43,7 @@ private:
     Qmp& monitor();
     Task<> save_devices(std::string& state);
 
-    QemuContext context_;
+    Context context_;
     DirtyMemory memory_;
     QemuProcess qemu_;
     Path directory_;

@@ -27,11 +27,12 @@ struct VmSpec {
     std::optional<Path> state;
     BootFiles boot;
 
-    // The VMM runs in this namespace, on this tap. The caller keeps both open until `launch` returns.
+    /// The VMM runs on this tap, which is called `guest_network::tap_name`, in this namespace and cgroup.
+    Fd tap;
     int network_namespace = -1;
-    int tap = -1;
+    CgroupEntry cgroup;
 
-    /// The benchmark's floor: the VMM's own restore procedure, unconfined, and ended with the caller.
+    /// The benchmark's floor: the VMM's own restore procedure, with no jail but the VMM's own.
     bool bare = false;
 };
 
@@ -51,7 +52,10 @@ public:
     virtual const Subprocess& process() const = 0;
 
     /// A new byte stream to the agent. It ends when the VMM does.
-    virtual Task<Fd> connect_guest() = 0;
+    virtual Task<Fd> connect_guest(Deadline deadline) = 0;
+
+    /// If not, a pause ends that stream, and the caller makes another after `resume`.
+    virtual bool keeps_channel() const = 0;
 
     virtual Task<> pause() = 0;
     virtual Task<> resume() = 0;
@@ -59,6 +63,8 @@ public:
     /// The VM is paused, and `memory` is a copy of the baseline: the file that it started from, or the last one that
     /// `advance_baseline` confirmed.
     virtual Task<Capture> capture(Path memory) = 0;
+
+    /// It blocks.
     virtual void advance_baseline() = 0;
 
     /// `handler` is told when the guest powers off, reboots or panics.
@@ -66,6 +72,9 @@ public:
 
     /// Whether a full host disk has stopped the VM. `resume` tries the write again.
     virtual bool stalled() const = 0;
+
+    /// The pool is about to be full. A VMM that would then fail the guest's writes stalls ahead of that.
+    virtual Task<> expect_full_disk() = 0;
 
     /// The last that the VMM or the guest's console said, for an error message. Untrusted text.
     virtual Task<std::string> last_words() = 0;
@@ -80,11 +89,36 @@ public:
 
     virtual RuntimeInfo info() const = 0;
 
-    /// Returns as soon as the process exists.
+    /// Returns without waiting for the guest. If it throws, no process is left.
     virtual Task<std::unique_ptr<Vm>> launch(VmSpec spec) = 0;
-
-    /// The Vm can be killed, even if its other calls fail.
-    virtual std::unique_ptr<Vm> adopt(Subprocess process, const Path& directory) = 0;
 };
+
+/// For each VM. 0 is no limit.
+struct DiskRates {
+    std::int64_t bytes_per_second = 0;
+    std::int64_t operations_per_second = 0;
+};
+
+struct Context {
+    Executor executor;
+    TaskGroup& tasks;
+    Threads& threads;
+    gid_t group = 0;  ///< The installation's.
+    DiskRates disk_rates;
+};
+
+/// An installed VMM, and how it would run.
+struct Program {
+    std::string name;
+    std::string version;
+    Path path;
+    bool kvm = false;
+};
+
+/// It blocks.
+std::unique_ptr<Runtime> make_runtime(const Context& context, const Program& program);
+
+/// Takes over a VMM of any runtime. The Vm can be killed, even if its other calls fail.
+std::unique_ptr<Vm> adopt(const Context& context, Subprocess process, const Path& directory);
 
 }  // namespace berth::vmm

@@ -46,8 +46,8 @@ Task<std::shared_ptr<Machine>> boot_machine(MachineContext context, vmm::Runtime
         write_file(files.memory(), "");
         fs::resize_file(files.memory(), shape.memory_mib * mib);
     });
-    const vmm::VmSpec spec{id, shape, files.directory, files.disk(), files.memory(), std::nullopt, std::move(boot)};
-    co_return co_await Machine::launch(std::move(context), runtime, spec, std::move(identity), time_limit);
+    vmm::VmSpec spec{id, shape, files.directory, files.disk(), files.memory(), std::nullopt, std::move(boot)};
+    co_return co_await Machine::launch(std::move(context), runtime, std::move(spec), std::move(identity), time_limit);
 }
 
 BaseSnapshots::BaseSnapshots(MachineContext context, vmm::Runtime& runtime, BaseTemplate base)

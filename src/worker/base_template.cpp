@@ -44,9 +44,11 @@ void make_whole(const Path& directory, const std::function<void(const Path&)>& f
     sync_path(directory.parent_path());
 }
 
-void build(const Path& script, const Path& into, const std::function<void(std::string)>& progress) {
+Path build_script() { return program_directory() / "berth-build-base"; }
+
+void build(const Path& into, const std::function<void(std::string)>& progress) {
     progress("building the base template, once for this host");
-    run_program({"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", script, into},
+    run_program({"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", build_script(), into},
                 after(build_time), [&](std::string_view line) {
                     if (line.starts_with("I: ") && !line.contains("hook"))
                         progress("base template: " + printable(line.substr(3)));
@@ -57,20 +59,23 @@ void build(const Path& script, const Path& into, const std::function<void(std::s
 
 }  // namespace
 
+Path cached_base_template(const Path& cache_dir) {
+    return cache_dir / "templates" / ("base-" + sha256_file_hex(build_script()).substr(0, 16));
+}
+
 BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, const std::string& trust,
                                    const std::function<void(std::string)>& progress) {
-    const Path script = program_directory() / "berth-build-base";
-    const std::string name = "base-" + sha256_file_hex(script).substr(0, 16);
+    const Path cached = cached_base_template(cache_dir);
+    const std::string name = cached.filename();
     const Path installed = pool / "templates" / name;
     fs::create_directory(installed.parent_path());
     if (!fs::exists(installed)) {
-        const Path cached = cache_dir / "templates" / name;
         fs::create_directories(cached.parent_path());
         const Fd lock = wait_for_lock(cached.parent_path() / "lock", progress);
-        if (!fs::exists(cached)) make_whole(cached, [&](const Path& into) { build(script, into, progress); });
+        if (!fs::exists(cached)) make_whole(cached, [&](const Path& into) { build(into, progress); });
         progress("copying the base template into the storage pool");
         make_whole(installed, [&](const Path& into) {
-            // QEMU reopens the kernel through its descriptor, under a uid of its own.
+            // A VMM opens the kernel under a uid of its own.
             for (const std::string& file : list_directory(cached)) {
                 storage::copy_sparse(cached / file, into / file, 0400);
                 if (file == "vmlinux") fs::permissions(into / file, fs::perms(0444));

@@ -15,6 +15,8 @@ struct BaseTemplate {
     std::string boot_digest;  ///< Covers the kernel, its modules, the agent and the root certificate.
 };
 
+Path cached_base_template(const Path& cache_dir);
+
 /// Blocks, for minutes if it has to build. An interrupted build is started afresh. `trust` is added to the initramfs.
 BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, const std::string& trust,
                                    const std::function<void(std::string)>& progress);

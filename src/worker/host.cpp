@@ -9,10 +9,6 @@ std::int64_t meminfo_mib(std::string_view key) {
     return number_after(read_file("/proc/meminfo"), key).value_or(0) / kib;
 }
 
-std::string describe_host(const std::string& vmm_version) {
-    return std::string(trim(read_file("/proc/sys/kernel/osrelease"))) + " " + vmm_version;
-}
-
 }  // namespace
 
 std::int64_t host_memory_mib() {
@@ -33,14 +29,5 @@ std::int64_t host_memory_mib() {
 }
 
 std::int64_t available_memory_mib() { return meminfo_mib("MemAvailable:"); }
-
-std::optional<KvmProbe> KvmProbe::load(const Path& data_dir, const std::string& vmm_version) {
-    const auto probe = decode<KvmProbe>(read_file_if_present(data_dir / "kvm-probe.json").value_or("{}"));
-    return probe.host == describe_host(vmm_version) ? std::optional(probe) : std::nullopt;
-}
-
-void KvmProbe::save(const Path& data_dir, const std::string& vmm_version, const std::string& failure) {
-    replace_file(data_dir / "kvm-probe.json", encode(KvmProbe{describe_host(vmm_version), failure}));
-}
 
 }  // namespace berth::worker

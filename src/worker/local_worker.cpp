@@ -5,8 +5,6 @@
 #include "base/log.hpp"
 #include "base/owned_process.hpp"
 #include "storage/reflink.hpp"
-#include "vmm/host_cpu.hpp"
-#include "vmm/qemu.hpp"
 #include "worker/host.hpp"
 #include "worker/trust_archive.hpp"
 
@@ -33,6 +31,11 @@ Task<> release_soon(std::weak_ptr<ScopeExit> turn) {
     if (const std::shared_ptr<ScopeExit> held = turn.lock()) held->run();
 }
 
+Placement placement_on(const vmm::Runtime& runtime) {
+    const vmm::RuntimeInfo info = runtime.info();
+    return {"local", info.name, info.accelerator};
+}
+
 template <class Identifier>
 void collect_ids(const Path& directory, std::vector<Identifier>& ids) {
     for (const std::string& name : list_directory(directory)) {
@@ -48,10 +51,10 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
       threads_(8 + (2 * cores())),
       pool_(options_.data_dir, options_.disk_reserve),
       installation_(installation_of(options_.data_dir)),
-      networks_(executor, tasks_, threads_, installation_, options_.network),
-      context_{executor, tasks_, threads_, pool_, networks_, options_.guest_timeout},
-      vmm_version_(vmm::qemu_version()),
-      runtime_(make_runtime(false)),
+      cgroups_(options_.data_dir, options_.cgroup_parent),
+      networks_(executor, tasks_, threads_, cgroups_, installation_, options_.network),
+      context_{executor, tasks_, threads_, pool_, cgroups_, networks_, options_.guest_timeout},
+      vmm_context_{executor, tasks_, threads_, group_of(installation_), options_.disk_rates},
       starting_(2 * cores()),
       memory_mib_(memory_for_vms()),
       disk_room_(pool_.make_room()) {
@@ -61,6 +64,8 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
     std::vector<VmId> vms;
     collect_ids(pool_.root() / "vms", vms);
     survivors_ = end_all_but({vms.begin(), vms.end()});
+    cgroups_.sweep();
+    if (!cgroups_.obstacle().empty()) log::warn("VMs have no limits on CPU, memory or tasks: " + cgroups_.obstacle());
     tasks_.spawn("maintain the storage pool", maintain());
 }
 
@@ -82,10 +87,6 @@ std::map<VmId, Subprocess> LocalWorker::end_all_but(const std::set<VmId>& vms) c
     return vmms;
 }
 
-std::unique_ptr<vmm::Runtime> LocalWorker::make_runtime(bool kvm) {
-    return vmm::make_qemu_runtime(context_.executor, tasks_, threads_, {installation_, vmm_version_, kvm});
-}
-
 storage::SnapshotFiles LocalWorker::files_of(const SnapshotId& snapshot) const {
     return storage::SnapshotFiles(pool_.root() / "snapshots" / snapshot.str());
 }
@@ -97,8 +98,10 @@ Task<> LocalWorker::maintain() {
         if (error && disk_room_ != 0) log::error(error->what());
         disk_room_ = room;
         for (const auto& [id, machine] : machines_) {
-            if (machine->stalled() && room >= least_disk_room / 2)
-                tasks_.spawn("continue " + id.str(), Machine::retry_stalled_write(machine));
+            const bool full = room < least_disk_room / 2;
+            if (full == machine->stalled()) continue;
+            tasks_.spawn("pace the disk of " + id.str(),
+                         full ? Machine::expect_full_disk(machine) : Machine::retry_stalled_write(machine));
         }
         co_await sleep_for(250ms);
     }
@@ -115,43 +118,46 @@ std::optional<Error> LocalWorker::lacks_room() const {
     return std::nullopt;
 }
 
-Task<bool> LocalWorker::kvm_works(BaseTemplate base, std::function<void(std::string)> progress) {
-    if (options_.accelerator == "emulated") co_return false;
-    std::string failure = vmm::kvm_obstacle().value_or("");
-    const std::optional<KvmProbe> known = KvmProbe::load(options_.data_dir, vmm_version_);
-    if (failure.empty() && known && options_.accelerator == "auto") {
-        failure = known->failure;
-    } else if (failure.empty() && options_.accelerator == "auto") {
-        progress("checking that a guest boots on KVM");
-        const std::unique_ptr<vmm::Runtime> candidate = make_runtime(true);
-        BaseSnapshots booter(context_, *candidate, std::move(base));
-        const std::optional<Error> error = co_await attempt(booter.probe(*candidate, probe_time));
-        if (error && error->code() == Code::capacity_unavailable) throw Error(*error);
-        if (error) failure = error->what();
-        KvmProbe::save(options_.data_dir, vmm_version_, failure);
+Task<> LocalWorker::choose_runtimes(RuntimePlan plan, BaseTemplate base, std::function<void(std::string)> progress) {
+    for (const RuntimePlan::Candidate& candidate : plan.candidates) {
+        const vmm::Program& program = candidate.program;
+        if (!program.kvm && !runtimes_.empty()) break;
+        auto runtime = co_await threads_.run([&] { return vmm::make_runtime(vmm_context_, program); });
+        if (candidate.unproven && runtimes_.empty()) {
+            progress("checking that a guest boots on " + program.name + " with KVM");
+            BaseSnapshots booter(context_, *runtime, base);
+            const std::optional<Error> error = co_await attempt(booter.probe(*runtime, probe_time));
+            if (error && error->code() == Code::capacity_unavailable) throw Error(*error);
+            RuntimePlan::note_probe(options_.data_dir, program, error ? error->what() : "");
+            if (error) {
+                (program.name == "qemu" ? plan.why_not_kvm : plan.why_not_firecracker) = error->what();
+                continue;
+            }
+        }
+        runtimes_.push_back(std::move(runtime));
     }
-    if (failure.empty()) co_return true;
-    if (options_.accelerator == "kvm") throw Error(Code::failed_precondition, "--accelerator kvm: " + failure);
-    log::warn("KVM is not usable: " + failure);
-    co_return false;
+    if (runtimes_.empty()) throw Error(Code::failed_precondition, "no guest boots: " + plan.why_not_firecracker);
+    if (runtimes_[0]->info().accelerator != "kvm") {
+        log::warn("KVM is not usable: " + plan.why_not_kvm);
+        log::warn(
+            "guests are emulated, which is slow and is not a security boundary: use it for development and CI only");
+    } else if (!plan.why_not_firecracker.empty()) {
+        log::warn("falling back to QEMU: " + plan.why_not_firecracker);
+    }
 }
 
 Task<NodeInfo> LocalWorker::prepare(std::function<void(std::string)> progress) {
     const auto from_thread = [&](std::string step) {
         context_.executor.execute([progress, step = std::move(step)] { progress(step); });
     };
+    RuntimePlan plan = co_await threads_.run([&] { return RuntimePlan::make(options_.runtimes, options_.data_dir); });
     BaseTemplate base = co_await threads_.run([&, root = networks_.control->root_certificate()] {
-        return install_base_template(pool_.root(), options_.cache_dir, trust_archive(pool_.root(), root), from_thread);
+        return install_base_template(pool_.root(), options_.runtimes.cache_dir, trust_archive(pool_.root(), root),
+                                     from_thread);
     });
-    if (co_await kvm_works(base, progress)) {
-        runtime_ = make_runtime(true);
-    } else {
-        log::warn(
-            "guests are emulated, which is slow and is not a security boundary: use it for development and CI only");
-    }
-    const vmm::RuntimeInfo runtime = runtime_->info();
-    NodeInfo node{{"local", runtime.name, runtime.accelerator}, {{"base", "latest", base.digest}}};
-    bases_ = std::make_unique<BaseSnapshots>(context_, *runtime_, std::move(base));
+    co_await choose_runtimes(std::move(plan), base, progress);
+    NodeInfo node{placement_on(*runtimes_[0]), {{"base", "latest", base.digest}}};
+    bases_ = std::make_unique<BaseSnapshots>(context_, *runtimes_[0], std::move(base));
     co_await threads_.run([&] { bases_->drop_stale(); });
     progress("preparing the base snapshot");
     // A full disk must not keep the server from starting, since deleting sandboxes is the cure.
@@ -178,7 +184,7 @@ std::shared_ptr<Machine> LocalWorker::take_survivor(const VmId& vm) {
     auto survivor = survivors_.extract(vm);
     if (!survivor) return nullptr;
     return std::make_shared<Machine>(context_, vm, files_of(vm),
-                                     runtime_->adopt(std::move(survivor.mapped()), files_of(vm).directory));
+                                     vmm::adopt(vmm_context_, std::move(survivor.mapped()), files_of(vm).directory));
 }
 
 Task<bool> LocalWorker::adopt(VmId vm, bool paused) {
@@ -209,7 +215,19 @@ std::shared_ptr<Machine> LocalWorker::live(const VmId& vm) const {
     return found->second;
 }
 
-Task<> LocalWorker::restore(const StartRequest& request) {
+vmm::Runtime& LocalWorker::runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const {
+    const auto saved_it = [&](const auto& runtime) { return runtime->info().name == manifest.runtime.name; };
+    const auto found = std::ranges::find_if(runtimes_, saved_it);
+    vmm::Runtime& runtime = *(found != runtimes_.end() ? *found : runtimes_[0]);
+    std::optional<std::string> why = vmm::incompatibility(manifest.runtime, runtime.info());
+    if (std::cmp_greater(manifest.agent_version, channel::protocol_version))
+        why = "its agent is newer than this server";
+    if (!why) return runtime;
+    throw Error(Code::failed_precondition, "the memory of snapshot " + snapshot.str() + " cannot be restored: " + *why,
+                {{"reason", "snapshot_incompatible"}});
+}
+
+Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
     BaseSnapshots::Lease source{files_of(request.snapshot), {}};
     if (request.snapshot.empty()) {
         if (request.template_digest != bases_->base().digest)
@@ -220,33 +238,28 @@ Task<> LocalWorker::restore(const StartRequest& request) {
     const auto turn = std::make_shared<ScopeExit>(co_await starting_.acquire());
     tasks_.spawn("pace the starts", release_soon(turn));
     const MachineFiles files = files_of(request.vm);
-    co_await threads_.run([&, here = runtime_->info()] {
-        if (!request.snapshot.empty()) {
-            const storage::Manifest manifest = source.files.verify(SnapshotType::full);
-            std::optional<std::string> why = vmm::incompatibility(manifest.runtime, here);
-            if (std::cmp_greater(manifest.agent_version, channel::protocol_version))
-                why = "its agent is newer than this server";
-            if (why) {
-                throw Error(Code::failed_precondition,
-                            "the memory of snapshot " + request.snapshot.str() + " cannot be restored: " + *why,
-                            {{"reason", "snapshot_incompatible"}});
-            }
-        }
+    vmm::Runtime* runtime = runtimes_[0].get();
+    co_await threads_.run([&] {
+        if (!request.snapshot.empty())
+            runtime = &runtime_for(request.snapshot, source.files.verify(SnapshotType::full));
         fs::create_directory(files.directory);
         storage::reflink(source.files.disk(), files.disk());
         // A link, because clones share page cache only through one inode.
         fs::create_hard_link(source.files.memory(), files.memory());
     });
-    const vmm::VmSpec spec{
-        request.vm, request.shape, files.directory, files.disk(), files.memory(), source.files.state(), {}};
-    enlist(request.vm, co_await Machine::launch(context_, *runtime_, spec, request.identity, restore_time));
+    vmm::VmSpec spec{request.vm, request.shape, files.directory, files.disk(), files.memory(), source.files.state(),
+                     {}};
+    enlist(request.vm, co_await Machine::launch(context_, *runtime, std::move(spec), request.identity, restore_time));
+    placement = placement_on(*runtime);
 }
 
-Task<> LocalWorker::start(StartRequest request) {
-    if (const std::optional<Error> error = co_await attempt(restore(request))) {
+Task<Placement> LocalWorker::start(StartRequest request) {
+    Placement placement;
+    if (const std::optional<Error> error = co_await attempt(restore(request, placement))) {
         co_await destroy(request.vm);
         throw Error(*error);
     }
+    co_return placement;
 }
 
 Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) {
@@ -260,8 +273,8 @@ Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_
 
 Task<> LocalWorker::boot(VmId vm, Shape shape, channel::Identity identity) {
     co_await stop(vm);
-    enlist(vm,
-           co_await boot_machine(context_, *runtime_, vm, shape, bases_->base().boot, std::move(identity), boot_time));
+    enlist(vm, co_await boot_machine(context_, *runtimes_[0], vm, shape, bases_->base().boot, std::move(identity),
+                                     boot_time));
 }
 
 Task<> LocalWorker::assign(VmId vm, channel::Identity identity) { co_await live(vm)->refresh(std::move(identity)); }
@@ -329,6 +342,8 @@ Task<std::unique_ptr<channel::Stream>> LocalWorker::open(VmId vm, channel::Reque
     co_return live(vm)->open(request);
 }
 
+Task<Stats> LocalWorker::stats(VmId vm) { co_return co_await live(vm)->stats(); }
+
 Task<Worker::Busy> LocalWorker::last_busy(VmId vm) { co_return co_await live(vm)->last_busy(); }
 
 void LocalWorker::detach() {
@@ -338,7 +353,9 @@ void LocalWorker::detach() {
 
 Task<> LocalWorker::close(std::set<VmId> wanted) {
     detach();
-    if (!end_all_but(wanted).empty()) co_return;
+    const bool any_left = !end_all_but(wanted).empty();
+    cgroups_.sweep(!any_left);
+    if (any_left) co_return;
     pool_.close();
     networks_.close();
 }

@@ -4,13 +4,15 @@
 #include <set>
 
 #include "worker/base_snapshots.hpp"
+#include "worker/runtime_choice.hpp"
 
 namespace berth::worker {
 
 struct WorkerOptions {
     Path data_dir;
-    Path cache_dir;
-    std::string accelerator = "auto";
+    RuntimeOptions runtimes;
+    std::string cgroup_parent;
+    vmm::DiskRates disk_rates;
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
     network::Options network;
@@ -28,7 +30,7 @@ public:
     Task<bool> adopt(VmId vm, bool paused) override;
     std::int64_t memory_mib() const override { return memory_mib_; }
     std::optional<Error> lacks_room() const override;
-    Task<> start(StartRequest request) override;
+    Task<Placement> start(StartRequest request) override;
     Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) override;
     Task<> boot(VmId vm, Shape shape, channel::Identity identity) override;
     Task<> assign(VmId vm, channel::Identity identity) override;
@@ -42,6 +44,7 @@ public:
     Task<> copy_snapshot(SnapshotId from, SnapshotId to, SnapshotType type) override;
     Task<> remove_snapshot(SnapshotId snapshot) override;
     Task<std::unique_ptr<channel::Stream>> open(VmId vm, channel::Request request) override;
+    Task<Stats> stats(VmId vm) override;
     Task<Busy> last_busy(VmId vm) override;
     void detach() override;
 
@@ -52,9 +55,9 @@ private:
     /// Ends each process of this installation but the VMMs and gateways of `vms`, and returns those VMMs. It blocks.
     std::map<VmId, Subprocess> end_all_but(const std::set<VmId>& vms) const;
 
-    std::unique_ptr<vmm::Runtime> make_runtime(bool kvm);
-    Task<bool> kvm_works(BaseTemplate base, std::function<void(std::string)> progress);
-    Task<> restore(const StartRequest& request);
+    Task<> choose_runtimes(RuntimePlan plan, BaseTemplate base, std::function<void(std::string)> progress);
+    vmm::Runtime& runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const;
+    Task<> restore(const StartRequest& request, Placement& placement);
     Task<> end_vmm(VmId vm);
     Task<> maintain();
     void enlist(const VmId& vm, std::shared_ptr<Machine> machine);
@@ -68,10 +71,11 @@ private:
     Threads threads_;
     storage::Pool pool_;
     std::string installation_;
+    Cgroups cgroups_;
     network::Networks networks_;
     MachineContext context_;
-    std::string vmm_version_;
-    std::unique_ptr<vmm::Runtime> runtime_;
+    vmm::Context vmm_context_;
+    std::vector<std::unique_ptr<vmm::Runtime>> runtimes_;  ///< New VMs get the first. Others wake what they saved.
     std::unique_ptr<BaseSnapshots> bases_;
     Semaphore starting_;
     FailureHandler on_failure_;

@@ -2,6 +2,7 @@
 
 #include "base/crypto.hpp"
 #include "storage/reflink.hpp"
+#include "worker/usage.hpp"
 
 namespace berth::worker {
 
@@ -26,8 +27,6 @@ Error waiting_for_space() {
         Code::capacity_unavailable, "the sandbox is waiting for space in the storage pool", {{"reason", "disk_full"}}};
 }
 
-Task<> discard(Task<json::value> call) { co_await std::move(call); }
-
 }  // namespace
 
 void MachineFiles::clear_run() const {
@@ -42,7 +41,7 @@ void MachineFiles::make_disk_durable() const {
 
 Machine::Machine(MachineContext context, const VmId& id, MachineFiles files, std::unique_ptr<vmm::Vm> vm,
                  network::Namespace space)
-    : context_(std::move(context)), files_(std::move(files)), vm_(std::move(vm)) {
+    : context_(std::move(context)), id_(id), files_(std::move(files)), vm_(std::move(vm)) {
     const std::string in_use = "/proc/" + std::to_string(vm_->process().pid()) + "/ns/net";
     if (!space.handle) space.handle = Fd(::open(in_use.c_str(), O_RDONLY | O_CLOEXEC));
     network_ = std::make_shared<network::Supervisor>(
@@ -56,9 +55,13 @@ Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runt
     const MachineFiles files{spec.directory};
     network::Namespace space = co_await context.networks.take_namespace();
     spec.network_namespace = space.handle.get();
-    spec.tap = space.tap.get();
-    std::unique_ptr<vmm::Vm> vm = co_await runtime.launch(spec);
-    const auto machine = std::make_shared<Machine>(context, spec.id, files, std::move(vm), std::move(space));
+    spec.tap = std::move(space.tap);
+    const VmId id = spec.id;
+    ScopeExit remove_cgroup([&] { context.cgroups.remove(id.str()); });
+    spec.cgroup = co_await context.threads.run([&] { return context.cgroups.make(id.str(), limits_for(spec.shape)); });
+    std::unique_ptr<vmm::Vm> vm = co_await runtime.launch(std::move(spec));
+    remove_cgroup.dismiss();
+    const auto machine = std::make_shared<Machine>(context, id, files, std::move(vm), std::move(space));
     std::vector<Task<>> steps;
     steps.push_back(machine->first_contact(std::move(identity), after(time_limit)));
     // While the VMM starts. After a power cut, a sandbox that was acknowledged still has its disk.
@@ -74,14 +77,16 @@ Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runt
                 "the VM did not start: " + why);
 }
 
-Task<> Machine::open_link() {
-    link_ = std::make_shared<channel::Link>(context_.executor, co_await vm_->connect_guest());
-    link_->start(context_.tasks);
+void Machine::make_link() {
+    link_ = std::make_shared<channel::Link>(context_.executor, context_.tasks);
     vm_->on_halt([link = link_] { link->close("the guest halted"); });
 }
 
+Task<> Machine::connect(Deadline deadline) { link_->plug(co_await vm_->connect_guest(deadline)); }
+
 Task<> Machine::first_contact(std::optional<channel::Identity> identity, Deadline deadline) {
-    co_await open_link();
+    make_link();
+    co_await connect(deadline);
     // Right behind the greeting, which saves a round trip. The clock is then as old as the VMM, so it is set once more.
     co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, deadline);
     context_.tasks.spawn("set a guest's clock", thaw(shared_from_this()));
@@ -90,11 +95,12 @@ Task<> Machine::first_contact(std::optional<channel::Identity> identity, Deadlin
 Task<> Machine::reconnect(bool paused) {
     // The agent has to run in order to answer. A paused workload stays frozen meanwhile.
     co_await vm_->resume();
-    co_await open_link();
+    make_link();
+    co_await connect(after(context_.guest_timeout));
     // A guest that is slow, or is waiting for disk space, must neither hold up the server's start nor be lost to it.
     // Its requests queue behind the greeting, and its heartbeat decides.
     if (!paused) {
-        context_.tasks.spawn("thaw " + files_.directory.filename().string(), thaw(shared_from_this()));
+        context_.tasks.spawn("thaw " + id_.str(), thaw(shared_from_this()));
     } else if (const std::optional<Error> error = co_await attempt(pause())) {
         if (!stalled()) throw Error(*error);
         // The VMM has stopped it already, and it stays so until it is resumed.
@@ -175,6 +181,9 @@ Task<> Machine::insist(Task<> request) {
 
 Task<> Machine::freeze() {
     co_await insist(link_->quiesce(after(context_.guest_timeout)));
+    const ScopeExit unplug([this] {
+        if (!vm_->keeps_channel()) link_->unplug();
+    });
     co_await vm_->pause();
 }
 
@@ -193,11 +202,23 @@ Task<> Machine::resume() {
     if (!paused_) co_return;
     link_->throw_if_ended();
     co_await vm_->resume();
+    if (!link_->plugged()) co_await insist(connect(after(context_.guest_timeout)));
     paused_ = false;
     link_->unblock();
     const std::optional<Error> error = co_await attempt(insist(send_clock({}, after(context_.guest_timeout))));
     // A guest that waits for disk space is running, and is thawed when there is room.
     if (error && !stalled()) throw Error(*error);
+}
+
+Task<Stats> Machine::stats() {
+    const std::shared_ptr<Machine> self = shared_from_this();
+    Stats stats{co_await context_.threads.run([this] { return usage_of(id_, vm_->process().pid()); })};
+    stats.traffic = co_await network_->counts();
+    co_return stats;
+}
+
+Task<> Machine::expect_full_disk(std::shared_ptr<Machine> self) {
+    if (!self->paused_ && !self->released_) co_await self->vm_->expect_full_disk();
 }
 
 Task<> Machine::retry_stalled_write(std::shared_ptr<Machine> self) {
@@ -249,8 +270,8 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
         std::filesystem::remove(link);
         std::filesystem::create_hard_link(target.memory(), link);
         std::filesystem::rename(link, files_.memory());
+        vm_->advance_baseline();
     });
-    if (full) vm_->advance_baseline();
 }
 
 Task<SnapshotResult> Machine::snapshot(storage::SnapshotFiles target, SnapshotRequest request) {
@@ -280,6 +301,10 @@ Task<> Machine::kill() {
     release();
     co_await vm_->kill();
     co_await network_->close();
+    co_await context_.threads.run([this] {
+        for (const std::string& name : {id_.str(), network::Networks::gateway_cgroup(id_)})
+            context_.cgroups.remove(name);
+    });
 }
 
 void Machine::detach() {

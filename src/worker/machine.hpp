@@ -15,6 +15,7 @@ struct MachineContext {
     TaskGroup& tasks;
     Threads& threads;
     storage::Pool& pool;
+    const Cgroups& cgroups;
     network::Networks& networks;
     Millis guest_timeout;
 };
@@ -70,8 +71,10 @@ public:
 
     std::unique_ptr<channel::Stream> open(const channel::Request& request);
     Task<Worker::Busy> last_busy();
+    Task<Stats> stats();
 
-    /// After the pool has had room again.
+    // As the pool runs out of room, and after it has had some again.
+    static Task<> expect_full_disk(std::shared_ptr<Machine> self);
     static Task<> retry_stalled_write(std::shared_ptr<Machine> self);
     bool stalled() const { return vm_->stalled(); }
 
@@ -79,7 +82,8 @@ private:
     static Task<> keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death);
     static Task<> thaw(std::shared_ptr<Machine> self);
     void release();
-    Task<> open_link();
+    void make_link();
+    Task<> connect(Deadline deadline);
     Task<> insist(Task<> request);
     Task<> first_contact(std::optional<channel::Identity> identity, Deadline deadline);
     Task<> heartbeat();
@@ -91,6 +95,7 @@ private:
     Task<std::string> explain(std::string what);
 
     MachineContext context_;
+    VmId id_;
     MachineFiles files_;
     std::unique_ptr<vmm::Vm> vm_;
     std::shared_ptr<network::Supervisor> network_;

@@ -10,6 +10,12 @@
 
 namespace berth::worker {
 
+/// For a caller that needs only to know whether it failed.
+template <class T>
+Task<> discard(Task<T> task) {
+    co_await std::move(task);
+}
+
 struct NodeInfo {
     Placement placement;
     std::vector<Release> releases;
@@ -65,8 +71,9 @@ public:
     virtual std::int64_t memory_mib() const = 0;
     virtual std::optional<Error> lacks_room() const = 0;
 
-    /// Starts a new VM from a full snapshot, and returns once its guest is ready. Leaves nothing if it fails.
-    virtual Task<> start(StartRequest request) = 0;
+    /// Starts a new VM from a full snapshot, under the runtime that saved it, and returns once its guest is ready.
+    /// Leaves nothing if it fails.
+    virtual Task<Placement> start(StartRequest request) = 0;
 
     /// Gives a new, stopped VM the disk of a snapshot.
     virtual Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) = 0;
@@ -97,6 +104,8 @@ public:
 
     /// Throws `channel_lost` if the VM is not alive.
     virtual Task<std::unique_ptr<channel::Stream>> open(VmId vm, channel::Request request) = 0;
+
+    virtual Task<Stats> stats(VmId vm) = 0;
 
     /// When the workload last used the CPU at all, and when it last used more than a trickle.
     struct Busy {

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import os
 import re
 import time
 from dataclasses import dataclass
@@ -10,13 +11,17 @@ from urllib.parse import urlsplit
 
 import jsonschema
 
+# How many times slower than usual this host is. It stretches the waits after which a test gives up.
+SLOWDOWN = int(os.environ.get("SLOWDOWN", "1"))
+WAIT = {"Prefer": f"wait={170 * SLOWDOWN}"}
+
 
 def eventually(probe, timeout=30):
     """Returns the first true result of `probe`."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + timeout * SLOWDOWN
     while not (result := probe()):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.05)
+        time.sleep(0.05 * SLOWDOWN)
     return result
 
 
@@ -99,7 +104,7 @@ class Api:
         self.spec = None
 
     def open(self, method, path, body=None, headers=None):
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=180)
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=180 * SLOWDOWN)
         sent = {"Authorization": f"Bearer {self.key}"}
         if body is not None:
             sent["Content-Type"] = "application/json"
@@ -142,7 +147,7 @@ class Api:
 
     def operate(self, method, path, body=None):
         """Returns the operation once it has ended, well or badly."""
-        return self.call(method, path, body, {"Prefer": "wait=170"})["operation"]
+        return self.call(method, path, body, WAIT)["operation"]
 
     def perform(self, method, path, body=None):
         operation = self.operate(method, path, body)
@@ -150,7 +155,7 @@ class Api:
         return operation
 
     def await_operation(self, operation_id):
-        return self.call("GET", f"/v1/operations/{operation_id}", headers={"Prefer": "wait=170"})
+        return self.call("GET", f"/v1/operations/{operation_id}", headers=WAIT)
 
     def create(self, **body):
         return Sandbox(self, self.perform("POST", "/v1/sandboxes", body)["target_id"])
@@ -167,7 +172,7 @@ class Api:
 
     def delete_everything(self):
         for sandbox in self.sandboxes():
-            self.request("DELETE", sandbox.path, headers={"Prefer": "wait=170"})
+            self.request("DELETE", sandbox.path, headers=WAIT)
         while snapshots := self.get("/v1/snapshots?limit=1")["data"]:
             self.call("DELETE", f"/v1/snapshots/{snapshots[0]['id']}")
         for pool in self.pools():

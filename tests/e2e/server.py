@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import select
 import signal
 import sqlite3
@@ -12,18 +13,25 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from client import Api, eventually
+from client import SLOWDOWN, Api, eventually
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 ROOT = Path(__file__).resolve().parents[2]
 BERTH = Path(os.environ.get("BERTH_PROGRAM", ROOT / "build/release/bin/berth"))
-CLEAN_ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("BERTH_")}
+RUNTIME = os.environ.get("BERTH_RUNTIME", "qemu")
+CLEAN_ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith("BERTH_") or name in ("BERTH_ACCELERATOR", "BERTH_FIRECRACKER")
+} | {"BERTH_RUNTIME": RUNTIME}
 
 
 def run_cli(*arguments, env=None, **more):
     command = [BERTH, *map(str, arguments)]
-    return subprocess.run(command, env=CLEAN_ENVIRONMENT | (env or {}), capture_output=True, timeout=300, **more)
+    return subprocess.run(
+        command, env=CLEAN_ENVIRONMENT | (env or {}), capture_output=True, timeout=300 * SLOWDOWN, **more
+    )
 
 
 def kill_and_wait(pid):
@@ -88,6 +96,10 @@ class Server:
             self.end(signal.SIGKILL)
         for pid in [*self.vmms().values(), *self.gateways().values()]:
             kill_and_wait(pid)
+        for subtree in (self.data / "cgroups").read_text().splitlines() if (self.data / "cgroups").exists() else []:
+            for group in [*Path(subtree).glob("*/"), Path(subtree)]:
+                with contextlib.suppress(OSError):
+                    group.rmdir()
         if self.has_firewall_table():
             subprocess.run(["nft", "delete", "table", "inet", self.firewall_table], check=True)
         for mount in self.mounts():
@@ -103,10 +115,10 @@ class Server:
 
     def vmms(self):
         """The pid of each VMM, by its VM's id."""
-        return self.marked(f"berth-{self.installation}-")
+        return self.processes(gateways=False)
 
     def gateways(self):
-        return self.marked(f"gateway-{self.installation}-")
+        return self.processes(gateways=True)
 
     def has_firewall_table(self):
         return (
@@ -124,15 +136,25 @@ class Server:
         number = load_pem_private_key(pem, None).private_numbers().private_value
         return [number.to_bytes(32, "big"), number.to_bytes(32, "little"), pem.splitlines()[2]]
 
-    @staticmethod
-    def marked(mark):
+    def processes(self, gateways):
         found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                words = (entry / "cmdline").read_text(errors="replace").split("\0")
-                if len(words) > 2 and words[1] == "-name" and words[2].startswith(mark):
-                    found[words[2].removeprefix(mark)] = int(entry.name)
+                if entry.stat().st_gid == self.group and (entry / "exe").readlink():
+                    line = (entry / "cmdline").read_text(errors="replace")
+                    named = re.search(r"[0-9a-f]{8}(-[0-9a-f]+){4}", line)
+                    if ("berth-gateway" in line) == gateways:
+                        found[f"vm_{named[0]}" if named else entry.name] = int(entry.name)
         return found
+
+    def cgroups(self):
+        """Those of its VMs and gateways."""
+        record = self.data / "cgroups"
+        return (
+            [child for line in record.read_text().splitlines() for child in Path(line).glob("*/")]
+            if record.exists()
+            else []
+        )
 
     def record(self, sandbox):
         with contextlib.closing(sqlite3.connect(f"file:{self.data}/berth.db?mode=ro", uri=True)) as database:
@@ -174,6 +196,7 @@ class Server:
 
     def assert_empty(self):
         eventually(lambda: not (self.vmms() or self.gateways() or self.stored("vms") or self.stored("snapshots")))
+        eventually(lambda: not self.cgroups())
         for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
             assert children.read_text() == ""
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import openapi_spec_validator
 import pytest
 from client import Sandbox, eventually
+from server import RUNTIME
 
 NOBODY = "/v1/sandboxes/sbx_00000000-0000-7000-8000-000000000000"
 UUID = "[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
@@ -38,8 +39,11 @@ def test_create_get_delete(api):
     assert (info["name"], info["metadata"], info["state"]) == (body["name"], body["metadata"], "running")
     assert info["resources"] == {"vcpu": None, "memory_mib": None, "disk_mib": None}
     assert info["effective_resources"] == {"vcpu": 1, "memory_mib": 512, "disk_mib": 8192}
-    assert (info["idle_timeout"], info["idle_action"], info["runtime"]) == ("21600s", "suspend", "qemu")
-    assert [(item["condition_type"], item["status"]) for item in info["conditions"]] == [("ready", "true")]
+    assert (info["idle_timeout"], info["idle_action"], info["runtime"]) == ("21600s", "suspend", RUNTIME)
+    assert [(item["condition_type"], item["status"]) for item in info["conditions"]] == [
+        ("ready", "true"),
+        ("network_ready", "true"),
+    ]
     assert "hidden" not in str(info) + str(operation)
     assert api.get(f"/api{sandbox.path}")["id"] == sandbox.id
 
@@ -203,8 +207,8 @@ def test_operation_events(api, sandbox):
 
 
 def test_a_missing_runtime_is_substituted_and_says_so(api):
-    info = api.create(runtime="fc").info()
-    assert info["runtime"] == "qemu" and info["conditions"][1]["condition_type"] == "runtime_substituted"
+    info = api.create(runtime="fc" if RUNTIME == "qemu" else "qemu").info()
+    assert info["runtime"] == RUNTIME and info["conditions"][-1]["condition_type"] == "runtime_substituted"
 
 
 def test_the_openapi_documents(api):

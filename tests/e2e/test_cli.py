@@ -29,6 +29,7 @@ def test_the_example(server):
     assert server.api.sandboxes() == []
 
 
+@pytest.mark.host
 def test_the_launcher_starts_a_server_and_down_leaves_nothing(own_server):
     server = own_server(name="a directory with spaces " + "x" * 100)
     env = {"BERTH_DATA_DIR": str(server.data), "BERTH_LISTEN": "127.0.0.1:0"}
@@ -178,7 +179,9 @@ def test_a_server_that_is_not_there_or_refuses_the_key(server):
 
 
 def test_doctor_reports_its_choices_and_changes_nothing(scratch):
-    report = json.loads(ok(run_cli("doctor", "--json", "--data-dir", scratch / "new", "--accelerator", "emulated")))
+    flags = ["--data-dir", scratch / "new", "--accelerator", "emulated", "--runtime", "auto"]
+    report = json.loads(ok(run_cli("doctor", "--json", *flags)))
+    assert "for development and CI only" in str(report["checks"])
     assert (report["runtime"], report["accelerator"]) == ("qemu", "emulated")
     assert report["storage"] in ("btrfs-image", "reflink") and list(scratch.iterdir()) == []
 
@@ -198,6 +201,7 @@ def test_doctor_names_what_is_missing_with_its_fix(scratch):
         scratch,
         "--disk-reserve-mib",
         "999999999",
+        "--runtime=qemu",
     ]
     result = subprocess.run(command, capture_output=True, text=True, env=CLEAN_ENVIRONMENT)
     assert result.returncode == 1

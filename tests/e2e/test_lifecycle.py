@@ -5,6 +5,7 @@ import random
 import time
 from pathlib import Path
 
+import pytest
 from client import Sandbox, kinds, output
 from test_output import generator
 from workload import Workload, assert_clock_is_right
@@ -94,6 +95,7 @@ def test_forks_five_generations_deep_survive_mixed_cycles(sandbox):
         work.sandbox.delete()
 
 
+@pytest.mark.smoke
 def test_a_stream_crosses_every_transition_with_no_gap_or_repeat(sandbox):
     command, expected = generator(40)
     _, stream = sandbox.start(command)

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from client import eventually, kinds, output
+from server import RUNTIME
 from workload import Workload, assert_clock_is_right
 
 MIB = 1 << 20
@@ -230,7 +231,7 @@ def test_a_damaged_snapshot_is_refused_by_name(server, api, sandbox, name):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": "6.0.1"}, "saved by qemu 6.0.1"), ({"cpu_features": ["avx9000"]}, "CPU lacks avx9000")],
+    [({"version": "6.0.1"}, f"saved by {RUNTIME} 6.0.1"), ({"cpu_features": ["avx9000"]}, "CPU lacks avx9000")],
 )
 def test_report_15_a_failed_wake_says_why_and_can_be_retried_or_booted(server, sandbox, change, cause):
     def spoil():

@@ -41,6 +41,14 @@ Task<> get(Call& call) {
     co_await call.reply(sandbox_json(co_await call.control().sandboxes().get(call.caller(), call.sandbox())));
 }
 
+Task<> stats(Call& call) {
+    const Stats found = co_await call.control().sandboxes().stats(call.caller(), call.sandbox());
+    json::object body{{"sandbox_id", call.sandbox().str()}, {"net_gateway_reachable", found.traffic.has_value()}};
+    for (const json::value& part : {to_json(found.usage), to_json(found.traffic.value_or(TrafficCounts()))})
+        body.insert(part.as_object().begin(), part.as_object().end());
+    co_await call.reply(std::move(body));
+}
+
 Task<> update(Call& call) {
     SandboxPatch patch = read_sandbox_patch(call.body());
     if (const std::string tag = call.header("if-match").value_or("*"); patch.network && tag != "*") {
@@ -100,6 +108,8 @@ void add_sandbox_routes(Routes& routes) {
              list,
              {"state", "template"}},
             {api, "GET", one, "getSandbox", "Get a sandbox", stable, "", 200, "Sandbox", get},
+            {api, "GET", one + "/stats", "getSandboxStats", "Get its limits, and what it has used", 0, "", 200, "Stats",
+             stats},
             {api, "PATCH", one, "updateSandbox", "Change a sandbox's metadata, policies or size", queued,
              "UpdateSandbox", 202, "Accepted", update},
             verb(Action::remove, "deleteSandbox", "Delete a sandbox", stable),

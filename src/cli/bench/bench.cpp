@@ -43,7 +43,7 @@ class Bench {
 public:
     Bench(const Config& config, std::int64_t rounds)
         : client_(Endpoint::of(config)),
-          floor_(config.data_dir),
+          floor_(config),
           pool_(storage::Pool::root_in(config.data_dir)),
           rounds_(rounds) {}
 

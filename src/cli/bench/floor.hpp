@@ -2,14 +2,14 @@
 // confinement, no durable write and no identity, until the guest answers.
 #pragma once
 
-#include "base/files.hpp"
+#include "cli/config.hpp"
 
 namespace berth::cli {
 
 class Floor {
 public:
     /// Uses the base snapshot of the default shape, which a ready server has.
-    explicit Floor(const Path& data_dir);
+    explicit Floor(Config config);
     Floor(const Floor&) = delete;
     Floor& operator=(const Floor&) = delete;
     ~Floor();
@@ -18,6 +18,7 @@ public:
     double measure() const;
 
 private:
+    Config config_;
     Path snapshot_;
     Path scratch_;
 };

@@ -225,6 +225,25 @@ def test_the_network_works_after_each_step_of_the_lifecycle(server, api, launch,
     assert works(sandbox)
 
 
+def test_the_network_rate_holds_both_ways_and_stats_count_the_traffic(server, launch, internet):
+    internet.routes["/large"] = lambda request: response(bytes(6 << 20))
+    restart_with(server, "--network-mib-per-second", "1")
+    guest = launch("a.test", to(A, 7))
+    # A limit can only make these slower, so a busy host cannot fail them.
+    for transfer in (
+        "len(fetch('http://a.test/large')['body'])",
+        "fetch('http://a.test', body=bytes(6 << 20))['status']",
+    ):
+        start = time.monotonic()
+        assert guest(transfer) in (6 << 20, 200)
+        assert time.monotonic() - start > 4
+    assert guest.probe.udp(A, 7, b"x") == b"x"
+    stats = guest.api.get(f"{guest.path}/stats")
+    assert 12 << 20 < stats["bytes_forwarded"] < 13 << 20
+    assert min(stats["network_rx_bytes"], stats["network_tx_bytes"]) > 6 << 20
+    assert (stats["tcp_total_connections"], stats["udp_active_mappings"]) == (2, 1)
+
+
 def test_the_intermediate_rotates_under_one_root(server, api, launch):
     guest = launch("a.test")
     root = api.request("GET", "/v1/ca.pem").body.decode()

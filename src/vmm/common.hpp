@@ -1,0 +1,25 @@
+// What the runtimes share.
+#pragma once
+
+#include "vmm/runtime.hpp"
+
+namespace berth::vmm {
+
+/// Huge pages would dirty 2 MiB at a touch. The stall detectors would mistake a pause for a hang.
+constexpr const char* common_kernel_arguments =
+    "console=ttyS0 quiet panic=-1 cryptomgr.notests transparent_hugepage=madvise nowatchdog "
+    "rcupdate.rcu_cpu_stall_suppress=1";
+
+constexpr std::int64_t max_device_state = 16 * mib;
+
+/// Starts a VMM in `cell`, or unconfined if that is empty, and records it. It blocks.
+Subprocess spawn_vmm(SpawnOptions options, const Context& context, const VmSpec& spec, const Fd& cell);
+
+/// Returns once the process is gone.
+Task<> kill_vmm(const Context& context, const Subprocess& process);
+
+/// The line of a console in which the agent or the kernel says why it gave up, if there is one.
+std::optional<std::string> fatal_line(std::string_view console);
+std::string last_line(std::string_view text);
+
+}  // namespace berth::vmm

@@ -1,0 +1,30 @@
+// The end of what a VMM and its guest write to a named pipe. It is read at a bounded rate, and the pipe drops the rest.
+#pragma once
+
+#include "base/socket.hpp"
+
+namespace berth::vmm {
+
+/// Shared by its owner and its tasks.
+class Console : public std::enable_shared_from_this<Console> {
+public:
+    /// `ended` becomes readable when the VMM has gone.
+    Console(const Executor& executor, const Path& pipe, Fd ended);
+
+    /// `on_halt` is told if the VMM ends, or the guest's kernel says that it has stopped for good.
+    void start(TaskGroup& tasks, std::function<void()> on_halt);
+    void close();
+
+    const std::string& text();
+
+private:
+    static Task<> follow(std::shared_ptr<Console> self);
+    static Task<> await_end(std::shared_ptr<Console> self);
+
+    AsyncFd pipe_;
+    AsyncFd ended_;
+    std::function<void()> on_halt_;
+    std::string text_;
+};
+
+}  // namespace berth::vmm

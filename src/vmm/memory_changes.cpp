@@ -1,0 +1,45 @@
+#include "vmm/memory_changes.hpp"
+
+#include "base/error.hpp"
+#include "vmm/dirty_memory.hpp"
+
+namespace berth::vmm {
+
+std::int64_t merge_written_ranges(const Path& changes, const Path& memory) {
+    const Fd source = open_file(changes, O_RDONLY);
+    const Fd target = open_file(memory, O_WRONLY);
+    const std::int64_t size = file_size(target);
+    std::int64_t written = 0;
+    for (off_t from = 0;;) {
+        from = ::lseek(source.get(), from, SEEK_DATA);
+        if (from < 0 && errno != ENXIO) throw system_error("find the changed pages");
+        if (from < 0 || from >= size) return written;
+        const off_t end =
+            std::min<off_t>(check(::lseek(source.get(), from, SEEK_HOLE), "find the changed pages"), size);
+        do {
+            off_t to = from;
+            const ssize_t count = check(::copy_file_range(source.get(), &from, target.get(), &to, end - from, 0),
+                                        "copy the changed pages");
+            if (count == 0) throw Error(Code::internal, "the VMM took back pages that it had saved");
+            written += count;
+        } while (from < end);
+    }
+}
+
+std::int64_t merge_differing_pages(const Path& changes, const Path& memory) {
+    const Fd source = open_file(changes, O_RDONLY);
+    PageWriter writer(memory);
+    std::string now(mib, '\0');
+    std::string before(mib, '\0');
+    for (std::int64_t offset = 0, size = file_size(writer.file()); offset < size; offset += mib) {
+        read_at(source, now, offset);
+        read_at(writer.file(), before, offset);
+        for (std::size_t at = 0; at < now.size(); at += page_size) {
+            const std::string_view page = std::string_view(now).substr(at, page_size);
+            if (before.compare(at, page_size, page) != 0) writer.add(offset + static_cast<std::int64_t>(at), page);
+        }
+    }
+    return writer.flush();
+}
+
+}  // namespace berth::vmm

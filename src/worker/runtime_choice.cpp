@@ -1,0 +1,81 @@
+#include "worker/runtime_choice.hpp"
+
+#include "vmm/firecracker.hpp"
+#include "vmm/host_cpu.hpp"
+#include "vmm/qemu.hpp"
+
+namespace berth::worker {
+namespace {
+
+struct Probe {
+    std::string host;
+    std::string failure;
+};
+BERTH_RECORD(Probe, host, failure)
+
+Path probe_file(const Path& data_dir, const vmm::Program& program) {
+    return data_dir / ("kvm-probe-" + program.name + ".json");
+}
+
+std::string describe_host(const vmm::Program& program) {
+    return std::string(trim(read_file("/proc/sys/kernel/osrelease"))) + " " + program.version;
+}
+
+/// Adds a VMM on KVM, unless a guest has failed to boot on it. Then it returns how.
+std::string add_on_kvm(RuntimePlan& plan, vmm::Program program, const Path& data_dir, bool demanded) {
+    program.kvm = true;
+    const Path file = probe_file(data_dir, program);
+    const auto probe = decode<Probe>(::access(file.c_str(), R_OK) == 0 ? read_file(file) : "{}");
+    const bool known = probe.host == describe_host(program);
+    if (known && !demanded && !probe.failure.empty()) return probe.failure;
+    plan.candidates.push_back({std::move(program), !demanded && !known});
+    return "";
+}
+
+vmm::Program find_firecracker(const RuntimeOptions& options) {
+    if (!options.firecracker.empty()) return vmm::inspect_firecracker(options.firecracker);
+    const Path installed = installed_firecracker(options.cache_dir);
+    const std::optional<Path> found = std::filesystem::exists(installed) ? installed : find_program("firecracker");
+    if (!found)
+        throw Error(Code::failed_precondition, "Firecracker is not installed; see `berth runtime install firecracker`");
+    return vmm::inspect_firecracker(*found);
+}
+
+}  // namespace
+
+RuntimePlan RuntimePlan::make(const RuntimeOptions& options, const Path& data_dir) {
+    RuntimePlan plan{.why_not_kvm = options.accelerator == "emulated" ? "the settings ask for emulation"
+                                                                      : vmm::kvm_obstacle().value_or("")};
+    const bool only_firecracker = options.runtime == "firecracker";
+    const bool only_kvm = only_firecracker || options.accelerator == "kvm";
+    std::optional<vmm::Program> firecracker;
+    try {
+        if (options.runtime != "qemu") firecracker = find_firecracker(options);
+    } catch (const Error& error) {
+        if (only_firecracker || !options.firecracker.empty()) throw;
+        plan.why_not_firecracker = error.what();
+    }
+    if (only_kvm && !plan.why_not_kvm.empty()) {
+        throw Error(Code::failed_precondition,
+                    std::string(only_firecracker ? "the runtime firecracker" : "the accelerator kvm") +
+                        " needs KVM, but " + plan.why_not_kvm);
+    }
+    if (firecracker && plan.why_not_kvm.empty())
+        plan.why_not_firecracker = add_on_kvm(plan, *firecracker, data_dir, only_kvm);
+    if (only_firecracker) return plan;
+
+    try {
+        const vmm::Program qemu = vmm::find_qemu();
+        if (plan.why_not_kvm.empty()) plan.why_not_kvm = add_on_kvm(plan, qemu, data_dir, only_kvm);
+        if (!only_kvm) plan.candidates.push_back({qemu});
+    } catch (const Error&) {
+        if (plan.candidates.empty()) throw;
+    }
+    return plan;
+}
+
+void RuntimePlan::note_probe(const Path& data_dir, const vmm::Program& program, const std::string& failure) {
+    replace_file(probe_file(data_dir, program), encode(Probe{describe_host(program), failure}));
+}
+
+}  // namespace berth::worker

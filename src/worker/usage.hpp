@@ -1,0 +1,15 @@
+// What a VMM may use of the host, and what it has used.
+#pragma once
+
+#include "base/cgroups.hpp"
+#include "model/shape.hpp"
+#include "model/stats.hpp"
+
+namespace berth::worker {
+
+CgroupLimits limits_for(const Shape& shape);
+
+/// It blocks.
+HostUsage usage_of(const VmId& vm, pid_t vmm);
+
+}  // namespace berth::worker
