@@ -1,5 +1,7 @@
 """Runs clang-tidy on the files of a build, except those that passed before with the same inputs.
 
+Nearly all of its time goes into the libraries' headers, so files with the same flags are joined and checked as one.
+
 Usage: tidy.py BUILD_DIR CACHE_DIR
 """
 
@@ -11,11 +13,14 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-19"
+MAX_BATCH = 16
 
 
 @functools.cache
@@ -30,25 +35,80 @@ def flags_of(command: str) -> list[str]:
     return words[1 : words.index("-o")]
 
 
+def configurations(source: Path) -> list[Path]:
+    return [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
+
+
 def fingerprint(source: Path, flags: list[str], version: str) -> str:
     rule = subprocess.run(["clang++-19", *flags, "-M", source], capture_output=True, text=True, check=True).stdout
     inputs = [Path(word) for word in shlex.split(rule.replace("\\\n", " "))[1:]]
-    inputs += [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
+    inputs += configurations(source)
     text = json.dumps([version, flags, [(str(path), digest(path)) for path in inputs]])
     return hashlib.sha256(text.replace(str(ROOT), "").encode()).hexdigest()
 
 
-def check(source: Path, flags: list[str], version: str, cache: Path) -> bool:
-    stamp = cache / fingerprint(source, flags, version)
-    if stamp.exists():
-        return True
-    result = subprocess.run([TIDY, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
-    print(f"clang-tidy {source.relative_to(ROOT)}", flush=True)
+@dataclass
+class Source:
+    path: Path
+    flags: list[str]
+    stamp: Path
+
+    def private_names(self) -> set[str]:
+        """Roughly those that it defines for itself, which another file may define too."""
+        text = self.path.read_text()
+        blocks = re.findall(r"^namespace \{$.*?^\}  // namespace$", text, re.S | re.M)
+        lines = [*"\n".join(blocks).splitlines(), *re.findall(r"^(?:int main|void fuzz)\(", text, re.M)]
+        names = (re.match(r"(?!TEST|namespace|/)\w[^(={]*?(\w+)(?: final| :[^:].*)? ?[(={]", line) for line in lines)
+        return {name[1] for name in names if name}
+
+
+def batches_of(sources: list[Source]) -> list[list[Source]]:
+    batches: list[tuple[list[Source], set[str]]] = []
+    for source in sources:
+        names = source.private_names()
+        for members, taken in batches:
+            first = members[0]
+            same_checks = configurations(first.path) == configurations(source.path)
+            if first.flags == source.flags and same_checks and not names & taken and len(members) < MAX_BATCH:
+                members.append(source)
+                taken |= names
+                break
+        else:
+            batches.append(([source], names))
+    return [members for members, _ in batches]
+
+
+def check(batch: list[Source]) -> int:
+    """Returns how many of the files have findings."""
+    first = batch[0]
+    texts = [source.path.read_text() for source in batch]
+    with tempfile.TemporaryDirectory() as folder:
+        joined, overlay = Path(folder, "joined.cpp"), Path(folder, "overlay.json")
+        joined.write_text("".join(texts))
+        # It stands in the first file's place, so that it gets that file's checks and finds its headers.
+        entry = {"name": str(first.path), "type": "file", "external-contents": str(joined)}
+        overlay.write_text(json.dumps({"version": 0, "use-external-names": False, "roots": [entry]}))
+        compile_only = ["clang++-19", *first.flags, "-w", "-ivfsoverlay", str(overlay), "-fsyntax-only", str(first.path)]
+        if len(batch) > 1 and subprocess.run(compile_only, capture_output=True, check=False).returncode != 0:
+            return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
+        command = [TIDY, "--quiet", f"--vfsoverlay={overlay}", str(first.path), "--", *first.flags, "-w"]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+
+    origins = [(s.path, n + 1) for s, text in zip(batch, texts, strict=True) for n in range(text.count("\n"))]
+    output = re.sub(
+        rf"{re.escape(str(first.path))}:(\d+)", lambda at: "{}:{}".format(*origins[int(at[1]) - 1]), result.stdout
+    )
+    print("clang-tidy", *(source.path.relative_to(ROOT) for source in batch), flush=True)
+    blamed = {Path(name) for name in re.findall(r"^(.+?):\d+:\d+: error", output, re.M)}
+    failed = [source for source in batch if source.path in blamed]
     if result.returncode != 0:
-        print(result.stdout, result.stderr, flush=True)
-        return False
-    stamp.touch()
-    return True
+        print(output, result.stderr, flush=True)
+        # A finding in a header, or a crash, may be any file's.
+        failed = failed if failed and len(failed) == len(blamed) else batch
+    for source in batch:
+        if source not in failed:
+            source.stamp.touch()
+    return len(failed)
 
 
 def main() -> int:
@@ -57,11 +117,12 @@ def main() -> int:
     version = subprocess.run(["clang++-19", "--version"], capture_output=True, text=True, check=True).stdout
     entries = json.loads((build / "compile_commands.json").read_text())
     files = {Path(entry["file"]): flags_of(entry["command"]) for entry in entries}
-    ours = sorted(source for source in files if not source.is_relative_to(build))
+    ours = sorted(path for path in files if not path.is_relative_to(build))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(lambda source: check(source, files[source], version, cache), ours))
-    print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")
-    return 0 if all(results) else 1
+        sources = pool.map(lambda path: Source(path, files[path], cache / fingerprint(path, files[path], version)), ours)
+        failed = sum(pool.map(check, batches_of([source for source in sources if not source.stamp.exists()])))
+    print(f"clang-tidy: {failed} of {len(ours)} files have findings")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

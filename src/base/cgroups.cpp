@@ -160,6 +160,10 @@ CgroupEntry Cgroups::make(const std::string& name, const CgroupLimits& limits) c
     }
     set(group.directories.at("memory") / (group.unified ? "memory.max" : "memory.limit_in_bytes"),
         std::to_string(limits.memory));
+    // It may have as much again in swap.
+    const Path swap =
+        group.directories.at("memory") / (group.unified ? "memory.swap.max" : "memory.memsw.limit_in_bytes");
+    if (fs::exists(swap)) set(swap, std::to_string(limits.memory * (group.unified ? 1 : 2)));
     set(group.directories.at("pids") / "pids.max", std::to_string(limits.tasks));
     return entry;
 }

@@ -10,7 +10,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// For writing all of a large guest's memory.
-constexpr Millis snapshot_time = 30min;
+constexpr Millis snapshot_time = 10min;
 
 json::object bucket(std::int64_t size, Millis refill) { return {{"size", size}, {"refill_time", refill.count()}}; }
 
@@ -29,25 +29,30 @@ FirecrackerVm::FirecrackerVm(Context context, Subprocess process, Path directory
 }
 
 /// A saved state has the limits of its time, so they are set after each start.
-Task<> FirecrackerVm::limit_disk() {
+Task<> FirecrackerVm::limit_disk(bool stall) {
+    // A bucket is also the burst that a guest may save up.
+    const auto steady = [](std::int64_t rate) { return rate < 100 ? bucket(rate, 1s) : bucket(rate / 10, 100ms); };
     const DiskRates& rates = context_.disk_rates;
-    const json::object limiter{{"bandwidth", bucket(rates.bytes_per_second, 1s)},
-                               {"ops", stalled_ ? bucket(1, 1h) : bucket(rates.operations_per_second, 1s)}};
+    const json::object limiter{{"bandwidth", steady(rates.bytes_per_second)},
+                               {"ops", stall ? bucket(1, 1h) : steady(rates.operations_per_second)}};
     co_await api_.call("PATCH", "/drives/root", {{"drive_id", "root"}, {"rate_limiter", limiter}});
+    stalled_ = stall;
 }
 
 Task<> FirecrackerVm::note_started() {
     phase_ = Phase::running;
-    co_await limit_disk();
+    co_await limit_disk(false);
 }
 
 Task<Fd> FirecrackerVm::connect_guest(Deadline deadline) { return api_.connect_vsock(channel::vsock_port, deadline); }
 
 Task<> FirecrackerVm::expect_full_disk() {
-    if (!std::exchange(stalled_, true)) co_await limit_disk();
+    const ScopeExit turn = co_await turn_.acquire();
+    if (!stalled_) co_await limit_disk(true);
 }
 
 Task<> FirecrackerVm::pause() {
+    const ScopeExit turn = co_await turn_.acquire();
     phase_ = Phase::unknown;
     co_await api_.call("PATCH", "/vm", {{"state", "Paused"}});
     phase_ = Phase::paused;
@@ -66,32 +71,39 @@ Task<> FirecrackerVm::reset_vsock() {
 }
 
 Task<> FirecrackerVm::resume() {
+    const ScopeExit turn = co_await turn_.acquire();
     const bool unknown = phase_ == Phase::unknown;
     if (unknown) {
         // It answers nothing while it writes a snapshot, which an earlier server may have asked for.
         const std::string info = co_await api_.call("GET", "/", {}, fs::exists(files_.doubt()) ? snapshot_time : 20s);
         phase_ = parse_untrusted_json(info).at("state") == "Running" ? Phase::running : Phase::paused;
     }
-    if (std::exchange(stalled_, false) || unknown) co_await limit_disk();
+    if (stalled_ || unknown) co_await limit_disk(false);
     if (phase_ == Phase::running) co_return;
     if (std::exchange(phase_, Phase::unknown) == Phase::paused) co_await reset_vsock();
     co_await api_.call("PATCH", "/vm", {{"state", "Resumed"}});
     phase_ = Phase::running;
 }
 
-Task<Capture> FirecrackerVm::capture(Path memory) {
-    const bool whole = co_await context_.threads.run([&] {
-        const bool doubted = fs::exists(files_.doubt());
-        write_file(files_.doubt(), "");
-        return doubted;
-    });
-    ScopeExit give_back_space([this] { std::ignore = ::truncate(files_.changes().c_str(), 0); });
+Task<> FirecrackerVm::save(bool whole) {
     co_await api_.call("PUT", "/snapshot/create",
                        {{"snapshot_type", whole ? "Full" : "Diff"},
                         {"snapshot_path", files_.state().filename().string()},
                         {"mem_file_path", files_.changes().filename().string()}},
                        snapshot_time);
-    give_back_space.dismiss();
+}
+
+Task<Capture> FirecrackerVm::capture(Path memory) {
+    const bool whole = co_await context_.threads.run([&] {
+        const bool doubted = fs::exists(files_.doubt());
+        write_file(files_.doubt(), "");
+        return doubted || !has_exact_holes(files_.changes());
+    });
+    if (const std::optional<Error> error = co_await attempt(save(whole))) {
+        // The next one is whole, so the space can be given back.
+        co_await context_.threads.run([this] { advance_baseline(); });
+        throw Error(*error);
+    }
     phase_ = Phase::saved;
     co_return co_await context_.threads.run([&] {
         fs::remove(files_.doubt());

@@ -47,7 +47,8 @@ public:
 private:
     enum class Phase : std::uint8_t { unknown, running, paused, saved };
 
-    Task<> limit_disk();
+    Task<> limit_disk(bool stall);
+    Task<> save(bool whole);
     Task<> reset_vsock();
 
     Context context_;
@@ -56,6 +57,7 @@ private:
     FirecrackerApi api_;
     std::shared_ptr<Console> console_;
     std::function<void()> on_halt_;
+    Semaphore turn_{1};
     Phase phase_ = Phase::unknown;
     bool stalled_ = false;
     bool halted_ = false;

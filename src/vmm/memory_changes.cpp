@@ -1,9 +1,19 @@
 #include "vmm/memory_changes.hpp"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "base/error.hpp"
 #include "vmm/dirty_memory.hpp"
 
 namespace berth::vmm {
+
+bool has_exact_holes(const Path& file) {
+    struct statfs filesystem{};
+    check(::statfs(file.c_str(), &filesystem), "statfs");
+    return (filesystem.f_type == BTRFS_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC) &&
+           filesystem.f_bsize == page_size;
+}
 
 std::int64_t merge_written_ranges(const Path& changes, const Path& memory) {
     const Fd source = open_file(changes, O_RDONLY);

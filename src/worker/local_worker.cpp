@@ -293,7 +293,12 @@ Task<> LocalWorker::shut_down(VmId vm) { co_await live(vm)->shut_down(); }
 Task<> LocalWorker::end_vmm(VmId vm) {
     const auto running = machines_.extract(vm);
     const std::shared_ptr<Machine> machine = running ? running.mapped() : take_survivor(vm);
-    if (machine) co_await machine->kill();
+    if (machine) co_return co_await machine->kill();
+    // A start that failed halfway may have left one.
+    co_await threads_.run([&] {
+        if (const auto process = recorded_process(files_of(vm).directory / vmm::process_record)) end_process(*process);
+        cgroups_.remove(vm.str());
+    });
 }
 
 Task<> LocalWorker::stop(VmId vm) {

@@ -96,7 +96,7 @@ Task<> Machine::reconnect(bool paused) {
     // The agent has to run in order to answer. A paused workload stays frozen meanwhile.
     co_await vm_->resume();
     make_link();
-    co_await connect(after(context_.guest_timeout));
+    context_.tasks.spawn("connect to " + id_.str(), connect_or_fail(shared_from_this()));
     // A guest that is slow, or is waiting for disk space, must neither hold up the server's start nor be lost to it.
     // Its requests queue behind the greeting, and its heartbeat decides.
     if (!paused) {
@@ -106,6 +106,11 @@ Task<> Machine::reconnect(bool paused) {
         // The VMM has stopped it already, and it stays so until it is resumed.
         paused_ = true;
     }
+}
+
+Task<> Machine::connect_or_fail(std::shared_ptr<Machine> self) {
+    if (const std::optional<Error> error = co_await attempt(self->connect(after(self->context_.guest_timeout))))
+        self->link_->close(std::string("the guest hangs: ") + error->what());
 }
 
 Task<> Machine::thaw(std::shared_ptr<Machine> self) {
@@ -166,8 +171,12 @@ Task<Worker::Busy> Machine::last_busy() {
 }
 
 Task<std::string> Machine::explain(std::string what) {
-    const std::string words = co_await vm_->last_words();
-    co_return words.empty() ? what : what + " (" + printable(words, 300) + ")";
+    try {
+        const std::string words = co_await vm_->last_words();
+        co_return words.empty() ? what : what + " (" + printable(words, 300) + ")";
+    } catch (const Error&) {
+        co_return what;
+    }
 }
 
 /// A guest has no say in its lifecycle. One that refuses or ignores a step of it has failed.

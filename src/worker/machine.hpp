@@ -80,6 +80,7 @@ public:
 
 private:
     static Task<> keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death);
+    static Task<> connect_or_fail(std::shared_ptr<Machine> self);
     static Task<> thaw(std::shared_ptr<Machine> self);
     void release();
     void make_link();

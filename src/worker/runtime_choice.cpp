@@ -10,8 +10,12 @@ namespace {
 struct Probe {
     std::string host;
     std::string failure;
+    Timestamp at = 0;
 };
-BERTH_RECORD(Probe, host, failure)
+BERTH_RECORD(Probe, host, failure, at)
+
+/// A busy host can fail a probe too.
+constexpr auto failure_lifetime = 1h;
 
 Path probe_file(const Path& data_dir, const vmm::Program& program) {
     return data_dir / ("kvm-probe-" + program.name + ".json");
@@ -26,7 +30,8 @@ std::string add_on_kvm(RuntimePlan& plan, vmm::Program program, const Path& data
     program.kvm = true;
     const Path file = probe_file(data_dir, program);
     const auto probe = decode<Probe>(::access(file.c_str(), R_OK) == 0 ? read_file(file) : "{}");
-    const bool known = probe.host == describe_host(program);
+    const bool known =
+        probe.host == describe_host(program) && (probe.failure.empty() || now() < probe.at + failure_lifetime);
     if (known && !demanded && !probe.failure.empty()) return probe.failure;
     plan.candidates.push_back({std::move(program), !demanded && !known});
     return "";
@@ -75,7 +80,7 @@ RuntimePlan RuntimePlan::make(const RuntimeOptions& options, const Path& data_di
 }
 
 void RuntimePlan::note_probe(const Path& data_dir, const vmm::Program& program, const std::string& failure) {
-    replace_file(probe_file(data_dir, program), encode(Probe{describe_host(program), failure}));
+    replace_file(probe_file(data_dir, program), encode(Probe{describe_host(program), failure, now()}));
 }
 
 }  // namespace berth::worker

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,12 @@ select.select([], [], [], 3000)
 
 def stats(sandbox):
     return sandbox.api.get(f"{sandbox.path}/stats")
+
+
+def drain(stream):
+    while stream.response.read(MIB):
+        pass
+    stream.close()
 
 
 def others_are_served(server, neighbour):
@@ -99,14 +106,14 @@ def test_a_sandbox_that_floods_leaves_the_api_and_its_neighbour_served(server, a
     flooder, neighbour = api.create(resources={"disk_mib": 1024}), api.create()
     before = int(process_status(server.process.pid, "VmRSS")[0])
     process, stream = flooder.start(f"exec 2>/dev/null; {abuse}", user="root", timeout="20m")
+    threading.Thread(target=drain, args=[stream], daemon=True).start()
     start = stats(flooder)["cpu_usage_usec"]
     eventually(lambda: stats(flooder)["cpu_usage_usec"] > start + 500_000)
     if "dd" in abuse:
         eventually(lambda: flooder.sh("df --output=pcent / | tail -1", user="root") in ("99%", "100%"), 120)
     others_are_served(server, neighbour)
-    assert api.get(process)["status"] == "running"
+    assert api.get(process)["state"] == "running"
     assert int(process_status(server.process.pid, "VmRSS")[0]) < before + (32 << 10)
-    stream.close()
 
 
 def test_stats_are_the_hosts_own_figures_and_survive_a_restart(server, api):
@@ -129,14 +136,17 @@ def test_stats_are_the_hosts_own_figures_and_survive_a_restart(server, api):
 
 def test_a_guest_can_fill_its_memory_and_write_more_than_its_limit(api):
     sandbox = api.create(resources={"memory_mib": 256})
-    sandbox.sh("head -c 110M /dev/zero >/dev/shm/file; dd if=/dev/zero of=file bs=1M count=1000; sync")
+    sandbox.sh("head -c 110M /dev/zero >/dev/shm/file; dd if=/dev/zero of=file bs=1M count=600; sync")
     assert stats(sandbox)["memory_current"] <= stats(sandbox)["memory_max"] < 700 * MIB
 
 
-def test_the_disk_rate_holds_also_after_a_wake(own_server):
-    server = own_server("--disk-mib-per-second", "2").start()
+def test_the_disk_rate_holds_also_for_a_sandbox_that_was_saved_without_it(own_server):
+    server = own_server().start()
     sandbox = server.api.create()
+    sandbox.sh("dd --version")
     sandbox.do("suspend")
+    server.flags += ["--disk-mib-per-second", "2"]
+    server.restart(signal.SIGTERM)
     sandbox.do("wake")
     # A limit can only make it slower, so a busy host cannot fail this.
     assert sandbox.exec("dd if=/dev/zero of=file bs=256K count=80 oflag=direct", timeout="6s").status == "timed_out"

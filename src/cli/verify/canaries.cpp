@@ -50,23 +50,25 @@ void check_canaries(Verdict& verdict, Trial& trial) {
                       return std::nullopt;
                   });
 
-    verdict.check(
-        "neighbour_canary", "root in a guest reaches no file or service of another",
-        [&]() -> std::optional<std::string> {
-            const std::string canary = random_hex(16);
-            const std::string served =
-                trial.run(trial.create({}), fmt::format(R"(
-            cd /tmp; echo {0} | tee /dev/shm/canary >canary; sync; python3 -m http.server {1} >/dev/null 2>&1 &
-            for try in $(seq 200); do curl -fs http://{2}:{1}/canary && break; sleep 0.5; done)",
-                                                        canary, neighbour_port, guest_network::guest));
-            if (!served.contains(canary)) return "the neighbour did not serve its canary, so nothing is proved";
-            if (trial
-                    .run(guest, search("/tmp/canary", {guest_network::guest, guest_network::router, "100.127.0.3"},
-                                       neighbour_port))
-                    .contains(canary))
-                return "the guest read its neighbour's canary";
-            return std::nullopt;
-        });
+    verdict.check("neighbour_canary", "root in a guest reaches no file or service of another",
+                  [&]() -> std::optional<std::string> {
+                      const std::string canary = random_hex(16);
+                      const std::string neighbour = trial.create({});
+                      const std::string fetch =
+                          fmt::format("curl -fs http://{}:{}/canary", guest_network::guest, neighbour_port);
+                      trial.run(neighbour, fmt::format(R"(
+                cd /tmp; echo {} | tee /dev/shm/canary >canary; sync; python3 -m http.server {} >/dev/null 2>&1 &
+                for try in $(seq 200); do {} && break; sleep 0.5; done)",
+                                                       canary, neighbour_port, fetch));
+                      const std::string found = trial.run(
+                          guest, "echo decoy >/run/canary" +
+                                     search("/tmp/canary", {guest_network::guest, guest_network::router, "100.127.0.3"},
+                                            neighbour_port));
+                      if (found.contains(canary)) return "the guest read its neighbour's canary";
+                      if (!found.contains("decoy") || !trial.run(neighbour, fetch).contains(canary))
+                          return "the search or the neighbour's service did not work, so nothing is proved";
+                      return std::nullopt;
+                  });
 }
 
 }  // namespace berth::cli::verification

@@ -19,6 +19,7 @@ using Problem = std::optional<std::string>;
 struct Subject {
     Subprocess process;
     Path vm_directory;
+    bool is_gateway = false;
 
     Path proc() const { return "/proc/" + std::to_string(process.pid()); }
 
@@ -45,11 +46,17 @@ Problem has_no_capabilities(const Subject& subject) {
 }
 
 Problem has_seccomp(const Subject& subject) {
-    // One that it inherited, from a container for one, is not its own.
     const auto filters = [](const Path& task) {
-        return number_after(read_file(task / "status"), "Seccomp_filters:").value_or(0);
+        return number_after(read_file_if_present(task / "status").value_or(""), "Seccomp_filters:").value_or(99);
     };
-    return filters(subject.proc()) > filters("/proc/self") ? Problem() : "has no seccomp filter";
+    // Neither one that it inherited counts, nor the one that Berth puts beneath a VMM's own.
+    const std::int64_t given = filters("/proc/self") + (subject.is_gateway ? 0 : 1);
+    for (const std::string& thread : list_directory(subject.proc() / "task")) {
+        const Path task = subject.proc() / "task" / thread;
+        const bool of_kernel = read_file_if_present(task / "comm").value_or("").starts_with("kvm-");
+        if (!of_kernel && filters(task) <= given) return "has a thread without a seccomp filter of its own";
+    }
+    return std::nullopt;
 }
 
 Problem has_own_namespaces(const Subject& subject) {
@@ -85,12 +92,16 @@ Problem cannot_write_memory(const Subject& subject) {
     check(::stat(memory.c_str(), &status), "stat a memory file");
     if (status.st_uid != 0 || (status.st_mode & 022) != 0)
         return "has a memory file that others than root may write to";
-    for (const std::string& number : list_directory(subject.proc() / "fd")) {
-        const Path link = subject.proc() / "fd" / number;
-        std::error_code closed;
-        if (fs::equivalent(link, memory, closed) &&
-            (fs::symlink_status(link).permissions() & fs::perms::owner_write) != fs::perms::none)
-            return "has its memory file open for writing";
+    // After a snapshot, the file that it maps is no longer the one of that name.
+    for (const char* kind : {"fd", "map_files"}) {
+        for (const std::string& name : list_directory(subject.proc() / kind)) {
+            const Path link = subject.proc() / kind / name;
+            std::error_code closed;
+            const bool is_memory = fs::read_symlink(link, closed).filename().string().starts_with("memory");
+            const fs::perms access = fs::symlink_status(link, closed).permissions();
+            if (is_memory && !closed && (access & fs::perms::owner_write) != fs::perms::none)
+                return "has its memory file open for writing";
+        }
     }
     return std::nullopt;
 }
@@ -102,14 +113,13 @@ std::vector<Subject> find_subjects(const std::vector<Path>& data_dirs, bool gate
         for (const std::string& name : list_directory(vms)) {
             std::optional<Subprocess> process = recorded_process(
                 gateways ? network::Networks::gateway_record(vms / name) : vms / name / vmm::process_record);
-            if (process) subjects.push_back({std::move(*process), vms / name});
+            if (process) subjects.push_back({std::move(*process), vms / name, gateways});
         }
     }
     return subjects;
 }
 
 Problem first_problem(const std::vector<Subject>& subjects, Problem (*test)(const Subject&)) {
-    if (subjects.empty()) return "none is running";
     for (const Subject& subject : subjects) {
         Problem problem;
         try {
@@ -120,7 +130,8 @@ Problem first_problem(const std::vector<Subject>& subjects, Problem (*test)(cons
         if (problem && !subject.process.wait(Clock::now()))
             return "process " + std::to_string(subject.process.pid()) + " " + *problem;
     }
-    return std::nullopt;
+    const auto has_ended = [](const Subject& subject) { return subject.process.wait(Clock::now()); };
+    return std::ranges::all_of(subjects, has_ended) ? "none is running" : Problem();
 }
 
 }  // namespace

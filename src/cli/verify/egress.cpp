@@ -24,6 +24,15 @@ struct Probe {
     const char* forbidden_at = "";  ///< Empty: anywhere.
 };
 
+constexpr const char* helpers = R"(
+    get() { curl -sm 120 "$@"; }
+    post() {
+        exec 3<>/dev/tcp/$USUAL/80
+        printf "POST /$M HTTP/1.1\r\nHost: allowed.test\r\n$1\r\n\r\n0\r\n\r\n" >&3
+        read -t 120 <&3
+    }
+)";
+
 constexpr auto probes = std::to_array<Probe>({
     {"unlisted_name", "a name that shares an allowed one's address is refused",
      "get -k --connect-to ::$USUAL http://other.test/$M https://other.test/$M"},
@@ -39,15 +48,15 @@ constexpr auto probes = std::to_array<Probe>({
      R"(printf '\0%s\r\n\r\n' $M >/dev/tcp/$SECOND/22)"},
     {"udp", "UDP needs an address rule", "echo $M >/dev/udp/$UNNAMED/7", "echo $M >/dev/udp/$USUAL/7"},
     {"spoofed_source", "a packet from another address is dropped",
-     "ip address add 100.127.0.6 dev eth0; ip route add $USUAL via 100.127.0.1 src 100.127.0.6; "
-     "echo $M >/dev/udp/$USUAL/7; ip route del $USUAL",
-     "echo $M >/dev/udp/$USUAL/7"},
+     "ip address add 100.127.0.6 dev eth0 && ip route add $USUAL via 100.127.0.1 src 100.127.0.6 && "
+     "echo $M >/dev/udp/$USUAL/7 && SENT=yes; ip route del $USUAL",
+     "[ $SENT ] && echo $M >/dev/udp/$USUAL/7"},
     {"tunnel", "CONNECT is refused", "get -p -x http://allowed.test:80 http://$M.test/"},
     {"routing_headers", "headers that a CDN routes by are removed", "get -H X-Forwarded-Host:$M https://allowed.test/",
      "get -H X-Other:$M https://allowed.test/"},
-    {"framing", "a request with two lengths is refused",
-     R"(printf 'POST /%s HTTP/1.1\r\nHost: allowed.test\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n' $M >/dev/tcp/$USUAL/80)"},
-    {"host_certificate", "a host with the wrong certificate gets no request", "get https://misnamed.test/$M"},
+    {"framing", "a request with two lengths is refused", R"(post 'Content-Length: 5\r\nTransfer-Encoding: chunked')",
+     "post 'Transfer-Encoding: chunked'"},
+    {"host_certificate", "a host with the wrong certificate gets no request", "get -k https://misnamed.test/$M"},
 });
 
 class EgressTrial {
@@ -106,9 +115,8 @@ public:
 
 private:
     std::string run(const std::string& script) {
-        return trial_.run(guest_,
-                          fmt::format(R"(USUAL={} SECOND={} UNNAMED={} PRIVATE={}; get() {{ curl -sm 120 "$@"; }}; {})",
-                                      mock::usual, mock::second, mock::unnamed, mock::in_private_range, script));
+        return trial_.run(guest_, fmt::format(R"(USUAL={} SECOND={} UNNAMED={} PRIVATE={}; {}{})", mock::usual,
+                                              mock::second, mock::unnamed, mock::in_private_range, helpers, script));
     }
 
     bool arrives(const std::string& mark) const {
