@@ -21,6 +21,19 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-19"
 MAX_BATCH = 16
+# The build gives these to every file, so a result must not depend on which file came before.
+PRECOMPILED = [
+    "algorithm",
+    "chrono",
+    "deque",
+    "filesystem",
+    "functional",
+    "limits",
+    "map",
+    "optional",
+    "set",
+    "utility",
+]
 
 
 @functools.cache
@@ -81,6 +94,7 @@ def batches_of(sources: list[Source]) -> list[list[Source]]:
 def check(batch: list[Source]) -> int:
     """Returns how many of the files have findings."""
     first = batch[0]
+    flags = [*first.flags, "-w", *(f"--include={header}" for header in PRECOMPILED)]
     texts = [source.path.read_text() for source in batch]
     with tempfile.TemporaryDirectory() as folder:
         joined, overlay = Path(folder, "joined.cpp"), Path(folder, "overlay.json")
@@ -88,10 +102,10 @@ def check(batch: list[Source]) -> int:
         # It stands in the first file's place, so that it gets that file's checks and finds its headers.
         entry = {"name": str(first.path), "type": "file", "external-contents": str(joined)}
         overlay.write_text(json.dumps({"version": 0, "use-external-names": False, "roots": [entry]}))
-        compile_only = ["clang++-19", *first.flags, "-w", "-ivfsoverlay", str(overlay), "-fsyntax-only", str(first.path)]
+        compile_only = ["clang++-19", *flags, "-ivfsoverlay", str(overlay), "-fsyntax-only", str(first.path)]
         if len(batch) > 1 and subprocess.run(compile_only, capture_output=True, check=False).returncode != 0:
             return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
-        command = [TIDY, "--quiet", f"--vfsoverlay={overlay}", str(first.path), "--", *first.flags, "-w"]
+        command = [TIDY, "--quiet", f"--vfsoverlay={overlay}", str(first.path), "--", *flags]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
 
     origins = [(s.path, n + 1) for s, text in zip(batch, texts, strict=True) for n in range(text.count("\n"))]
@@ -119,7 +133,9 @@ def main() -> int:
     files = {Path(entry["file"]): flags_of(entry["command"]) for entry in entries}
     ours = sorted(path for path in files if not path.is_relative_to(build))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        sources = pool.map(lambda path: Source(path, files[path], cache / fingerprint(path, files[path], version)), ours)
+        sources = pool.map(
+            lambda path: Source(path, files[path], cache / fingerprint(path, files[path], version)), ours
+        )
         failed = sum(pool.map(check, batches_of([source for source in sources if not source.stamp.exists()])))
     print(f"clang-tidy: {failed} of {len(ours)} files have findings")
     return 1 if failed else 0

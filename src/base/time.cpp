@@ -27,7 +27,8 @@ std::optional<Timestamp> parse_rfc3339(std::string_view text) {
     if (rest == nullptr) return std::nullopt;
     Timestamp time = ::timegm(&parts) * 1'000'000;
     if (*rest == '.') {
-        for (Timestamp unit = 100'000; *++rest >= '0' && *rest <= '9'; unit /= 10) time += (*rest - '0') * unit;
+        ++rest;
+        for (Timestamp unit = 100'000; *rest >= '0' && *rest <= '9'; unit /= 10) time += (*rest++ - '0') * unit;
     }
     rest = ::strptime(rest, "%z", &parts);
     if (rest != whole.data() + whole.size()) return std::nullopt;

@@ -281,7 +281,7 @@ private:
     }
 
     void add_policy_commands() {
-        CLI::App& policy = *app_.add_subcommand("policy", "Check, show or set network policies")->require_subcommand(1);
+        CLI::App& policy = *add(app_, "policy", "Check, show or set network policies", nullptr).require_subcommand(1);
         CLI::App& check = add(policy, "check", "Explain whether a request would be allowed, and send nothing",
                               [this] { return check_policy(call_, question_, sandbox_); });
         check.footer("Exits with 0 if it is allowed, and with 3 if it is denied.");
@@ -370,7 +370,7 @@ private:
             app_, "verify", "Test this installation's isolation and egress rules, against mock hosts",
             [this] { return verify(call_); }, true)
             .footer("Exits with 0 if both verdicts pass, with 3 if one fails, and with 1 if it cannot run.");
-        CLI::App& runtime = *app_.add_subcommand("runtime", "Manage the VMMs")->require_subcommand(1);
+        CLI::App& runtime = *add(app_, "runtime", "Manage the VMMs", nullptr).require_subcommand(1);
         CLI::App& install = add(
             runtime, "install", "Download the pinned release of Firecracker, and check it",
             [this] { return install_firecracker(call_, install_); }, true);

@@ -8,8 +8,8 @@ namespace berth::gateway {
 
 class Forwarder {
 public:
-    Forwarder(Gateway& gateway, Upstreams& upstreams, Exchange& guest, const Flow& connection)
-        : gateway_(gateway), upstreams_(upstreams), guest_(guest), flow_(connection) {}
+    Forwarder(Gateway& gateway, Upstreams& upstreams, Exchange& guest, Flow connection)
+        : gateway_(gateway), upstreams_(upstreams), guest_(guest), flow_(std::move(connection)) {}
 
     /// Ends with the host's response, an error page, or the guest's exchange aborted. It does not throw.
     Task<> run();

@@ -1,5 +1,7 @@
 #include "gateway/resolver.hpp"
 
+#include <algorithm>
+
 #include "base/crypto.hpp"
 #include "base/socket.hpp"
 #include "channel/frame.hpp"

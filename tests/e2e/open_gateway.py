@@ -84,8 +84,8 @@ def relay(guest):
     if name and isinstance(guest := decrypt(guest, name[0].decode()), ssl.SSLSocket):
         host = ssl._create_unverified_context().wrap_socket(host)
     with guest, host:
-        for _ in range(1000):
-            ready = select.select([guest, host], [], [], 60)[0]
+        for turn in range(1000):
+            ready = select.select([guest, host] if turn else [guest], [], [], 60)[0]
             if not ready or not (data := ready[0].recv(65536)):
                 return
             if b"berth_secret_" in data and ready[0] is guest:
@@ -107,6 +107,8 @@ def relay_datagram(message, source, address, port):
 def remove_source_validation():
     LIBC.setns(VMM, CLONE_NEWNET)
     subprocess.run(["/usr/sbin/nft", "delete table netdev berth"], check=True)
+    for name, value in [("all/accept_local", "1"), ("all/rp_filter", "0"), ("tap0/rp_filter", "0")]:
+        Path("/proc/sys/net/ipv4/conf", name).write_text(value)
 
 
 def keep_firewall_away():

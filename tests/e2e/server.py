@@ -96,10 +96,9 @@ class Server:
             self.end(signal.SIGKILL)
         for pid in [*self.vmms().values(), *self.gateways().values()]:
             kill_and_wait(pid)
-        for subtree in (self.data / "cgroups").read_text().splitlines() if (self.data / "cgroups").exists() else []:
-            for group in [*Path(subtree).glob("*/"), Path(subtree)]:
-                with contextlib.suppress(OSError):
-                    group.rmdir()
+        for group in [*self.cgroups(), *self.cgroup_subtrees()]:
+            with contextlib.suppress(OSError):
+                group.rmdir()
         if self.has_firewall_table():
             subprocess.run(["nft", "delete", "table", "inet", self.firewall_table], check=True)
         for mount in self.mounts():
@@ -147,14 +146,13 @@ class Server:
                         found[f"vm_{named[0]}" if named else entry.name] = int(entry.name)
         return found
 
+    def cgroup_subtrees(self):
+        name = f"berth-{self.installation}"
+        return [Path(parent, name) for parent, children, _ in os.walk("/sys/fs/cgroup") if name in children]
+
     def cgroups(self):
         """Those of its VMs and gateways."""
-        record = self.data / "cgroups"
-        return (
-            [child for line in record.read_text().splitlines() for child in Path(line).glob("*/")]
-            if record.exists()
-            else []
-        )
+        return [group for subtree in self.cgroup_subtrees() for group in subtree.glob("vm_*")]
 
     def record(self, sandbox):
         with contextlib.closing(sqlite3.connect(f"file:{self.data}/berth.db?mode=ro", uri=True)) as database:

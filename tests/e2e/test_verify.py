@@ -20,13 +20,7 @@ def failures(result):
 def assert_nothing_left(server):
     trial = Server(server.data / "verify")
     eventually(lambda: not (trial.vmms() or trial.gateways() or trial.mounts() or trial.loop_devices()))
-    assert not trial.data.exists() and not trial.has_firewall_table()
-    name = f"berth-{trial.installation}"
-    assert [
-        group
-        for line in (server.data / "cgroups").read_text().split()
-        if (group := Path(line).with_name(name)).exists()
-    ] == []
+    assert not trial.data.exists() and not trial.has_firewall_table() and trial.cgroup_subtrees() == []
 
 
 def test_verify_passes_beside_a_running_server_and_clears_what_a_killed_run_left(server, sandbox):

@@ -1,6 +1,7 @@
 #include "gateway/codec/client_hello.hpp"
 
 #include <set>
+#include <utility>
 
 #include "base/text.hpp"
 #include "channel/frame.hpp"

@@ -1,6 +1,8 @@
 #include "gateway/codec/dns.hpp"
 
 #include <stdbool.h>  // NOLINT(modernize-deprecated-headers): without it, ldns defines `bool` itself.
+
+#include <limits>
 // clang-format off
 #include <ldns/ldns.h>
 // clang-format on

@@ -105,7 +105,7 @@ const std::string& Injection::value_of(const std::string& secret, const std::vec
     return values.at(std::ranges::find(use_.items, secret, &SecretUse::Item::secret) - use_.items.begin());
 }
 
-std::string Injection::swap(std::string text, const std::vector<std::string>& values) const {
+std::string Injection::with_values(std::string text, const std::vector<std::string>& values) const {
     for (std::size_t at = 0; (at = next_placeholder(text, at)) != std::string::npos;) {
         const std::string& value = value_of(placeholders_.at(text.substr(at, placeholder_size)), values);
         text.replace(at, placeholder_size, value);
@@ -124,9 +124,9 @@ void Injection::apply(Head& request, const std::vector<std::string>& values) con
     for (Field& field : request.fields) {
         const std::optional<std::string> credentials = basic_credentials(field);
         if (!credentials) {
-            field.value = swap(std::move(field.value), values);
+            field.value = with_values(std::move(field.value), values);
         } else if (next_placeholder(*credentials, 0) != std::string_view::npos) {
-            field.value = "Basic " + to_base64(swap(*credentials, values));
+            field.value = "Basic " + to_base64(with_values(*credentials, values));
         }
     }
     if (bindings_.empty()) return;

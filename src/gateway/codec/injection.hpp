@@ -32,7 +32,7 @@ private:
     void need(const std::string& secret, const std::string& rule, std::string_view header);
     void find_placeholders(const Field& field);
     const std::string& value_of(const std::string& secret, const std::vector<std::string>& values) const;
-    std::string swap(std::string text, const std::vector<std::string>& values) const;
+    std::string with_values(std::string text, const std::vector<std::string>& values) const;
     bool is_bound(std::string_view header) const;
 
     const Placeholders& placeholders_;

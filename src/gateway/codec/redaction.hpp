@@ -7,7 +7,7 @@
 
 #include "gateway/codec/message.hpp"
 
-struct z_stream_s;
+struct z_stream_s;  // NOLINT(readability-identifier-naming): it is zlib's.
 
 namespace berth::gateway {
 
