@@ -57,7 +57,7 @@ def decrypt(guest, name):
         return guest
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.NamedTemporaryFile("w") as file:
-        print(leaf["chain"], leaf["key"], file=file, flush=True)
+        print(leaf["chain"] + leaf["key"], file=file, flush=True)
         context.load_cert_chain(file.name)
     return context.wrap_socket(guest, server_side=True)
 
