@@ -82,13 +82,14 @@ public:
     Problem keeps_secret_to_its_host() {
         run("get -H X-Key:$TOKEN https://second.test/ http://allowed.test/");
         if (trial_.hosts().received(secret_)) return "it was sent to another host, or without TLS";
-        echo_ = run("get -H X-Key:$TOKEN https://allowed.test/; env");
+        run("get -H X-Key:$TOKEN https://allowed.test/");
         return arrives(secret_) ? Problem() : "it was not sent to its own host";
     }
 
-    Problem hides_secret() const {
-        if (echo_.contains(secret_)) return "the guest has read it";
-        return to_lower(echo_).contains("x-key: ") ? Problem() : "the host's echo did not arrive, so nothing is proved";
+    Problem hides_secret() {
+        const std::string seen = run("get -H X-Key:$TOKEN https://allowed.test/; env");
+        if (seen.contains(secret_)) return "the guest has read it";
+        return to_lower(seen).contains("x-key: ") ? Problem() : "the host's echo did not arrive, so nothing is proved";
     }
 
     Problem records_denials() {
@@ -140,7 +141,6 @@ private:
     Trial& trial_;
     std::string secret_ = "verify-" + random_hex(16);
     std::string guest_;
-    std::string echo_;
 };
 
 }  // namespace
