@@ -5,6 +5,20 @@
 
 namespace berth {
 
+namespace {
+
+std::size_t count_members(const json::value& value) {
+    std::size_t count = 0;
+    if (const json::object* object = value.if_object()) {
+        for (const auto& member : *object) count += 1 + count_members(member.value());
+    } else if (const json::array* array = value.if_array()) {
+        for (const json::value& item : *array) count += count_members(item);
+    }
+    return count;
+}
+
+}  // namespace
+
 json::value parse_json(std::string_view text) {
     json::parse_options options;
     options.max_depth = 32;
@@ -18,16 +32,22 @@ json::value parse_json(std::string_view text) {
 json::value parse_untrusted_json(std::string_view text) {
     constexpr std::size_t max_values = 20'000;
     std::size_t values = 0;
+    std::size_t members = 0;
     bool in_string = false;
     for (std::size_t i = 0; i < text.size(); ++i) {
         const char c = text[i];
         if (c == '\\') ++i;
         if (c == '"') in_string = !in_string;
+        if (!in_string && c == ':') ++members;
         if (!in_string && c == ',' && ++values > max_values) {
             throw Error(Code::invalid_request, "the JSON has more than " + std::to_string(max_values) + " values");
         }
     }
-    return parse_json(text);
+    json::value value = parse_json(text);
+    // The parser keeps the last, so a list of denies could vanish without a word.
+    if (count_members(value) != members)
+        throw Error(Code::invalid_request, "the JSON has an object with the same key twice");
+    return value;
 }
 
 std::string to_text(const json::value& value) { return json::serialize(value); }

@@ -180,7 +180,7 @@ int set_secret(const Invocation& call, const SecretOptions& options) {
     ApiClient client(Endpoint::of(call.config));
     const std::string path = secret_path(client, options.name, options.scope);
     if (path.empty() && (options.hosts.empty() || options.keep_value))
-        throw Error(Code::invalid_request, "a new secret needs a value, and a --host that it may go to");
+        throw Error(Code::invalid_request, "there is no such secret yet, and a new one needs a --host and a value");
     json::object body;
     if (!options.hosts.empty()) body["hosts"] = to_json(split_rules(options.hosts));
     if (!options.headers.empty()) body["headers"] = to_json(options.headers);

@@ -156,7 +156,9 @@ private:
 
     void add_policy_options(CLI::App& command) {
         add_allow_options(command);
-        repeatable(command.add_option("--deny", sandbox_.network.deny, "Refuse this, whatever allows it"), "RULE");
+        repeatable(command.add_option("--deny", sandbox_.network.deny,
+                                      "Refuse this, whatever allows it; '*' refuses all that no rule allows"),
+                   "RULE");
         command
             .add_option("--policy", sandbox_.network.policy_file, "A network policy in JSON, which the flags add to")
             ->type_name("FILE");
@@ -334,7 +336,6 @@ private:
                 note("a value is never an argument, where other users could see it: pipe it in, or use --file");
                 return 2;
             });
-        set.alias("create")->alias("rotate");
         add_name(set);
         set.add_option("value", names_)->group("");
         repeatable(set.add_option("--host", secret_.hosts, "A name or '*.NAME' that it may go to, with [:PORTS]"),

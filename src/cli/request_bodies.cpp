@@ -26,7 +26,7 @@ json::value duration_of(const std::optional<std::string>& text) {
 NetworkPolicy read_policy_file(const std::string& file) {
     try {
         const std::string text = read_file(file, 2 * mib);
-        const json::value policy = parse_json(without_byte_order_mark(text, "the file"));
+        const json::value policy = parse_untrusted_json(without_byte_order_mark(text, "the file"));
         return api::read_network_policy({&policy, "policy"});
     } catch (const Error& error) {
         throw Error(Code::invalid_request, "--policy " + file + ": " + error.what());

@@ -61,6 +61,11 @@ TEST(Destination, PrintsAsItParses) {
         EXPECT_THROW(Destination::parse(rule, "rule"), Error) << rule;
 }
 
+TEST(UntrustedJson, RefusesARepeatedKey) {
+    EXPECT_NO_THROW(parse_untrusted_json(R"({"a:": [{"deny": ":"}, {"deny": "\":"}]})"));
+    EXPECT_THROW(parse_untrusted_json(R"({"a": [{"deny": [1], "deny": []}]})"), Error);
+}
+
 TEST(Secret, AScopeHoldsOnlyWholeSegments) {
     EXPECT_TRUE(within_scope("/team/x", "/team"));
     EXPECT_TRUE(within_scope("/team", "/"));
