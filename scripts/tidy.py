@@ -104,25 +104,30 @@ def check(batch: list[Source]) -> int:
         overlay.write_text(json.dumps({"version": 0, "use-external-names": False, "roots": [entry]}))
         compile_only = ["clang++-19", *flags, "-ivfsoverlay", str(overlay), "-fsyntax-only", str(first.path)]
         if len(batch) > 1 and subprocess.run(compile_only, capture_output=True, check=False).returncode != 0:
-            return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
+            return check_halves(batch)
         command = [TIDY, "--quiet", f"--vfsoverlay={overlay}", str(first.path), "--", *flags]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
 
-    origins = [(s.path, n + 1) for s, text in zip(batch, texts, strict=True) for n in range(text.count("\n"))]
-    output = re.sub(
-        rf"{re.escape(str(first.path))}:(\d+)", lambda at: "{}:{}".format(*origins[int(at[1]) - 1]), result.stdout
-    )
     print("clang-tidy", *(source.path.relative_to(ROOT) for source in batch), flush=True)
-    blamed = {Path(name) for name in re.findall(r"^(.+?):\d+:\d+: error", output, re.M)}
-    failed = [source for source in batch if source.path in blamed]
-    if result.returncode != 0:
-        print(output, result.stderr, flush=True)
-        # A finding in a header, or a crash, may be any file's.
-        failed = failed if failed and len(failed) == len(blamed) else batch
-    for source in batch:
-        if source not in failed:
+    if result.returncode == 0:
+        for source in batch:
             source.stamp.touch()
-    return len(failed)
+        return 0
+    if len(batch) == 1:
+        print(result.stdout, result.stderr, flush=True)
+        return 1
+    # Joining can itself cause a finding, so one counts only if its file has it alone.
+    owners = [index for index, text in enumerate(texts) for _ in range(text.count("\n"))]
+    lines = re.findall(rf"^{re.escape(str(first.path))}:(\d+):\d+: error", result.stdout, re.M)
+    if not lines:
+        return check_halves(batch)
+    blamed = [batch[index] for index in sorted({owners[int(line) - 1] for line in lines})]
+    rest = [source for source in batch if source not in blamed]
+    return sum(check([source]) for source in blamed) + (check(rest) if rest else 0)
+
+
+def check_halves(batch: list[Source]) -> int:
+    return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
 
 
 def main() -> int:
