@@ -76,10 +76,11 @@ def test_git_clones_and_pushes_with_basic_auth_that_the_guest_never_holds(launch
     digest = guest.sh("""set -e; git clone -q https://agent:$TOKEN@git.test/repo.git; cd repo
         head -c 2M /dev/urandom >blob; git add blob; git -c user.name=a -c user.email=a@a.test commit -qm blob
         git push -q origin HEAD:main; sha256sum <blob""")
+    assert {request.version for request in internet.take()} == {"1.1"}, "git's HTTP/2 can corrupt a push"
     assert hashlib.sha256(run("git", "-C", tmp_path / "repo.git", "show", "main:blob")).hexdigest() in digest
     guest.set_policy(policy("git.test", rules=[binding("token", "git.test", format="Basic agent:{}")]))
     assert (
-        guest.sh("git -c http.version=HTTP/1.1 clone -q https://git.test/repo.git again; sha256sum <again/blob")
+        guest.sh("git -c http.version=HTTP/2 clone -q https://git.test/repo.git again; sha256sum <again/blob")
         == digest
     )
 
