@@ -80,8 +80,7 @@ def test_git_clones_and_pushes_with_basic_auth_that_the_guest_never_holds(launch
     assert hashlib.sha256(run("git", "-C", tmp_path / "repo.git", "show", "main:blob")).hexdigest() in digest
     guest.set_policy(policy("git.test", rules=[binding("token", "git.test", format="Basic agent:{}")]))
     assert (
-        guest.sh("git -c http.version=HTTP/2 clone -q https://git.test/repo.git again; sha256sum <again/blob")
-        == digest
+        guest.sh("git -c http.version=HTTP/2 clone -q https://git.test/repo.git again; sha256sum <again/blob") == digest
     )
 
 
