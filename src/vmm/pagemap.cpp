@@ -102,8 +102,7 @@ std::vector<PageRun> Mapping::private_pages_by_entry() const {
 std::optional<std::vector<PageRun>> Mapping::take_written_pages(const Fd& userfaults) const {
     // The descriptor comes from the VMM, so it could be anything.
     std::error_code error;
-    if (std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(userfaults.get()), error) !=
-        "anon_inode:[userfaultfd]") {
+    if (std::filesystem::read_symlink(path_of(userfaults), error) != "anon_inode:[userfaultfd]") {
         return std::nullopt;
     }
     // The handshake fails if it was made before, and the registration unless it ever succeeded.
