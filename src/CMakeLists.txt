@@ -3,7 +3,7 @@ function(berth_library directory)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
   cmake_path(GET directory FILENAME name)
   file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/${directory} CONFIGURE_DEPENDS ${directory}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "^(main\\.cpp|qemu_shim\\.cpp|codec/.*)$")
+  list(FILTER sources EXCLUDE REGEX "^(main\\.cpp|qemu_shim\\.cpp|sanitizer_options\\.cpp|codec/.*)$")
   list(TRANSFORM sources PREPEND ${directory}/)
   add_library(berth_${name} STATIC ${sources})
   target_link_libraries(berth_${name} PUBLIC ${ARG_USES})
@@ -21,36 +21,70 @@ target_precompile_headers(berth_asio PRIVATE <algorithm> <chrono> <deque> <files
                           <boost/json/value.hpp> <boost/mp11/algorithm.hpp>)
 
 berth_library(base USES berth_asio Boost::json OpenSSL::Crypto ${SPDLOG_LIBRARY} ${FMT_LIBRARY})
+# Static, for the agent. The part that reads and writes tars needs only the decompressors.
+set(tar_libraries -l:libarchive.a -l:libzstd.a -l:liblzma.a -l:libbz2.a -lz)
+berth_library(archive USES berth_base ${tar_libraries})
 berth_library(model USES berth_base PkgConfig::libidn2)
 berth_library(channel USES berth_model)
 berth_library(gateway/codec USES berth_channel PkgConfig::ldns PkgConfig::zlib)
 berth_library(gateway USES berth_codec OpenSSL::SSL PkgConfig::libnghttp2 PkgConfig::libseccomp)
 berth_library(vmm USES berth_codec PkgConfig::libxxhash)
-berth_library(storage USES berth_model)
+berth_library(http USES berth_base OpenSSL::SSL Boost::url PkgConfig::libcurl)
+berth_library(storage USES berth_model berth_http -l:libzstd.a)
 berth_library(network USES berth_channel PkgConfig::libnftables PkgConfig::libmnl)
 berth_library(worker USES berth_network berth_storage berth_vmm)
-berth_library(store USES berth_model SQLite::SQLite3)
-berth_library(control USES berth_store berth_network)
-berth_library(http USES berth_base Boost::url PkgConfig::libcurl)
+berth_library(store USES berth_model SQLite::SQLite3 PkgConfig::libpq)
+berth_library(cluster USES berth_channel berth_http)
+berth_library(control USES berth_cluster berth_store berth_storage berth_network PkgConfig::prometheus-cpp-core)
 berth_library(api USES berth_codec berth_control berth_http)
-berth_library(cli USES berth_api berth_worker OpenSSL::SSL)
+berth_library(cli USES berth_api berth_archive berth_worker OpenSSL::SSL)
 
-file(READ api/schemas.json schemas)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS api/schemas.json)
-file(CONFIGURE OUTPUT generated/api/schemas.inc CONTENT "constexpr const char* schemas_json = R\"json(@schemas@)json\";\n" @ONLY)
-target_include_directories(berth_api PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# Makes PATH.inc, which defines NAME_json as the text of PATH.json.
+function(embed_json target path)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path}.json text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path}.json)
+  file(CONFIGURE OUTPUT generated/${path}.inc CONTENT "constexpr const char* @name@_json = R\"json(@text@)json\";\n" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()
+embed_json(berth_api api/schemas)
+embed_json(berth_cli cli/mcp/tools)
 
-add_executable(berth cli/main.cpp)
+# xterm.js is the distribution's, like every other library.
+find_program(ESBUILD esbuild REQUIRED)
+set(console ${PROJECT_SOURCE_DIR}/console)
+set(bundle ${CMAKE_CURRENT_BINARY_DIR}/generated/console)
+set(embedded_console ${CMAKE_CURRENT_BINARY_DIR}/generated/api/console_files.inc)
+file(GLOB_RECURSE console_files CONFIGURE_DEPENDS ${console}/*)
+add_custom_command(OUTPUT ${embedded_console} DEPENDS ${console_files} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -E env NODE_PATH=/usr/share/nodejs ${ESBUILD} ${console}/main.ts ${console}/main.css
+          --bundle --minify --target=es2022 --log-level=warning --outdir=${bundle}
+  COMMAND ${CMAKE_COMMAND} -P ${console}/embed.cmake ${embedded_console} ${console}/index.html ${console}/icon.svg
+          ${bundle}/main.js ${bundle}/main.css)
+target_sources(berth_api PRIVATE ${embedded_console})
+
+file(GLOB interpreter_files CONFIGURE_DEPENDS interpreter/*.py interpreter/*.js)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interpreter_files})
+foreach(path ${interpreter_files})
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  string(APPEND embedded "{\"${name}\", R\"file(${text})file\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/control/interpreter_files.inc @ONLY
+     CONTENT "constexpr std::pair<std::string_view, std::string_view> interpreter_files[] = {\n@embedded@};\n")
+target_include_directories(berth_control PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+add_executable(berth cli/main.cpp base/sanitizer_options.cpp)
 target_link_libraries(berth PRIVATE berth_cli)
 
-add_executable(berth-gateway gateway/main.cpp)
+add_executable(berth-gateway gateway/main.cpp base/sanitizer_options.cpp)
 target_link_libraries(berth-gateway PRIVATE berth_gateway)
 
 # The agent is static, so it takes only those parts of the libraries that need no shared one.
-file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp)
+file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp archive/*.cpp)
 add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/files.cpp
                base/interface.cpp base/record.cpp base/text.cpp base/time.cpp)
-target_link_libraries(berth-guest PRIVATE Boost::json)
+target_link_libraries(berth-guest PRIVATE Boost::json ${tar_libraries})
 target_compile_options(berth-guest PRIVATE -fno-sanitize=all)
 target_link_options(berth-guest PRIVATE -fno-sanitize=all -static -s)
 

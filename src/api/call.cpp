@@ -8,7 +8,8 @@ namespace berth::api {
 namespace {
 
 constexpr std::size_t max_body = 2 * mib;
-constexpr std::size_t max_total_body_bytes = 32 * mib;
+constexpr std::size_t max_large_body = 24 * mib;
+constexpr std::size_t max_total_body_bytes = 64 * mib;
 constexpr auto comment_interval = 15s;
 constexpr std::int64_t max_wait_seconds = 3600;
 
@@ -42,50 +43,101 @@ json::object data_plane_error(const Error& error) {
     const bool not_ready = error.detail("reason") == "not_ready";
     json::object body{{"code", not_ready ? "not_ready" : info.name},
                       {"message", printable(error.what(), 4000)},
-                      {"retryable", info.retryable}};
+                      {"retryable", info.retryable || error.detail("reason") == "session_already_attached"}};
     json::object details;
     for (const auto& [key, value] : error.details()) details[key] = printable(value);
     if (!details.empty()) body["details"] = std::move(details);
     return body;
 }
 
-std::optional<std::string> Call::bearer() const {
-    const std::string value = header("authorization").value_or("");
+http::Event typed_event(const char* type, json::object fields, std::optional<std::int64_t> id) {
+    json::object body{{"type", type}};
+    body.insert(fields.begin(), fields.end());
+    return {type, id, to_text(body)};
+}
+
+std::optional<std::string> bearer_of(const http::Request& request) {
+    const std::string value = request.header("authorization").value_or("");
     if (!to_lower(value).starts_with("bearer ")) return std::nullopt;
     return std::string(trim(std::string_view(value).substr(7)));
 }
 
 Task<> Call::prepare() {
-    if (route_.surface == Surface::open || route_.surface == Surface::data_plane) co_return;
-    const std::optional<std::string> key = bearer();
-    if (!key) throw Error(Code::unauthorized, "send an API key as `Authorization: Bearer KEY`");
-    caller_ = co_await control().authenticate(*key);
+    const std::optional<Role> least = route_.least_role();
+    if (!least) co_return;
+    const bool for_e2b = route_.surface == Surface::e2b;
+    const auto key = for_e2b && header("x-api-key") ? header("x-api-key") : bearer_of(exchange_.request());
+    if (!key)
+        throw Error(Code::unauthorized,
+                    for_e2b ? "send an API key as `X-API-Key: KEY`" : "send an API key as `Authorization: Bearer KEY`");
+    caller_ = co_await control().tenants().authenticate(*key, for_e2b ? Dialect::e2b : Dialect::native);
+    caller_.cause = Cause::of(request_id_, header("traceparent").value_or(""));
+    caller_.require_role(*least);
 
     // A bad header must be refused before the request has had any effect.
     if ((route_.traits & trait::waits) != 0) wait_until();
 
-    const std::string text = co_await exchange_.read_body(max_body);
+    if (route_.request.contains('/')) co_return;
+    const std::string text =
+        co_await exchange_.read_body((route_.traits & trait::large) != 0 ? max_large_body : max_body);
     if (route_.request.empty() || (route_.request.starts_with('?') && text.empty())) co_return;
     const std::string type = to_lower(trim(split(header("content-type").value_or(""), ';')[0]));
     if (type != "application/json" && !(type.starts_with("application/") && type.ends_with("+json"))) {
         throw Error(Code::unsupported_media_type, "send a JSON body with `Content-Type: application/json`");
     }
-    // What is parsed from it lives as long as the call, which may be as long as a command.
-    if (text.size() > 16 * kib && services_.body_bytes > max_total_body_bytes) {
+    take_json(text);
+}
+
+Task<> Call::confirm_key() {
+    if (Clock::now() < confirm_at_) co_return;
+    confirm_at_ = after(5s);
+    co_await control().tenants().authenticate(bearer_of(exchange_.request()).value_or(""), Dialect::native, false);
+}
+
+ScopeExit Call::count_body(std::size_t size) {
+    if (size > 16 * kib && services_.body_bytes > max_total_body_bytes)
         throw Error(Code::rate_limited, "the server holds too many large requests");
-    }
-    services_.body_bytes += text.size();
-    counted_ = ScopeExit([&total = services_.body_bytes, size = text.size()] { total -= size; });
+    services_.body_bytes += size;
+    return ScopeExit([&total = services_.body_bytes, size] { total -= size; });
+}
+
+void Call::take_json(std::string_view text) {
+    // What is parsed from it lives as long as the call, which may be as long as a command.
+    counted_.run();
+    counted_ = count_body(text.size());
     constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    body_ = parse_untrusted_json(
-        std::string_view(text).substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+    body_ = parse_untrusted_json(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
     if (!body_.is_object()) throw Error(Code::wrong_shape, "the body must be a JSON object");
+}
+
+SandboxId Call::sandbox() const {
+    const std::string& text = parameter("sandbox_id");
+    if (const std::optional<SandboxId> id = sandbox_id_in(text)) return *id;
+    if (is_e2b(route_.surface)) throw Error(Code::not_found, "there is no sandbox " + quote(text));
+    return SandboxId::parse(text);
+}
+
+std::string Call::scope() const {
+    return canonical_scope(body()["scope"].optional_text(512).value_or(caller_.scope), "scope");
 }
 
 std::optional<std::string> Call::query(const std::string& name) const {
     if (target_.query.count(name) > 1) throw invalid_field(name, "is given more than once");
     const auto found = target_.query.find(name);
     return found == target_.query.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool Call::query_flag(const std::string& name, bool fallback) const {
+    const std::string value = query(name).value_or(fallback ? "true" : "false");
+    if (value != "true" && value != "false") throw invalid_field(name, "must be true or false");
+    return value == "true";
+}
+
+void Call::refuse_unknown_query() const {
+    for (const auto& [name, value] : target_.query) {
+        if (std::ranges::count(route_.query, name) == 0)
+            throw invalid_field(printable(name), "is unknown: expected one of " + join(route_.query, ", "));
+    }
 }
 
 store::Idempotency Call::idempotency() const {
@@ -97,7 +149,9 @@ store::Idempotency Call::idempotency() const {
     }
     std::string request = to_lower(encode(parameters_));
     append_canonical(request, body_);
-    return {sha256_hex(route_.method + " " + route_.path + " " + *key), sha256_hex(request)};
+    // One scope must not be told what another was.
+    const std::string scope = caller_.scope == "/" ? "" : caller_.scope + " ";
+    return {sha256_hex(scope + route_.method + " " + route_.path + " " + *key), sha256_hex(request)};
 }
 
 std::optional<Deadline> Call::wait_until() const {
@@ -132,24 +186,24 @@ std::string Call::cursor_for(std::string_view position) const {
     return "pc1_" + to_base64url(position) + "." + to_base64url(sum.substr(0, 12));
 }
 
-std::optional<std::string> Call::page_position() const {
-    const std::optional<std::string> cursor = query("cursor");
+std::optional<std::string> Call::page_position(const std::string& parameter) const {
+    const std::optional<std::string> cursor = query(parameter);
     if (!cursor) return std::nullopt;
     std::optional<std::string> position;
     if (cursor->size() <= 4096 && cursor->starts_with("pc1_"))
         position = from_base64url(split(cursor->substr(4), '.')[0]);
     if (!position || cursor_for(*position) != *cursor)
-        throw invalid_field("cursor", "is not one that this list gave out");
+        throw invalid_field(parameter, "is not one that this list gave out");
     return position;
 }
 
-store::PageRequest Call::page() const {
+store::PageRequest Call::page(const std::string& parameter) const {
     store::PageRequest request{page_limit()};
-    const std::optional<std::string> position = page_position();
+    const std::optional<std::string> position = page_position(parameter);
     try {
         if (position) request.after = decode<store::Position>(*position);
     } catch (const Error&) {
-        throw invalid_field("cursor", "is not one that this list gave out");
+        throw invalid_field(parameter, "is not one that this list gave out");
     }
     return request;
 }
@@ -171,11 +225,23 @@ Task<> Call::reply_text(int status, std::string media_type, std::string body) {
     co_await exchange_.respond({status, std::move(headers_), std::move(body)});
 }
 
+Task<> Call::begin_body(int status, const std::string& media_type, std::optional<std::int64_t> length) {
+    // It may be a guest's file, which a signed URL opens in the console's origin.
+    add_header("Content-Security-Policy", "sandbox");
+    std::ranges::move(reply_headers(request_id_, media_type), std::back_inserter(headers_));
+    co_await exchange_.begin_stream(status, std::move(headers_), length);
+}
+
+Task<std::string> Call::read_some() {
+    std::optional<std::string> part = co_await exchange_.read_some(after(60s));
+    if (!part) throw Error(Code::request_timeout, "the request's body did not arrive in time");
+    co_return std::move(*part);
+}
+
 Task<> Call::begin_events() {
-    http::Headers headers = reply_headers(request_id_, "text/event-stream");
-    headers.insert(headers.end(), {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}});
+    headers_.insert(headers_.end(), {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}});
     comment_at_ = after(comment_interval);
-    co_await exchange_.begin_stream(route_.status, std::move(headers));
+    co_await begin_body(route_.status, "text/event-stream", std::nullopt);
 }
 
 Task<> Call::send_event(http::Event event) {

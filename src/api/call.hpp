@@ -12,12 +12,25 @@ namespace berth::api {
 struct Services {
     control::ControlPlane& control;
     const Routes& routes;
+    std::string domain;  ///< Of the host names of ports.
+    bool serves_tls = false;
     std::function<void()> shut_down;
+    Semaphore signature_search{1};
     std::size_t body_bytes = 0;         ///< Held by all calls together.
     std::size_t exec_output_bytes = 0;  ///< Held by all `exec` calls together.
 };
 
-class Call {
+/// Where a stream's events go.
+class EventSink {
+public:
+    virtual ~EventSink() = default;
+    virtual Task<> send_event(http::Event event) = 0;
+
+    /// Call it when a stream has had nothing to say for a moment. False if the client has gone.
+    virtual Task<bool> keep_alive() = 0;
+};
+
+class Call final : public EventSink {
 public:
     Call(Services& services, http::Exchange& exchange, const Route& route, http::Target target,
          std::map<std::string, std::string> parameters, std::string request_id)
@@ -31,18 +44,35 @@ public:
     /// Checks the API key, if the route takes one, and only then reads the body.
     Task<> prepare();
 
+    /// For a stream that has no end of its own. Throws, within seconds, once its key has expired or been revoked.
+    Task<> confirm_key();
+
+    /// For a route that leaves its body to its handler. It becomes `body()`.
+    void take_json(std::string_view text);
+
+    /// Counts bytes of a body that are held, until the result goes away. Throws if the server holds too many.
+    ScopeExit count_body(std::size_t size);
+
     Services& services() const { return services_; }
     control::ControlPlane& control() const { return services_.control; }
+    http::Exchange& exchange() const { return exchange_; }
     const Caller& caller() const { return caller_; }
     Field body() const { return {&body_, ""}; }
     std::optional<std::string> header(const std::string& name) const { return exchange_.request().header(name); }
-    std::optional<std::string> bearer() const;
     bool client_gone() const { return exchange_.client_gone(); }
 
     const std::string& parameter(const std::string& name) const { return parameters_.at(name); }
-    SandboxId sandbox() const { return SandboxId::parse(parameter("sandbox_id")); }
+    SandboxId sandbox() const;
+
+    /// The body's, or else the key's.
+    std::string scope() const;
     const std::multimap<std::string, std::string>& query() const { return target_.query; }
     std::optional<std::string> query(const std::string& name) const;
+
+    bool query_flag(const std::string& name, bool fallback) const;
+
+    /// For a route on which a mistyped option would do harm.
+    void refuse_unknown_query() const;
 
     store::Idempotency idempotency() const;
 
@@ -53,8 +83,9 @@ public:
 
     // A cursor is good only for the list that it came from.
     std::int64_t page_limit() const;
-    std::optional<std::string> page_position() const;
-    store::PageRequest page() const;
+    std::string cursor_for(std::string_view position) const;
+    std::optional<std::string> page_position(const std::string& parameter = "cursor") const;
+    store::PageRequest page(const std::string& parameter = "cursor") const;
     Task<> reply_page(json::array items, std::optional<std::string> next_position);
 
     template <class T, class Render>
@@ -71,14 +102,15 @@ public:
     Task<> reply_text(int status, std::string media_type, std::string body);
 
     Task<> begin_events();
-    Task<> send_event(http::Event event);
+    Task<> send_event(http::Event event) override;
+    Task<bool> keep_alive() override;
 
-    /// Call it when a stream has had nothing to say for a moment. False if the client has gone.
-    Task<bool> keep_alive();
+    Task<> begin_body(int status, const std::string& media_type, std::optional<std::int64_t> length);
+
+    /// The next part of a body that the route leaves to its handler. It is empty at the end.
+    Task<std::string> read_some();
 
 private:
-    std::string cursor_for(std::string_view position) const;
-
     Services& services_;
     http::Exchange& exchange_;
     const Route& route_;
@@ -90,7 +122,13 @@ private:
     http::Headers headers_;
     ScopeExit counted_;
     Deadline comment_at_;
+    Deadline confirm_at_;
 };
+
+std::optional<std::string> bearer_of(const http::Request& request);
+
+/// An event whose JSON has its `type` first.
+http::Event typed_event(const char* type, json::object fields, std::optional<std::int64_t> id = std::nullopt);
 
 /// The headers of every reply.
 http::Headers reply_headers(const std::string& request_id, const std::string& media_type);

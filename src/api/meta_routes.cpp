@@ -16,6 +16,16 @@ Task<> readiness(Call& call) {
 
 Task<> llms(Call& call) { co_await call.reply_text(200, plain_text, llms_text(call.services().routes)); }
 
+Task<> list_routes(Call& call) {
+    json::array all;
+    for (const Route& route : call.services().routes)
+        all.push_back(json::object{{"method", route.method},
+                                   {"path", prefixes_of(route.surface)[0] + route.path},
+                                   {"surface", is_e2b(route.surface) ? "e2b" : "native"},
+                                   {"role", to_json(route.least_role().transform(role_word))}});
+    return call.reply(std::move(all));
+}
+
 std::function<Task<>(Call&)> document(bool (*include)(const Route&)) {
     return [include](Call& call) { return call.reply(openapi_document(call.services().routes, include)); };
 }
@@ -35,6 +45,8 @@ void add_meta_routes(Routes& routes) {
             {open, "GET", "/readyz", "getReadiness", "Whether sandboxes can start; else 503 and the reason", 0, "", 200,
              "text/plain", readiness},
             {open, "GET", "/llms.txt", "getLlmsText", "The routes, as plain text", 0, "", 200, "text/plain", llms},
+            {management, "GET", "/routes", "listRoutes", "List every route, E2B's too, with the role that it needs", 0,
+             "", 200, "Route[]", list_routes},
             {open, "GET", "/openapi.json", "getOpenApi", "Every route", 0, "", 200, json_type, all},
             {keyed, "GET", "/openapi-full.json", "getFullOpenApi", "The same as /openapi.json", 0, "", 200, json_type,
              all},

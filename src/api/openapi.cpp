@@ -70,11 +70,11 @@ json::object operation_of(const Route& route) {
                            {"security", std::move(security)},
                            {"parameters", parameters_of(route)},
                            {"responses", std::move(responses)}};
+    if (const std::optional<Role> role = route.least_role()) operation["x-berth-role"] = role_word(*role);
     if (!route.request.empty()) {
         const bool optional = route.request.starts_with('?');
-        operation["requestBody"] =
-            json::object{{"required", !optional},
-                         {"content", content("application/json", reference(route.request.substr(optional ? 1 : 0)))}};
+        operation["requestBody"] = json::object{{"required", !optional},
+                                                {"content", response_content(route.request.substr(optional ? 1 : 0))}};
     }
     return operation;
 }
@@ -98,11 +98,17 @@ json::array server_at(const std::string& url) { return json::array(1, json::obje
 json::object openapi_document(const Routes& routes, const std::function<bool(const Route&)>& include) {
     json::object paths;
     for (const Route& route : routes) {
-        if (!include(route)) continue;
-        json::object& path = paths.emplace(route.path, json::object()).first->value().as_object();
-        if (const std::string prefix = prefixes_of(route.surface)[0]; prefix != "/v1")
-            path["servers"] = server_at(prefix);
-        path[to_lower(route.method)] = operation_of(route);
+        if (!include(route) || is_e2b(route.surface)) continue;
+        const std::string prefix = prefixes_of(route.surface)[0];
+        // A path can have only one server, so one that two surfaces share is written out for the second.
+        const bool shared = route.surface == Surface::admin && std::ranges::any_of(routes, [&](const Route& other) {
+                                return other.surface != Surface::admin && !is_e2b(other.surface) &&
+                                       other.path == route.path && include(other);
+                            });
+        json::object& path =
+            paths.emplace((shared ? prefix : "") + route.path, json::object()).first->value().as_object();
+        if (prefix != "/v1") path["servers"] = server_at(shared ? "" : prefix);
+        path[route.method == "*" ? "get" : to_lower(route.method)] = operation_of(route);
     }
     json::object schemas;
     collect_schemas(paths, parse_json(schemas_json).as_object(), schemas);
@@ -122,6 +128,7 @@ std::string llms_text(const Routes& routes) {
         "Send `Authorization: Bearer KEY` and JSON bodies. A request that answers 202 starts an operation; add "
         "`Prefer: wait=60` to get its outcome in the reply. Schemas are in /openapi.json.\n\n## Routes\n\n";
     for (const Route& route : routes) {
+        if (is_e2b(route.surface)) continue;
         text += "- `" + route.method + " " + prefixes_of(route.surface)[0] + route.path + "`: " + route.summary + "\n";
     }
     return text;

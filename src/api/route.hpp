@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/async.hpp"
+#include "model/tenant.hpp"
 
 namespace berth::api {
 
@@ -13,7 +14,17 @@ enum class Surface : std::uint8_t {
     admin,       ///< Under /admin/api/v1, with an API key.
     open,        ///< At the root and under /api, with no key.
     keyed,       ///< At the root and under /api, with an API key.
+
+    // E2B's, at the root. But for the first, their handlers check a token.
+    e2b,
+    e2b_upload,
+    e2b_volume,
+    envd,      ///< In a sandbox, which the request's host name or headers name.
+    envd_rpc,  ///< Likewise, by the Connect protocol.
 };
+
+/// E2B publishes their description.
+constexpr bool is_e2b(Surface surface) { return surface >= Surface::e2b; }
 
 /// What a route honours or offers, besides its body.
 namespace trait {
@@ -22,20 +33,32 @@ constexpr unsigned idempotent = 2;
 constexpr unsigned waits = 4;
 constexpr unsigned paged = 8;
 constexpr unsigned streams = 16;
+constexpr unsigned large = 32;  ///< Its JSON may hold a file of 16 MiB.
+
+// For a route that needs another role than `Route::least_role` would give it.
+constexpr unsigned for_readers = 64;
+constexpr unsigned for_members = 128;
+constexpr unsigned for_admins = 256;
+constexpr unsigned for_operators = 512;
 }  // namespace trait
 
 struct Route {
     Surface surface;
-    std::string method;
-    std::string path;  ///< Segments are literal, `{name}`, or `{name}:verb`.
+    std::string method;  ///< `*` stands for any, and for any path below too.
+    std::string path;    ///< Segments are literal, `{name}`, or `{name}:verb`.
     std::string operation_id;
     std::string summary;
     unsigned traits;
-    std::string request;  ///< A name in schemas.json, or empty. `?` in front makes the body optional.
+    /// A name in schemas.json, a media type that the handler reads itself, or empty. `?` in front makes it optional.
+    std::string request;
     int status;
     std::string response;  ///< A name in schemas.json, `NAME[]`, `NAME page`, a media type, or empty.
     std::function<Task<>(Call&)> handler;
     std::vector<std::string> query;
+
+    /// Nothing if it takes no API key. Unless a trait says otherwise, the admin routes are for admins, a GET for any
+    /// key, and the rest for members.
+    std::optional<Role> least_role() const;
 };
 
 using Routes = std::vector<Route>;
@@ -46,10 +69,21 @@ std::vector<std::string> prefixes_of(Surface surface);
 void add_sandbox_routes(Routes& routes);
 void add_snapshot_routes(Routes& routes);
 void add_command_routes(Routes& routes);
+void add_session_routes(Routes& routes);
+void add_file_routes(Routes& routes);
+void add_transfer_routes(Routes& routes);
+void add_port_routes(Routes& routes);
+void add_volume_routes(Routes& routes);
+void add_template_routes(Routes& routes);
+void add_build_routes(Routes& routes);
 void add_policy_routes(Routes& routes);
 void add_secret_routes(Routes& routes);
 void add_audit_routes(Routes& routes);
+void add_tenant_routes(Routes& routes);
+void add_node_routes(Routes& routes);
 void add_admin_routes(Routes& routes);
+void add_observation_routes(Routes& routes);
+void add_console_routes(Routes& routes);
 void add_meta_routes(Routes& routes);
 
 }  // namespace berth::api

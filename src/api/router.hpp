@@ -8,7 +8,7 @@ namespace berth::api {
 class Router final : public http::Handler {
 public:
     /// `shut_down` ends the server.
-    Router(control::ControlPlane& control, std::function<void()> shut_down);
+    Router(control::ControlPlane& control, std::string domain, bool serves_tls, std::function<void()> shut_down);
 
     Task<> handle(http::Exchange& exchange) override;
     http::Response refuse(const Error& error) const override;
@@ -19,7 +19,16 @@ private:
         std::vector<std::string> segments;
     };
 
-    Task<> dispatch(http::Exchange& exchange, const std::string& request_id, bool& data_plane);
+    /// As far as a request has got.
+    struct Found {
+        Surface surface;
+        const Route* route = nullptr;
+        bool is_for_port = false;
+    };
+
+    Task<> dispatch(http::Exchange& exchange, const std::string& request_id, Found& found);
+    void report(const http::Exchange& exchange, const std::string& request_id, const Found& found,
+                Clock::time_point start) const;
 
     Routes routes_;
     std::vector<Pattern> patterns_;

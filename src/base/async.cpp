@@ -39,6 +39,15 @@ Task<std::optional<Error>> attempt(Task<> task) {
     co_return std::nullopt;
 }
 
+Task<> unless_refused(Task<> lookup) {
+    const std::optional<Error> error = co_await attempt(std::move(lookup));
+    if (error && describe(error->code()).retryable) throw Error(*error);
+}
+
+Task<> logged(Task<> task) {
+    if (const std::optional<Error> error = co_await attempt(std::move(task))) log::error(error->what());
+}
+
 Task<> all_of(std::vector<Task<>> tasks) {
     const Executor executor = co_await asio::this_coro::executor;
     std::exception_ptr failure;
@@ -52,6 +61,13 @@ Task<> all_of(std::vector<Task<>> tasks) {
     }
     co_await finished.wait_until([&] { return running == 0; }, never);
     if (failure) std::rethrow_exception(failure);
+}
+
+Task<> both(Task<> first, Task<> second) {
+    std::vector<Task<>> tasks;
+    tasks.push_back(std::move(first));
+    tasks.push_back(std::move(second));
+    return all_of(std::move(tasks));
 }
 
 struct Signal::Waiter {

@@ -33,8 +33,22 @@ Task<> sleep_for(Clock::duration duration);
 /// Awaits `task` and returns its error, for callers that must await while they handle it.
 Task<std::optional<Error>> attempt(Task<> task);
 
+/// For a lookup that may find nothing. It still throws what is worth a retry.
+Task<> unless_refused(Task<> lookup);
+
+/// Awaits `task`, and logs its error.
+Task<> logged(Task<> task);
+
+/// For a caller that needs only to know whether it failed.
+template <class T>
+Task<> discard(Task<T> task) {
+    co_await std::move(task);
+}
+
 /// Runs the tasks side by side, waits for all of them, and then throws the first error.
 Task<> all_of(std::vector<Task<>> tasks);
+
+Task<> both(Task<> first, Task<> second);
 
 /// A condition variable for coroutines.
 class Signal {

@@ -6,13 +6,27 @@
 
 #include "base/files.hpp"
 
+struct evp_md_ctx_st;
+
 namespace berth {
 
 std::string random_bytes(std::size_t count);
 std::string random_hex(std::size_t bytes);
+class Sha256 {
+public:
+    Sha256();
+    void add(std::string_view data);
+    std::string finish();
+    Sha256 copy() const;
+
+private:
+    std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
+
 std::string sha256(std::string_view data);
 std::string sha256_hex(std::string_view data);
 std::string sha256_file_hex(const Path& path);
+std::string hmac_sha256(std::string_view key, std::string_view data);
 
 /// Takes the same time wherever the strings differ.
 bool secrets_equal(std::string_view a, std::string_view b);

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/text.hpp"
+
 namespace berth {
 namespace {
 
@@ -16,16 +18,19 @@ constexpr auto codes = std::to_array<CodeInfo>({
     {Code::too_large, "invalid_request", 413, false},
     {Code::headers_too_large, "invalid_request", 431, false},
     {Code::unsupported_media_type, "invalid_request", 415, false},
+    {Code::range_not_satisfiable, "invalid_request", 416, false},
     {Code::unauthorized, "unauthorized", 401, false},
     {Code::forbidden, "forbidden", 403, false},
     {Code::not_found, "not_found", 404, false},
     {Code::conflict, "conflict", 409, false},
     {Code::idempotency_conflict, "idempotency_conflict", 409, false},
     {Code::failed_precondition, "failed_precondition", 412, false},
+    {Code::quota_exceeded, "quota_exceeded", 429, false},
     {Code::rate_limited, "rate_limited", 429, true},
     {Code::internal, "internal", 500, true},
     {Code::capacity_unavailable, "capacity_unavailable", 503, true},
     {Code::service_unavailable, "service_unavailable", 503, true},
+    {Code::upstream_error, "upstream_error", 502, true},
 });
 
 Code code_of_errno(int number) {
@@ -52,6 +57,25 @@ Error invalid_field(const std::string& field, const std::string& problem) {
 
 Error system_error(const std::string& step, int number) {
     return {code_of_errno(number), step + ": " + std::generic_category().message(number)};
+}
+
+Error path_error(std::string_view verb, std::string_view path, int number) {
+    const std::string message =
+        "cannot " + std::string(verb) + " '" + printable(path, 1000) + "': " + std::generic_category().message(number);
+    switch (number) {
+        case ENOENT: return {Code::not_found, message, {{"reason", "path_not_found"}}};
+        case EACCES:
+        case EPERM:
+        case EROFS: return {Code::forbidden, message};
+        case EEXIST:
+        case ENOTEMPTY:
+        case EBUSY: return {Code::conflict, message};
+        case ENOSPC:
+        case EDQUOT: return {Code::failed_precondition, message, {{"reason", "no_space"}}};
+        case EIO:
+        case ENOMEM: return {Code::internal, message};
+        default: return {Code::invalid_request, message};
+    }
 }
 
 Error to_error(const std::exception_ptr& exception) {

@@ -20,16 +20,19 @@ enum class Code : std::uint8_t {
     too_large,
     headers_too_large,
     unsupported_media_type,
+    range_not_satisfiable,
     unauthorized,
     forbidden,
     not_found,
     conflict,
     idempotency_conflict,
     failed_precondition,
+    quota_exceeded,
     rate_limited,
     internal,
     capacity_unavailable,
     service_unavailable,
+    upstream_error,
 };
 
 struct CodeInfo {
@@ -68,6 +71,9 @@ Error invalid_field(const std::string& field, const std::string& problem);
 /// A failed system call. A full disk becomes `capacity_unavailable`, all else `internal`.
 Error system_error(const std::string& step, int number = errno);
 
+/// A failed system call on a file that the user named, with the code that its cause deserves.
+Error path_error(std::string_view verb, std::string_view path, int number = errno);
+
 /// Any exception as an Error.
 Error to_error(const std::exception_ptr& exception);
 
@@ -78,6 +84,13 @@ T check(T result, std::string_view step) {
         const int number = errno;
         throw system_error(std::string(step), number);
     }
+    return result;
+}
+
+/// Likewise, with a `path_error`.
+template <class T>
+T check_path(T result, std::string_view verb, std::string_view path) {
+    if (result < 0) throw path_error(verb, path);
     return result;
 }
 

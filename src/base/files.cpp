@@ -2,6 +2,7 @@
 
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -9,12 +10,19 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace berth {
 
 Fd open_file(const Path& path, int flags, mode_t mode) {
     const std::string step = "open " + path.string();
     return Fd(check(::open(path.c_str(), flags | O_CLOEXEC, mode), step));
+}
+
+std::string temporary_name() {
+    std::string bytes(8, '\0');
+    check(::getrandom(bytes.data(), bytes.size(), 0), "getrandom");
+    return ".berth-" + to_hex(bytes);
 }
 
 Fd memory_file(const char* name, std::string_view content) {

@@ -26,6 +26,9 @@ Fd open_file(const Path& path, int flags, mode_t mode = 0600);
 /// A name for a descriptor's file, in this process.
 inline Path path_of(const Fd& fd) { return "/proc/self/fd/" + std::to_string(fd.get()); }
 
+/// A hidden name for a file that is being written, which nobody can foresee.
+std::string temporary_name();
+
 /// A file that lives in memory.
 Fd memory_file(const char* name, std::string_view content = {});
 

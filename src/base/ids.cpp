@@ -20,6 +20,15 @@ std::string format_uuid(std::string_view bytes) {
     return text;
 }
 
+std::string compact_id(const SandboxId& id) { return "i" + join(split(id.str().substr(4), '-'), ""); }
+
+std::optional<SandboxId> sandbox_id_in(std::string_view text) {
+    if (text.size() != 33 || !text.starts_with('i')) return SandboxId::try_parse(text);
+    std::string uuid(text.substr(1));
+    for (const std::size_t place : {20, 16, 12, 8}) uuid.insert(place, "-");
+    return SandboxId::try_parse("sbx_" + uuid);
+}
+
 bool is_uuid(std::string_view text) {
     if (text.size() != 36) return false;
     for (std::size_t i = 0; i < text.size(); ++i) {

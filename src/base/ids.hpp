@@ -33,7 +33,8 @@ public:
     static Id parse(std::string_view text) {
         if (auto id = try_parse(text)) return *id;
         throw Error(Code::invalid_request, quote(text) + " is not a valid " + std::string(Kind::noun) +
-                                               " id: expected " + std::string(Kind::prefix) + " and a UUID");
+                                               " id: expected " + std::string(Kind::prefix) +
+                                               (Kind::prefix.empty() ? "a UUID" : " and a UUID"));
     }
 
     const std::string& str() const { return text_; }
@@ -65,6 +66,15 @@ struct Vm {
 struct Pool {
     static constexpr std::string_view prefix = "pool_", noun = "warm pool";
 };
+struct Volume {
+    static constexpr std::string_view prefix{}, noun = "volume";
+};
+struct Build {
+    static constexpr std::string_view prefix{}, noun = "build";
+};
+struct Release {
+    static constexpr std::string_view prefix{}, noun = "template release";
+};
 }  // namespace id_kinds
 
 using SandboxId = Id<id_kinds::Sandbox>;
@@ -73,5 +83,14 @@ using SnapshotId = Id<id_kinds::Snapshot>;
 using ProcessId = Id<id_kinds::Process>;
 using VmId = Id<id_kinds::Vm>;
 using PoolId = Id<id_kinds::Pool>;
+using VolumeId = Id<id_kinds::Volume>;
+using BuildId = Id<id_kinds::Build>;
+using ReleaseId = Id<id_kinds::Release>;
+
+/// A sandbox's id for E2B's clients, which allow only letters and digits: `i` and the 32 of the UUID.
+std::string compact_id(const SandboxId& id);
+
+/// From either form.
+std::optional<SandboxId> sandbox_id_in(std::string_view text);
 
 }  // namespace berth

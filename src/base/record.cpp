@@ -1,6 +1,7 @@
 #include "base/record.hpp"
 
-#include <boost/json/parse.hpp>
+#include <algorithm>
+#include <boost/json/parser.hpp>
 #include <boost/json/serialize.hpp>
 
 namespace berth {
@@ -23,10 +24,12 @@ json::value parse_json(std::string_view text) {
     json::parse_options options;
     options.max_depth = 32;
     json::error_code error;
-    json::value value = json::parse(text, error, {}, options);
+    json::parser parser({}, options);
+    const std::size_t read = parser.write(text, error);
     if (error == json::error::too_deep) throw Error(Code::invalid_request, "the JSON is nested more than 32 deep");
-    if (error) throw Error(Code::invalid_request, "malformed JSON: " + error.message());
-    return value;
+    if (!error) return parser.release();
+    const std::string line = std::to_string(1 + std::ranges::count(text.substr(0, read), '\n'));
+    throw Error(Code::invalid_request, "malformed JSON in line " + line + ": " + error.message());
 }
 
 json::value parse_untrusted_json(std::string_view text) {

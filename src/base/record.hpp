@@ -48,6 +48,11 @@ std::optional<E> enum_named(std::string_view name) {
     return found;
 }
 
+/// A string that need not be UTF-8, such as a file's name. It travels as base64.
+struct Bytes {
+    std::string value;
+};
+
 namespace record_detail {
 
 template <class T, template <class...> class Template>
@@ -85,6 +90,8 @@ json::value to_json(const T& value) {
         return value.empty() ? json::value() : json::value(value.str());
     } else if constexpr (std::is_same_v<T, Millis>) {
         return value.count();
+    } else if constexpr (std::is_same_v<T, Bytes>) {
+        return json::value(to_base64(value.value));
     } else if constexpr (std::is_enum_v<T>) {
         return json::value(name_of(value));
     } else if constexpr (boost::describe::has_describe_members<T>::value) {
@@ -121,6 +128,9 @@ T from_json(const json::value& value) {
         return value.is_null() ? T() : T::parse(expect(value.if_string()));
     } else if constexpr (std::is_same_v<T, Millis>) {
         return Millis(from_json<std::int64_t>(value));
+    } else if constexpr (std::is_same_v<T, Bytes>) {
+        const std::optional<std::string> bytes = from_base64(expect(value.if_string()));
+        return {expect(bytes ? &*bytes : nullptr)};
     } else if constexpr (std::is_same_v<T, std::string>) {
         return std::string(expect(value.if_string()));
     } else if constexpr (std::is_same_v<T, json::object>) {

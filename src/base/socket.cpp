@@ -48,6 +48,8 @@ void AsyncFd::close() {
     if (state_) std::ignore = state_->descriptor.close(ignored);
 }
 
+Fd AsyncFd::release() { return Fd(state_->descriptor.release()); }
+
 Task<bool> AsyncFd::wait(bool for_writing, Deadline deadline) {
     if (get() < 0) co_return false;
     State::Direction& direction = for_writing ? state_->writing : state_->reading;

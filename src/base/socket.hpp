@@ -31,6 +31,9 @@ public:
 
     void close();
 
+    /// Gives the descriptor up. Nobody may be waiting.
+    Fd release();
+
 private:
     struct State;
     Task<bool> wait(bool for_writing, Deadline deadline);

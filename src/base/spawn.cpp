@@ -35,7 +35,7 @@ struct Launch {
 
 // The child calls the kernel directly: libc's wrappers would change every thread of the parent, and the sanitizers'
 // would update state that belongs to the parent.
-#define BERTH_IN_CHILD __attribute__((no_sanitize("address", "thread")))
+#define BERTH_IN_CHILD __attribute__((no_sanitize("address", "thread"), disable_sanitizer_instrumentation))
 
 BERTH_IN_CHILD bool install_descriptors(int* descriptors, int count) {
     for (int i = 0; i < count; ++i) {

@@ -1,6 +1,7 @@
 #include "base/subprocess.hpp"
 
 #include <poll.h>
+#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -59,6 +60,14 @@ std::optional<Path> find_program(const std::string& name) {
         if (candidate.is_absolute() && ::access(candidate.c_str(), X_OK) == 0) return candidate;
     }
     return std::nullopt;
+}
+
+Fd take_stop_signals() {
+    sigset_t signals;
+    ::sigemptyset(&signals);
+    for (const int number : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, number);
+    ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    return Fd(check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"));
 }
 
 Path program_directory() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }

@@ -88,6 +88,9 @@ std::optional<Path> find_program(const std::string& name);
 /// The directory that holds this program.
 Path program_directory();
 
+/// From now on SIGTERM, SIGINT and SIGHUP only make the result readable. Call it before any thread starts.
+Fd take_stop_signals();
+
 /// Runs a program to its end and returns the last of its output. Throws, with that output, unless it exits with 0.
 std::string run_program(const std::vector<std::string>& argv, Deadline deadline,
                         const std::function<void(std::string_view line)>& on_line = nullptr);

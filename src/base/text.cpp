@@ -4,6 +4,8 @@
 #include <array>
 #include <charconv>
 
+#include "base/error.hpp"
+
 namespace berth {
 namespace {
 
@@ -163,6 +165,12 @@ std::string printable(std::string_view bytes, std::size_t limit) {
         bytes.remove_prefix(std::max<std::size_t>(length, 1));
     }
     return bytes.empty() ? text : text + "...";
+}
+
+std::string_view without_byte_order_mark(std::string_view text, const std::string& source) {
+    if (!is_utf8(text) || text.contains('\0'))
+        throw Error(Code::invalid_request, source + " is not UTF-8 text: save it as UTF-8");
+    return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
 
 std::string quote(std::string_view bytes) { return "'" + printable(bytes) + "'"; }

@@ -30,6 +30,9 @@ std::string_view trim(std::string_view text);
 std::string to_lower(std::string_view text);
 bool is_utf8(std::string_view text);
 
+/// Throws, naming `source`, unless the text is UTF-8.
+std::string_view without_byte_order_mark(std::string_view text, const std::string& source);
+
 /// Untrusted bytes as one line that is safe in a log, a message or a terminal: controls and invalid UTF-8 become
 /// `\xNN`, and what exceeds `limit` becomes `...`.
 std::string printable(std::string_view bytes, std::size_t limit = 200);

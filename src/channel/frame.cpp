@@ -32,6 +32,16 @@ void append_frame(std::string& out, FrameType type, std::uint32_t stream, std::s
     out += tail;
 }
 
+void append_input(std::string& out, std::uint32_t stream, std::string_view bytes) {
+    do {
+        const void* found = ::memmem(bytes.data(), bytes.size(), sync_marker.data(), sync_marker.size());
+        const std::size_t size = found == nullptr ? bytes.size() : static_cast<const char*>(found) - bytes.data() + 1;
+        // Neither this byte nor a frame's type occurs in the marker, so none can begin or end in a header.
+        append_frame(out, FrameType::input, stream, ".", bytes.substr(0, size));
+        bytes.remove_prefix(size);
+    } while (!bytes.empty());
+}
+
 void Decoder::feed(std::string_view bytes) {
     buffer_.erase(0, std::exchange(consumed_, 0));
     last_feed_ = buffer_.size();
@@ -53,7 +63,7 @@ std::optional<Frame> Decoder::next() {
     if (rest.size() < header_size) return std::nullopt;
     const auto type = static_cast<std::uint8_t>(rest[0]);
     const std::size_t length = read_big_endian(rest.substr(1, 3));
-    if (type < std::to_underlying(FrameType::hello) || type > std::to_underlying(FrameType::resume)) {
+    if (type < std::to_underlying(FrameType::hello) || type > std::to_underlying(FrameType::input)) {
         throw Error(Code::internal, "a frame has the unknown type " + std::to_string(type));
     }
     if (length > max_payload_) throw Error(Code::internal, "a frame claims " + std::to_string(length) + " bytes");

@@ -13,7 +13,7 @@
 namespace berth::channel {
 
 /// A newer host must keep speaking every older version, because suspended guests keep their agent.
-constexpr std::uint32_t protocol_version = 1;
+constexpr std::uint32_t protocol_version = 2;
 
 /// If the kernel's command line sets this, the agent listens on vsock. Otherwise it uses a virtio-serial port. A new
 /// vsock connection only replaces the last one, and the byte stream goes on.
@@ -31,14 +31,19 @@ constexpr std::size_t max_guest_payload = 2U << 20U;
 /// The guest may send on a stream while its credit is positive. `close` needs none.
 constexpr std::int64_t initial_credit = 256 << 10;
 
+/// Likewise for the host's input, which counts by its bytes. The guest gives back what it has passed on.
+constexpr std::int64_t input_window = 512 << 10;
+constexpr std::size_t max_input = 64U << 10U;
+
 enum class FrameType : std::uint8_t {
     hello = 1,  ///< Its stream field holds the sender's protocol version.
     open,       ///< From the host: a Request.
     data,       ///< From the guest: bytes.
     event,      ///< From the guest: JSON.
-    credit,     ///< From the host: a decimal number.
+    credit,     ///< A decimal number.
     close,      ///< From the guest: a Reply, or nothing for a plain success. From the host: abandons the stream.
     resume,     ///< From the host: opens a stream with a Resume.
+    input,      ///< From the host: a byte that means nothing, then bytes. With none, the end of the input.
 };
 
 /// On the wire: the type, a 24-bit length and a 32-bit stream, both big-endian, then the payload.
@@ -53,6 +58,9 @@ constexpr std::int64_t cost_of(std::size_t payload_size) { return static_cast<st
 
 void append_frame(std::string& out, FrameType type, std::uint32_t stream, std::string_view head,
                   std::string_view tail = {});
+
+/// As many `input` frames as it takes for none to contain the marker.
+void append_input(std::string& out, std::uint32_t stream, std::string_view bytes);
 
 void append_big_endian(std::string& out, std::uint64_t value, unsigned bytes);
 std::uint64_t read_big_endian(std::string_view bytes);

@@ -1,7 +1,7 @@
 // What a worker and a gateway say to each other, over an Rpc.
 //
 // The worker calls `configure`, with a Configuration. The reply means that no flow is left which it forbids.
-// It calls `counts` for the TrafficCounts.
+// It calls `counts` for the TrafficCounts, and `lease` with a new `lease_ends`.
 // The gateway calls `certify` (a name, for a Leaf), `use_secrets` (a SecretUse, for SecretValues) and `record` (a list
 // of AuditRecords, which are durable once it returns).
 #pragma once
@@ -42,8 +42,11 @@ struct Configuration {
     std::vector<std::string> resolvers;  ///< Each `IP:PORT`.
     std::optional<UpstreamProxy> proxy;
     std::optional<std::string> trusted_roots;  ///< PEM. Absent: as before.
+
+    /// On the host's monotonic clock. From then on nothing is allowed, whatever has become of the worker.
+    std::optional<Millis> lease_ends;
 };
-BERTH_RECORD(Configuration, grant, perimeter, resolvers, proxy, trusted_roots)
+BERTH_RECORD(Configuration, grant, perimeter, resolvers, proxy, trusted_roots, lease_ends)
 
 /// A certificate for one name.
 struct Leaf {

@@ -28,6 +28,23 @@ public:
         }
     }
 
+    Task<std::optional<std::size_t>> write(std::string_view bytes, Deadline deadline) override {
+        Multiplexer& multiplexer = link_->multiplexer_;
+        const auto settled = [&] { return link_->ended_ || multiplexer.closed(id_) || multiplexer.writable(id_); };
+        if (!co_await link_->room_made_.wait_until(settled, deadline)) co_return 0;
+        if (multiplexer.closed(id_)) co_return std::nullopt;
+        link_->throw_if_ended();
+        bytes = bytes.substr(0, max_input);
+        if (!bytes.empty()) multiplexer.write(id_, bytes);
+        flush();
+        co_return bytes.size();
+    }
+
+    void end_input() override {
+        link_->multiplexer_.write(id_, "");
+        flush();
+    }
+
 private:
     void flush() {
         if (link_->multiplexer_.has_output()) link_->output_ready_.notify_all();
@@ -69,6 +86,7 @@ Task<> Link::receive(Socket socket) {
             readers_.at(stream)->notify_all();
         }
         if (!greeted) state_changed_.notify_all();
+        room_made_.notify_all();
     }
 }
 
@@ -78,6 +96,7 @@ Task<> Link::transmit(Socket socket) {
             [&] { return socket_ != socket || !last_words_.empty() || (!blocked_ && multiplexer_.has_output()); },
             never);
         if (socket_ != socket) co_return;
+        room_made_.notify_all();
         // The owner's heartbeat is the deadline: it closes a link whose guest has stopped reading.
         co_await socket->send(last_words_.empty() ? multiplexer_.take_output() : std::exchange(last_words_, {}), never);
     }
@@ -122,6 +141,7 @@ void Link::close(const std::string& why) {
     ended_ = why;
     unplug();
     state_changed_.notify_all();
+    room_made_.notify_all();
     for (const auto& [stream, readable] : readers_) readable->notify_all();
 }
 

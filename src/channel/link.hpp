@@ -55,6 +55,7 @@ private:
     bool blocked_ = false;
     std::string last_words_;  ///< What was queued when the link was blocked.
     Signal output_ready_;
+    Signal room_made_;
     Signal state_changed_;
     std::optional<std::string> ended_;
 };

@@ -9,6 +9,7 @@ struct Identity {
     std::string hostname;
     std::string machine_id;
 };
+BERTH_RECORD(Identity, hostname, machine_id)
 
 /// Sets the clock, applies whatever else is given, and only then thaws the workload.
 ///
@@ -67,13 +68,46 @@ struct SendSignal {
 };
 BERTH_RECORD(SendSignal, process, signal)
 
+/// Replies once the process has taken all of its input so far.
+struct WriteInput {
+    std::string process;
+    Bytes data;
+    /// How much input came before. What the process has had already is skipped, so the call can be repeated.
+    std::optional<std::int64_t> offset;
+    bool close = false;
+};
+BERTH_RECORD(WriteInput, process, data, offset, close)
+
+struct Resize {
+    std::string process;
+    TerminalSize size;
+};
+BERTH_RECORD(Resize, process, size)
+
+/// One for each of the VM's volumes, in their order.
+struct Mount {
+    std::string path;
+    bool read_only = false;
+    std::int64_t size_mib = 0;
+    std::optional<std::string> owner;  ///< Of the top directory, if the volume is new.
+};
+BERTH_RECORD(Mount, path, read_only, size_mib, owner)
+
 struct Status {
     std::int64_t workload_cpu_micros = 0;
 };
 BERTH_RECORD(Status, workload_cpu_micros)
 
-/// The lifecycle makes those before `attach`, and clients cause the rest.
-BERTH_ENUM(Call, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal)
+/// The lifecycle makes those before `attach`, and clients cause the rest. Those after `send_signal` need version 2.
+///
+/// `connect` takes a port. It streams an event once connected, bytes both ways, and a second event at their end.
+/// `zeros` streams that many, or with 0 discards its input. `usage` replies with UsageSamples.
+/// A process may also be named `pid:NUMBER` or `tag:TEXT`.
+/// `prepare_build` uncovers the disk's own /run, and restores the gateway's certificate. The calls from `stat` on are
+/// described in file_messages.hpp.
+BERTH_ENUM(Call, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal, write_input, resize,
+           connect, mount, prepare_build, usage, zeros, stat, list, read, write, make_directory, remove, rename, watch,
+           pack, unpack, monitor, stop_monitor, changes, change, add_watcher, poll_watcher, remove_watcher)
 
 struct Request {
     Call call = Call::status;

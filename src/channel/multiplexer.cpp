@@ -50,7 +50,8 @@ bool Multiplexer::accept(Frame frame) {
         guest_version_ = frame.stream;
         return false;
     }
-    if (frame.type != FrameType::data && frame.type != FrameType::event && frame.type != FrameType::close) {
+    if (frame.type != FrameType::data && frame.type != FrameType::event && frame.type != FrameType::close &&
+        (frame.type != FrameType::credit || guest_version_ == 1)) {
         throw violation("it sent a frame that only the host may send");
     }
     const auto found = streams_.find(frame.stream);
@@ -60,6 +61,15 @@ bool Multiplexer::accept(Frame frame) {
     }
     Inbox& inbox = found->second;
     if (inbox.closed) throw violation("it wrote to a stream that it had closed");
+    const bool may_be_large = frame.type == FrameType::close && inbox.large_reply;
+    if (!may_be_large && frame.payload.size() > max_input + output_prefix_size)
+        throw violation("it sent an oversized frame");
+    if (frame.type == FrameType::credit) {
+        const std::int64_t amount = parse_integer(frame.payload).value_or(0);
+        if (amount <= 0 || amount > inbox.unconfirmed_input) throw violation("it confirmed input that it was not sent");
+        inbox.unconfirmed_input -= amount;
+        return true;
+    }
     inbox.closed = frame.type == FrameType::close;
     if (!inbox.closed && inbox.credit <= 0) throw violation("it sent more than its credit");
     inbox.credit -= cost_of(frame.payload.size());
@@ -70,10 +80,18 @@ bool Multiplexer::accept(Frame frame) {
 std::uint32_t Multiplexer::open(const Request& request) {
     // Clients cannot crowd out the lifecycle's calls, of which few are open at a time.
     const bool for_client = request.call >= Call::attach;
-    if (for_client && (streams_.size() >= max_streams || output_.size() >= max_unsent)) {
+    // Nor can the visitors of a public port crowd out the sandbox's owner.
+    const std::size_t most = request.call == Call::connect ? max_streams * 3 / 4 : max_streams;
+    if (for_client && (streams_.size() >= most || output_.size() >= max_unsent)) {
         throw Error(Code::capacity_unavailable, "the sandbox has too many requests under way");
     }
-    return open(FrameType::open, encode(request));
+    if (request.call > Call::send_signal && guest_version_ == 1) {
+        throw Error(Code::failed_precondition, "the sandbox's agent is too old for this: stop the sandbox and start it",
+                    {{"reason", "agent_outdated"}});
+    }
+    const std::uint32_t stream = open(FrameType::open, encode(request));
+    streams_.at(stream).large_reply = request.call == Call::list_processes || request.call == Call::get_process;
+    return stream;
 }
 
 std::uint32_t Multiplexer::open(FrameType type, const std::string& payload) {
@@ -96,6 +114,15 @@ std::optional<Frame> Multiplexer::take(std::uint32_t stream) {
         inbox.credit += std::exchange(inbox.owed, 0);
     }
     return frame;
+}
+
+bool Multiplexer::writable(std::uint32_t stream) const {
+    return streams_.at(stream).unconfirmed_input < input_window && std::ssize(output_) < input_window;
+}
+
+void Multiplexer::write(std::uint32_t stream, std::string_view bytes) {
+    streams_.at(stream).unconfirmed_input += std::ssize(bytes);
+    append_input(output_, stream, bytes);
 }
 
 void Multiplexer::abandon(std::uint32_t stream) {

@@ -29,6 +29,14 @@ public:
     std::optional<Frame> take(std::uint32_t stream);
     void abandon(std::uint32_t stream);
 
+    bool closed(std::uint32_t stream) const { return streams_.at(stream).closed; }
+
+    /// Whether the guest has room for more input, and reads what it is sent.
+    bool writable(std::uint32_t stream) const;
+
+    /// At most `max_input` bytes. None end the input.
+    void write(std::uint32_t stream, std::string_view bytes);
+
     bool has_output() const { return !output_.empty(); }
     std::string take_output() { return std::exchange(output_, {}); }
 
@@ -37,6 +45,8 @@ private:
         std::deque<Frame> frames;
         std::int64_t credit = initial_credit;
         std::int64_t owed = 0;
+        std::int64_t unconfirmed_input = 0;
+        bool large_reply = false;
         bool closed = false;
     };
 

@@ -1,6 +1,16 @@
 #include "channel/stream.hpp"
 
 namespace berth::channel {
+namespace {
+
+constexpr std::array guest_codes{Code::invalid_request, Code::forbidden,           Code::not_found,
+                                 Code::conflict,        Code::failed_precondition, Code::capacity_unavailable,
+                                 Code::upstream_error};
+constexpr auto guest_reasons =
+    std::to_array<std::string_view>({"command_not_found", "command_not_executable", "path_not_found", "no_space",
+                                     "port_closed", "stdin_closed", "path_exists", "unknown_user"});
+
+}  // namespace
 
 Error channel_lost(const std::string& why) { return {Code::service_unavailable, why, {{"reason", "channel_lost"}}}; }
 
@@ -22,11 +32,10 @@ json::value result_of(const Frame& frame) {
 
     // A guest may report its own trouble, but may not pose as the server's authentication or as a lost channel.
     Failure failure = *reply.failure;
-    const Code code = code_named(failure.code);
-    if (code != Code::invalid_request && code != Code::not_found && code != Code::capacity_unavailable) {
-        failure.code = "internal";
-    }
-    if (failure.reason != "command_not_found" && failure.reason != "command_not_executable") failure.reason.clear();
+    if (std::ranges::count(guest_codes, code_named(failure.code)) == 0) failure.code = "internal";
+    if (std::ranges::count(guest_reasons, failure.reason) == 0) failure.reason.clear();
+    if (failure.reason == "path_not_found")
+        throw Error(Code::not_found, failure.to_error().what(), {{"resource", "path"}});
     throw failure.to_error();
 }
 

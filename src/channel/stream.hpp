@@ -15,6 +15,11 @@ public:
     /// The next `data`, `event` or `close` frame, or nothing at the deadline. Reading is what gives the guest credit.
     /// Throws `channel_lost` once the connection has ended.
     virtual Task<std::optional<Frame>> read(Deadline deadline) = 0;
+
+    /// Sends some of `bytes` and returns how many, or 0 at the deadline. Nothing if the guest has closed the stream,
+    /// and `read` tells why. One task may write while another reads.
+    virtual Task<std::optional<std::size_t>> write(std::string_view bytes, Deadline deadline) = 0;
+    virtual void end_input() = 0;
 };
 
 Error channel_lost(const std::string& why);

@@ -1,8 +1,11 @@
 #include "cli/api_client.hpp"
 
+#include <future>
 #include <thread>
 
+#include "archive/reader.hpp"
 #include "cli/local_server.hpp"
+#include "cli/login.hpp"
 #include "cli/output.hpp"
 
 namespace berth::cli {
@@ -23,15 +26,17 @@ json::value body_of(const http::Response& response) {
     throw error_from(body.as_object().contains("error") ? body.at("error") : body);
 }
 
-std::string only_one(const std::vector<std::string>& found, const std::string& noun, const std::string& reference,
-                     const std::string& lister) {
-    if (found.empty())
-        throw Error(Code::not_found, "there is no " + noun + " " + quote(reference) + "; see `" + lister + "`");
-    if (found.size() > 1) throw Error(Code::conflict, quote(reference) + " could be any of " + join(found, ", "));
-    return found[0];
+std::string there_is_no(const std::string& noun, const std::string& reference, const std::string& lister) {
+    return "there is no " + noun + " " + quote(reference) + "; see `" + lister + "`";
 }
 
 }  // namespace
+
+std::string only_one(const std::vector<std::string>& ids, const std::string& reference, const std::string& if_none) {
+    if (ids.empty()) throw Error(Code::not_found, if_none);
+    if (ids.size() > 1) throw Error(Code::conflict, quote(reference) + " could be any of " + join(ids, ", "));
+    return ids[0];
+}
 
 Error error_from(const json::value& body) {
     Error::Details details;
@@ -52,14 +57,17 @@ void require_success(const json::object& accepted) {
 }
 
 Endpoint Endpoint::of(const Config& config) {
-    if (!config.url.empty()) {
-        if (config.token.empty()) throw Error(Code::unauthorized, "set BERTH_TOKEN to an API key of " + config.url);
-        if (printable(config.token, 4000) != config.token)
-            throw Error(Code::unauthorized, "BERTH_TOKEN has characters that no key has");
-        return {config.url, config.token};
-    }
+    if (printable(config.token, 4000) != config.token)
+        throw Error(Code::unauthorized, "BERTH_TOKEN has characters that no key has");
+    if (!config.url.empty() && !config.token.empty()) return {config.url, config.token};
+    const std::optional<Endpoint> saved = config.url.empty() && config.data_dir_chosen ? std::nullopt : saved_login();
+    // A saved key goes only to the server that it was saved for.
+    if (saved && (config.url.empty() || config.url == saved->url))
+        return {saved->url, config.token.empty() ? saved->key : config.token};
+    if (!config.url.empty())
+        throw Error(Code::unauthorized, "set BERTH_TOKEN to an API key of " + config.url + ", or run `berth login`");
     const ServerRecord server = ensure_local_server(config);
-    return {server.url, std::string(trim(read_file(DataDir{config.data_dir}.token())))};
+    return {server.url, config.token.empty() ? std::string(trim(read_file(config.admin_token))) : config.token};
 }
 
 http::Response ApiClient::send(http::ClientRequest request) {
@@ -77,7 +85,14 @@ json::value ApiClient::call(const std::string& method, const std::string& path, 
         request.body = to_text(body);
         request.headers.emplace_back("Content-Type", "application/json");
     }
-    return body_of(send(std::move(request)));
+    for (const Deadline deadline = after(reconnect_time);; std::this_thread::sleep_for(500ms)) {
+        try {
+            return body_of(send(request));
+        } catch (const Error& error) {
+            // Such a request has had no effect.
+            if (error.detail("reason") != "request_rate" || Clock::now() > deadline) throw;
+        }
+    }
 }
 
 json::array ApiClient::list(const std::string& path, std::size_t most) {
@@ -116,6 +131,8 @@ json::object ApiClient::perform(const std::string& method, const std::string& pa
 
 json::object ApiClient::create_sandbox(json::object body) {
     if (!body["snapshot"].is_null()) body["snapshot"] = snapshot_id(cell(body["snapshot"]));
+    for (json::value& mount : body.emplace("volume_mounts", json::array()).first->value().as_array())
+        mount.at("volume_id") = volume_id(cell(mount.at("volume_id")));
     // The API allows it, but then the name would serve for neither.
     for (const json::value& other : body["name"].is_null() ? json::array() : list("/v1/sandboxes")) {
         if (other.at("name") != body["name"]) continue;
@@ -126,18 +143,94 @@ json::object ApiClient::create_sandbox(json::object body) {
 }
 
 void ApiClient::stream(const std::string& path, http::Headers headers,
-                       const std::function<void(const http::Event&)>& on_event) {
+                       const std::function<void(const http::Event&)>& on_event, Deadline deadline) {
     http::EventParser parser;
     const auto on_data = [&](std::string_view bytes) {
+        if (Clock::now() > deadline) throw Error(Code::request_timeout, "the stream did not end in time");
         for (const http::Event& event : parser.feed(bytes)) on_event(event);
     };
     const http::Response response = send({"GET", path, std::move(headers), std::nullopt, 6min, on_data});
     if (response.status >= 300) body_of(response);
 }
 
-std::string ApiClient::sandbox_path(const std::string& reference) {
-    const std::string prefix = "/v1/sandboxes/";
-    if (SandboxId::try_parse(reference)) return prefix + reference;
+std::string ApiClient::read(const std::string& path, const json::value& body) {
+    http::Response response = send({"POST", path, {{"Content-Type", "application/json"}}, to_text(body), 6min});
+    if (response.status >= 300) body_of(response);
+    return std::move(response.body);
+}
+
+json::value ApiClient::upload(const std::string& method, const std::string& path,
+                              const std::function<void(const Writer&)>& produce) {
+    Pipe pipe = make_pipe();
+    std::future<void> producer = std::async(std::launch::async, [&] {
+        const Fd end = std::move(pipe.write);
+        produce([&](std::string_view bytes) { write_all(end, bytes); });
+    });
+    // Closed before the producer is waited for, which it so ends.
+    const Fd end = std::move(pipe.read);
+    http::ClientRequest request{method, path, {{"Content-Type", "application/octet-stream"}}, std::nullopt, 11min};
+    request.read_body = [&](std::span<char> buffer) {
+        const std::size_t count = check(::read(end.get(), buffer.data(), buffer.size()), "read");
+        if (count == 0 && producer.valid()) producer.get();
+        return count;
+    };
+    return body_of(send(std::move(request)));
+}
+
+void ApiClient::download(const std::string& path, const std::function<void(const Reader&)>& consume) {
+    Pipe pipe = make_pipe();
+    std::future<void> consumer = std::async(std::launch::async, [&] {
+        const Reader reader = tar::source_of(std::move(pipe.read));
+        consume(reader);
+        while (!reader().empty()) {
+        }
+    });
+    Fd end = std::move(pipe.write);
+    const auto on_data = [&](std::string_view bytes) {
+        try {
+            write_all(end, bytes);
+        } catch (const Error&) {
+            consumer.get();
+            throw;
+        }
+    };
+    const http::Response response = send({"GET", path, {{"TE", "trailers"}}, std::nullopt, 6min, on_data});
+    end.reset();
+    if (response.status >= 300) body_of(response);
+    if (!response.headers.empty()) throw Error(Code::internal, response.headers[0].second);
+    consumer.get();
+}
+
+Task<std::unique_ptr<http::WebSocket>> ApiClient::attach(const json::value& session, std::string query) const {
+    const json::value& given = session.at("attach");
+    http::Response refusal;
+    auto socket = co_await http::WebSocket::connect(endpoint_.url + cell(given.at("url")) + "?" + query,
+                                                    {{"Authorization", "Bearer " + cell(given.at("token"))}}, refusal);
+    if (!socket) body_of(refusal);
+    co_return socket;
+}
+
+std::string ApiClient::volume_id(const std::string& reference) {
+    if (VolumeId::try_parse(reference)) return reference;
+    std::vector<std::string> found;
+    for (const json::value& volume : volumes()) {
+        if (volume.at("name") == json::string(reference)) found.push_back(cell(volume.at("id")));
+    }
+    return only_one(found, reference, there_is_no("volume", reference, "berth volume ls"));
+}
+
+json::array ApiClient::volumes() {
+    json::array all;
+    for (std::string cursor;;) {
+        const json::value page = call("GET", "/v1/volumes?limit=1000" + cursor);
+        all.insert(all.end(), page.at("volumes").as_array().begin(), page.at("volumes").as_array().end());
+        if (page.at("next_after").is_null()) return all;
+        cursor = "&after=" + cell(page.at("next_after"));
+    }
+}
+
+std::string ApiClient::sandbox_id(const std::string& reference) {
+    if (const std::optional<SandboxId> id = sandbox_id_in(reference)) return id->str();
     std::vector<std::string> by_name;
     std::vector<std::string> by_part;
     for (const json::value& sandbox : list("/v1/sandboxes")) {
@@ -147,7 +240,7 @@ std::string ApiClient::sandbox_path(const std::string& reference) {
             (id.starts_with(reference) || id.starts_with("sbx_" + reference) || id.ends_with(reference)))
             by_part.push_back(id);
     }
-    return prefix + only_one(by_name.empty() ? by_part : by_name, "sandbox", reference, "berth ls");
+    return only_one(by_name.empty() ? by_part : by_name, reference, there_is_no("sandbox", reference, "berth ls"));
 }
 
 std::string ApiClient::snapshot_id(const std::string& reference) {
@@ -156,7 +249,7 @@ std::string ApiClient::snapshot_id(const std::string& reference) {
     for (const json::value& snapshot : list("/v1/snapshots")) {
         if (snapshot.at("label") == json::string(reference)) found.push_back(cell(snapshot.at("id")));
     }
-    return only_one(found, "snapshot", reference, "berth snapshot ls");
+    return only_one(found, reference, there_is_no("snapshot", reference, "berth snapshot ls"));
 }
 
 }  // namespace berth::cli

@@ -27,6 +27,8 @@ struct SandboxOptions {
     bool disk_only = false;
     Resources resources;
     std::vector<std::string> env;
+    std::vector<std::string> env_files;
+    std::vector<std::string> volumes;
     std::vector<std::string> metadata;
     std::optional<std::string> idle_timeout;
     std::optional<std::string> idle_action;
@@ -39,6 +41,36 @@ struct CommandOptions {
     std::optional<std::string> cwd;
     std::optional<std::string> user;
     std::optional<std::string> timeout;
+    std::vector<std::string> env_files;
+    bool with_stdin = false;
+    bool with_terminal = false;
+};
+
+struct CopyOptions {
+    std::string from;
+    std::string to;
+    std::optional<std::string> user;
+    bool follow = false;
+    bool quiet = false;
+};
+
+struct BuildOptions {
+    std::string name;
+    std::optional<std::string> context;
+    std::optional<std::string> dockerfile;
+    std::optional<std::string> recipe;
+    std::optional<std::string> image;
+    std::optional<std::string> archive;
+    std::optional<std::string> sandbox;
+    std::vector<std::string> tags;
+    std::vector<std::string> arguments;
+    std::optional<std::string> target;
+    std::optional<std::string> start;
+    std::optional<std::string> ready;
+    std::optional<std::string> ready_timeout;
+    std::optional<std::string> timeout;
+    std::optional<std::string> auth_file;
+    bool no_cache = false;
 };
 
 struct ListOptions {
@@ -56,7 +88,7 @@ struct PolicyQuestion {
 
 struct SecretOptions {
     std::string name;
-    std::string scope = "/";
+    std::optional<std::string> scope;
     std::vector<std::string> hosts;
     std::vector<std::string> headers;
     std::optional<std::string> rate_limit;
@@ -82,11 +114,36 @@ int install_firecracker(const Invocation& call, const InstallOptions& options);
 /// With `any_port`, a default address that is taken gives way to a free port.
 int serve(const Config& config, bool any_port);
 int down(const Invocation& call, bool force);
+int print_e2b_environment(const Invocation& call);
+int move_database(const Invocation& call);
 int doctor(const Invocation& call);
 int verify(const Invocation& call);
 
 int run(const Invocation& call, const SandboxOptions& sandbox, const CommandOptions& command);
 int exec(const Invocation& call, const std::string& sandbox, const CommandOptions& command);
+
+/// With no sandbox, in a new one. With `session`, it attaches to that again.
+int shell(const Invocation& call, const std::optional<std::string>& sandbox, const SandboxOptions& fresh,
+          CommandOptions command, const std::optional<std::string>& session);
+
+int copy(const Invocation& call, const CopyOptions& options);
+int forward(const Invocation& call, const std::string& sandbox, const std::vector<std::string>& ports,
+            const std::string& address);
+int list_ports(const Invocation& call, const std::string& sandbox);
+int set_port(const Invocation& call, const std::string& sandbox, int port, bool open, bool is_public);
+
+int list_volumes(const Invocation& call);
+/// With `source`, a clone.
+int create_volume(const Invocation& call, const std::string& name, const std::optional<std::string>& size,
+                  const std::optional<std::string>& source);
+int grow_volume(const Invocation& call, const std::string& volume, const std::string& size);
+int remove_volumes(const Invocation& call, const std::vector<std::string>& volumes);
+
+int build_template(const Invocation& call, const BuildOptions& options, const SandboxOptions& sandbox);
+int list_templates(const Invocation& call);
+int tag_template(const Invocation& call, const std::string& reference, const std::string& tag);
+int remove_templates(const Invocation& call, const std::vector<std::string>& references);
+int clear_build_cache(const Invocation& call);
 
 int create(const Invocation& call, const SandboxOptions& options);
 int list(const Invocation& call, const ListOptions& options);
@@ -111,7 +168,7 @@ int remove_pool(const Invocation& call, const std::string& pool);
 int check_policy(const Invocation& call, const PolicyQuestion& question, const SandboxOptions& options);
 int show_policy(const Invocation& call, const std::string& sandbox);
 int set_policy(const Invocation& call, const std::string& sandbox, const NetworkOptions& options);
-int default_policy(const Invocation& call, const std::string& template_name, const NetworkOptions& options);
+int default_policy(const Invocation& call, const std::string& template_name, const NetworkOptions& options, bool clear);
 int list_profiles(const Invocation& call);
 int set_profile(const Invocation& call, const std::string& name, const NetworkOptions& options);
 int remove_profile(const Invocation& call, const std::string& name);
@@ -122,6 +179,12 @@ int remove_secret(const Invocation& call, const SecretOptions& options);
 int rotate_master_key(const Invocation& call);
 int audit(const Invocation& call, const AuditOptions& options);
 
-int bench(const Invocation& call, const std::string& suite, std::int64_t rounds);
+struct BenchOptions {
+    std::vector<std::string> suites;  ///< None: all.
+    std::int64_t rounds = 50;
+    std::int64_t sandboxes = 100;
+    std::string output;
+};
+int bench(const Invocation& call, const BenchOptions& options);
 
 }  // namespace berth::cli

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/environment.hpp"
 #include "cli/output.hpp"
 #include "model/egress_rules.hpp"
 
@@ -14,15 +15,33 @@ namespace {
 
 constexpr auto settings = std::to_array<SettingInfo>({
     {"data-dir", "DIR", "/var/lib/berth", "Where the server keeps its state", true},
-    {"config", "FILE", "", "Settings file [DATA_DIR/berth.toml, else /etc/berth/berth.toml]", true},
+    {"config", "FILE", "", "Settings file [DATA_DIR/berth.toml, over /etc/berth/berth.toml]", true},
     {"url", "URL", "", "Use this server, with the key in BERTH_TOKEN, and not the local one", true},
     {"listen", "HOST:PORT", "127.0.0.1:8080", "Address of the API"},
+    {"domain", "NAME", "localhost", "Ports are served as PORT-ID.NAME"},
+    {"tls", "", "false", "Serve TLS too, with a wildcard certificate that Berth makes"},
+    {"tls-cert", "FILE", "", "Serve TLS with this certificate and its chain, in PEM"},
+    {"tls-key", "FILE", "", "Its key [the same file]"},
+    {"database", "URL", "", "Keep the state in this PostgreSQL, as in postgresql://USER@HOST/NAME [SQLite]"},
+    {"object-store", "URL", "", "Keep snapshots, templates and volumes in s3://BUCKET/PREFIX or file:///PATH too"},
+    {"object-cache-mib", "MIB", "102400", "How much of what is in the object store stays on this host"},
+    {"object-sweep-interval", "DURATION", "10m", "How often what has been deleted is removed from the object store"},
+    {"role", "NAME", "all", "all, or in a cluster api or worker"},
+    {"admin-token-file", "FILE", "", "Holds the first API key [DATA_DIR/admin.token]", true},
+    {"join-token-file", "FILE", "", "Holds the secret with which workers join [DATA_DIR/join.token]"},
+    {"cluster-listen", "HOST:PORT", "127.0.0.1:7443", "Where a replica listens for workers"},
+    {"advertise", "HOST:PORT", "", "Where workers reach this very replica [cluster-listen]"},
+    {"lease", "DURATION", "30s", "How long a worker runs its VMs without word from a replica"},
+    {"join", "HOST:PORT,...", "", "For a worker: the cluster-listen of one or more replicas"},
+    {"node-name", "NAME", "", "A worker's name [the host's]"},
+    {"drain-on-exit", "DURATION", "", "On SIGTERM, a worker waits up to this long for its sandboxes to be moved"},
     {"cache-dir", "DIR", "/var/cache/berth", "Where built templates are kept, for all servers of this host"},
     {"runtime", "NAME", "auto", "auto, firecracker or qemu"},
     {"firecracker", "PATH", "", "The program, or a directory with it and its jailer [the installed one, else PATH's]"},
     {"accelerator", "NAME", "auto", "auto, kvm or emulated"},
     {"strict-runtime", "", "false", "Refuse a create that asks for a runtime which this host lacks"},
     {"warm-pool", "N", "0", "VMs of the template base to keep ready"},
+    {"standby-vmms", "N", "2", "QEMU processes to start ahead, for any template's creates, wakes and forks"},
     {"memory-overcommit", "RATIO", "1", "Memory promised to VMs, over the memory that the host has for them"},
     {"disk-reserve-mib", "MIB", "1024", "Disk space to leave to the host"},
     {"guest-timeout", "DURATION", "60s", "How long a guest may be silent before its sandbox counts as failed"},
@@ -42,12 +61,10 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"key-file", "FILE", "", "The master key of the secrets [DATA_DIR/master.key]"},
     {"audit-retention", "DURATION", "30d", "How long audit records are kept"},
     {"audit-max-records", "N", "10000", "Most audit records of each kind for one sandbox"},
+    {"log-level", "NAME", "info", "debug, which adds a line for each request, info, warning or error"},
+    {"log-format", "NAME", "text", "text or json"},
+    {"otlp-endpoint", "URL", "", "Send traces to this collector, as in http://localhost:4318"},
 });
-
-std::optional<std::string> environment(const std::string& name) {
-    const char* value = ::secure_getenv(name.c_str());
-    return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
-}
 
 /// The layers of settings, and typed access that says where a bad value came from.
 class Layers {
@@ -60,20 +77,23 @@ public:
                                     : std::vector<Path>{chosen}) {
             // A client need not be able to see into the data directory.
             if (chosen.empty() && ::access(path.c_str(), F_OK) != 0) continue;
-            file_name_ = path;
-            file_ = parse_config_file(read_file(path, mib), path);
-            break;
+            for (const auto& [name, value] : parse_config_file(read_file(path, mib), path))
+                from_files_.emplace(name, Found{value, name + " in " + path.string(), path});
         }
     }
 
     bool is_set(const std::string& name) const { return !find(name).source.empty(); }
+    /// For this command, and not by a file that every command reads.
+    bool is_chosen(const std::string& name) const {
+        return is_set(name) && (find(name).file.empty() || is_set("config"));
+    }
     std::string text(const std::string& name) const { return find(name).value; }
 
     /// A relative path in the file is relative to the file.
     Path path(const std::string& name) const {
         const Found found = find(name);
         if (found.value.empty()) throw invalid(name, "a path");
-        const Path base = found.from_file ? Path(file_name_).parent_path() : Path();
+        const Path base = found.file.parent_path();
         const Path resolved = std::filesystem::weakly_canonical(std::filesystem::absolute(base / found.value));
         return resolved.has_filename() ? resolved : resolved.parent_path();
     }
@@ -96,6 +116,15 @@ public:
             items.push_back(std::move(*parsed));
         }
         return items;
+    }
+
+    /// Without a final slash. It may be empty.
+    std::string url(const std::string& name) const {
+        std::string value(trim(text(name)));
+        while (value.ends_with('/')) value.pop_back();
+        if (!value.empty() && !value.starts_with("http://") && !value.starts_with("https://"))
+            throw invalid(name, "an http or https URL");
+        return value;
     }
 
     double ratio(const std::string& name) const {
@@ -127,19 +156,19 @@ private:
     struct Found {
         std::string value;
         std::string source;
-        bool from_file = false;
+        Path file;
     };
 
     Found find(const std::string& name) const {
         if (flags_.contains(name)) return {flags_.at(name), "--" + name};
-        if (auto value = environment(variable_of(name))) return {std::move(*value), variable_of(name)};
-        if (file_.contains(name)) return {file_.at(name), name + " in " + file_name_, true};
+        if (std::string value = environment_variable(variable_of(name)); !value.empty())
+            return {std::move(value), variable_of(name)};
+        if (from_files_.contains(name)) return from_files_.at(name);
         return {std::string(std::ranges::find(settings, name, &SettingInfo::name)->fallback), ""};
     }
 
     const Settings& flags_;
-    Settings file_;
-    std::string file_name_;
+    std::map<std::string, Found> from_files_;
 };
 
 std::optional<std::string> as_text(const toml::node& node) {
@@ -211,27 +240,87 @@ std::optional<std::string> canonical_server(std::string_view text) {
     return SocketAddress::parse(text, 53).transform(&SocketAddress::str);
 }
 
+std::optional<std::string> host_and_port(std::string_view text) {
+    const std::size_t colon = text.rfind(':');
+    const bool valid =
+        colon != std::string_view::npos && colon != 0 && parse_port(text.substr(colon + 1)) &&
+        to_lower(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-:[]") == std::string::npos;
+    return valid ? std::optional(to_lower(text)) : std::nullopt;
+}
+
+ClusterConfig read_cluster(const Layers& layers) {
+    const std::string expected = "HOST:PORT, such as 10.0.0.1:7443";
+    const std::vector<std::string> advertised = layers.list("advertise", expected, host_and_port);
+    if (advertised.size() > 1) throw layers.invalid("advertise", expected);
+    const Millis lease = layers.duration("lease");
+    if (lease < 5s || lease > 1h) throw layers.invalid("lease", "from 5s to 1h");
+    return {.join_token = layers.is_set("join-token-file") ? layers.path("join-token-file") : Path(),
+            .listen = std::string(trim(layers.text("cluster-listen"))),
+            .advertise = join(advertised, ""),
+            .lease = lease,
+            .seeds = layers.list("join", expected, host_and_port),
+            .node_name = std::string(trim(layers.text("node-name"))),
+            .drain_on_exit =
+                layers.is_set("drain-on-exit") ? std::optional(layers.duration("drain-on-exit")) : std::nullopt};
+}
+
+TelemetryConfig read_telemetry(const Layers& layers) {
+    TelemetryConfig telemetry{layers.one_of("log-level", {"debug", "info", "warning", "error"}),
+                              layers.one_of("log-format", {"text", "json"}) == "json", layers.url("otlp-endpoint")};
+    if (telemetry.traces_url.empty()) return telemetry;
+    if (!telemetry.traces_url.ends_with("/v1/traces")) telemetry.traces_url += "/v1/traces";
+    for (const std::string& pair : split(environment_variable("OTEL_EXPORTER_OTLP_HEADERS"), ',')) {
+        const std::string header = http::percent_decode(trim(pair));
+        const std::size_t equals = header.find('=');
+        if (header.empty()) continue;
+        // Not quoted, since it may hold a key.
+        if (equals == 0 || equals == std::string::npos || printable(header, 8000) != header)
+            throw Error(Code::invalid_request, "OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE, with commas between");
+        telemetry.traces_headers.emplace_back(trim(header.substr(0, equals)), trim(header.substr(equals + 1)));
+    }
+    return telemetry;
+}
+
 Config read_config(const Layers& layers, const Settings& flags) {
+    const std::vector<std::string> domains =
+        layers.list("domain", "a host name, such as sandboxes.example.com", typed_name);
+    if (domains.size() != 1) throw layers.invalid("domain", "one host name");
     const std::string cgroup_parent(trim(layers.text("cgroup-parent")));
     if (cgroup_parent != "auto" && cgroup_parent != "none" &&
         (!cgroup_parent.starts_with('/') || cgroup_parent.contains("..")))
         throw layers.invalid("cgroup-parent", "auto, none, or a path from the top of the cgroups such as /berth.slice");
-    const std::string strict = layers.one_of("strict-runtime", {"true", "false", "1", "0"});
-    std::string url(trim(layers.text("url")));
-    while (url.ends_with('/')) url.pop_back();
-    if (!url.empty() && !url.starts_with("http://") && !url.starts_with("https://"))
-        throw layers.invalid("url", "an http or https URL");
+    const auto is_on = [&](const std::string& name) {
+        const std::string value = layers.one_of(name, {"true", "false", "1", "0"});
+        return value == "true" || value == "1";
+    };
+    const Path certificate = layers.is_set("tls-cert") ? layers.path("tls-cert") : Path();
+    if (certificate.empty() && layers.is_set("tls-key")) throw layers.invalid("tls-key", "given with tls-cert");
+    const std::string database(trim(layers.text("database")));
+    // Not quoted, since it may hold a password.
+    if (!database.empty() && !database.starts_with("postgresql://") && !database.starts_with("postgres://"))
+        throw Error(Code::invalid_request, "the setting database must be a URL that starts with postgresql://");
     return {.data_dir = layers.path("data-dir"),
             .cache_dir = layers.path("cache-dir"),
-            .url = url,
-            .token = std::string(trim(environment("BERTH_TOKEN").value_or(""))),
+            .data_dir_chosen = layers.is_chosen("data-dir"),
+            .database = database,
+            .object_store = std::string(trim(layers.text("object-store"))),
+            .object_cache = layers.integer("object-cache-mib", 0, gib) * mib,
+            .object_sweep_interval = layers.duration("object-sweep-interval"),
+            .role = layers.one_of("role", {"all", "api", "worker"}),
+            .admin_token = layers.is_set("admin-token-file") ? layers.path("admin-token-file")
+                                                             : layers.path("data-dir") / "admin.token",
+            .cluster = read_cluster(layers),
+            .telemetry = read_telemetry(layers),
+            .url = layers.url("url"),
+            .token = std::string(trim(environment_variable("BERTH_TOKEN"))),
             .listen = std::string(trim(layers.text("listen"))),
             .listen_chosen = layers.is_set("listen"),
             .runtime = layers.one_of("runtime", {"auto", "firecracker", "qemu"}),
             .firecracker = layers.is_set("firecracker") ? layers.path("firecracker") : Path(),
             .accelerator = layers.one_of("accelerator", {"auto", "kvm", "emulated"}),
-            .strict_runtime = strict == "true" || strict == "1",
+            .strict_runtime = is_on("strict-runtime"),
             .warm_pool = layers.integer("warm-pool", 0, 1000),
+            .standby_vmms = layers.integer("standby-vmms", 0, 100),
             .memory_overcommit = layers.ratio("memory-overcommit"),
             .disk_reserve = layers.integer("disk-reserve-mib", 0, gib) * mib,
             .guest_timeout = layers.duration("guest-timeout"),
@@ -253,6 +342,10 @@ Config read_config(const Layers& layers, const Settings& flags) {
             .key_file = layers.is_set("key-file") ? layers.path("key-file") : layers.path("data-dir") / "master.key",
             .audit_retention = layers.duration("audit-retention"),
             .audit_max_records = layers.integer("audit-max-records", 10, gib),
+            .domain = domains[0],
+            .tls = is_on("tls") || !certificate.empty(),
+            .tls_cert = certificate,
+            .tls_key = layers.is_set("tls-key") ? layers.path("tls-key") : certificate,
             .flags = flags};
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/files.hpp"
+#include "http/message.hpp"
 #include "model/shape.hpp"
 
 namespace berth::cli {
@@ -28,9 +29,35 @@ std::string variable_of(std::string_view name);
 /// Throws, naming `source` and the line, on a syntax error or an unknown key.
 Settings parse_config_file(std::string_view text, const std::string& source);
 
+struct ClusterConfig {
+    Path join_token;  ///< Empty: the data directory's.
+    std::string listen;
+    std::string advertise;
+    Millis lease{};
+    std::vector<std::string> seeds;
+    std::string node_name;
+    std::optional<Millis> drain_on_exit;
+};
+
+struct TelemetryConfig {
+    std::string log_level;
+    bool log_as_json = false;
+    std::string traces_url;
+    http::Headers traces_headers;
+};
+
 struct Config {
     Path data_dir;
     Path cache_dir;
+    bool data_dir_chosen = false;
+    std::string database;  ///< Empty: SQLite.
+    std::string object_store;
+    std::int64_t object_cache = 0;
+    Millis object_sweep_interval{};
+    std::string role;
+    Path admin_token;
+    ClusterConfig cluster;
+    TelemetryConfig telemetry;
     std::string url;
     std::string token;
     std::string listen;
@@ -40,6 +67,7 @@ struct Config {
     std::string accelerator;
     bool strict_runtime = false;
     std::int64_t warm_pool = 0;
+    std::int64_t standby_vmms = 0;
     double memory_overcommit = 1;
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
@@ -58,6 +86,11 @@ struct Config {
     Path key_file;
     Millis audit_retention{};
     std::int64_t audit_max_records = 0;
+
+    std::string domain;
+    bool tls = false;
+    Path tls_cert;  ///< Empty: one that Berth makes.
+    Path tls_key;
 
     /// As given, for passing on to a server.
     Settings flags;

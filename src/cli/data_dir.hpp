@@ -18,8 +18,14 @@ struct DataDir {
 
     Path lock() const { return root / "server.lock"; }
     Path token() const { return root / "admin.token"; }
+    Path join_token() const { return root / "join.token"; }
+    Path node() const { return root / "node.json"; }
     Path log() const { return root / "server.log"; }
+    Path tls_authority() const { return root / "tls-ca.pem"; }
     Path database() const { return root / "berth.db"; }
+    Path installation() const { return root / "installation"; }
+    Path moved_database() const { return root / "berth.db.moved"; }
+    Path moving() const { return root / "moving"; }  ///< There while the moved file is the only copy.
 
     /// Creates it, for root alone. Throws unless this process is root.
     void create() const;

@@ -1,14 +1,11 @@
 // The commands for network policies, egress profiles, secrets and the audit log.
-#include <sys/ioctl.h>
-#include <termios.h>
-
 #include <thread>
 
-#include "base/scope_exit.hpp"
 #include "cli/api_client.hpp"
+#include "cli/hidden_input.hpp"
 #include "cli/output.hpp"
 #include "cli/request_bodies.hpp"
-#include "model/secret.hpp"
+#include "model/tenant.hpp"
 
 namespace berth::cli {
 namespace {
@@ -16,36 +13,6 @@ namespace {
 constexpr const char* profiles_path = "/admin/api/v1/egress-profiles";
 
 std::string template_path(const std::string& name) { return "/admin/api/v1/templates/" + http::percent_encode(name); }
-
-/// From a terminal it is one line, which is not shown.
-std::string read_standard_input() {
-    const Fd input(::dup(STDIN_FILENO));
-    termios settings{};
-    if (::tcgetattr(input.get(), &settings) != 0) return read_all(input, 64 * kib);
-    termios silent = settings;
-    // Ctrl-C ends the line instead of this process, which would leave the terminal silent.
-    silent.c_lflag &= ~static_cast<tcflag_t>(ECHO | ISIG);
-    silent.c_cc[VEOL] = settings.c_cc[VINTR];
-    ::tcsetattr(input.get(), TCSAFLUSH, &silent);
-    // The rest of a paste must not go on to the shell.
-    const ScopeExit restore([&] { ::tcsetattr(input.get(), TCSAFLUSH, &settings); });
-    note("type or paste the value, then Enter");
-    std::string line(4 * kib, '\0');
-    line.resize(check(::read(input.get(), line.data(), line.size()), "read"));
-    if (!line.ends_with('\n')) throw Error(Code::invalid_request, "nothing was stored");
-    int pending = 0;
-    ::ioctl(input.get(), FIONREAD, &pending);
-    if (line.size() == 4 * kib || pending > 0)
-        throw Error(Code::invalid_request,
-                    "a terminal takes one line of under 4 KiB, so nothing was stored: use --file");
-    return line;
-}
-
-std::string read_value(const std::optional<std::string>& file) {
-    const bool piped = file.value_or("-") == "-";
-    const std::string text = piped ? read_standard_input() : read_file(file.value_or(""), 64 * kib);
-    return std::string(trim(without_byte_order_mark(text, piped ? "the value" : file.value_or(""))));
-}
 
 json::value rate_limit_of(const std::string& text) {
     if (text == "none") return nullptr;
@@ -55,6 +22,10 @@ json::value rate_limit_of(const std::string& text) {
         throw Error(Code::invalid_request, "--rate-limit takes REQUESTS/DURATION, such as 100/1m, or none");
     return json::object{{"requests", *requests},
                         {"per", parse_duration("1" + parts[1]) && parts[1].size() == 1 ? "1" + parts[1] : parts[1]}};
+}
+
+std::string scope_for(ApiClient& client, const SecretOptions& options) {
+    return options.scope ? *options.scope : cell(client.call("GET", "/v1/me").at_pointer("/api_key/scope"));
 }
 
 /// Empty if there is none.
@@ -96,9 +67,7 @@ void print_record(const Invocation& call, const json::value& record) {
                           });
         } catch (const Error& error) {
             if (Clock::now() > began + 5s) give_up_at = after(1min);
-            if (error.code() != Code::service_unavailable || error.detail("reason") == "output_closed" ||
-                Clock::now() > give_up_at)
-                throw;
+            if (error.code() != Code::service_unavailable || Clock::now() > give_up_at) throw;
             continue;
         }
         give_up_at = after(1min);
@@ -114,7 +83,7 @@ int check_policy(const Invocation& call, const PolicyQuestion& question, const S
                  {"method", to_json(question.method)},
                  {"address", to_json(question.address)},
                  {"template", to_json(options.template_ref)}});
-    if (question.sandbox) body["sandbox_id"] = Path(client.sandbox_path(*question.sandbox)).filename().string();
+    if (question.sandbox) body["sandbox_id"] = client.sandbox_id(*question.sandbox);
     const json::value decision = client.call("POST", "/v1/network-policy:check", body);
     const bool allowed = decision.at("allowed").as_bool();
     if (call.json) {
@@ -149,8 +118,10 @@ int set_policy(const Invocation& call, const std::string& sandbox, const Network
     return 0;
 }
 
-int default_policy(const Invocation& call, const std::string& template_name, const NetworkOptions& options) {
-    const json::object body = network_body(options);
+int default_policy(const Invocation& call, const std::string& template_name, const NetworkOptions& options,
+                   bool clear) {
+    json::object body = network_body(options);
+    if (clear) body["clear_network_policy"] = true;
     ApiClient client(Endpoint::of(call.config));
     const std::string path = template_path(template_name);
     print_json((body.empty() ? client.call("GET", path) : client.call("PATCH", path, body)).at("network_policy"));
@@ -178,15 +149,16 @@ int remove_profile(const Invocation& call, const std::string& name) {
 
 int set_secret(const Invocation& call, const SecretOptions& options) {
     ApiClient client(Endpoint::of(call.config));
-    const std::string path = secret_path(client, options.name, options.scope);
+    const std::string scope = scope_for(client, options);
+    const std::string path = secret_path(client, options.name, scope);
     if (path.empty() && (options.hosts.empty() || options.keep_value))
         throw Error(Code::invalid_request, "there is no such secret yet, and a new one needs a --host and a value");
     json::object body;
     if (!options.hosts.empty()) body["hosts"] = to_json(split_rules(options.hosts));
     if (!options.headers.empty()) body["headers"] = to_json(options.headers);
     if (options.rate_limit) body["rate_limit"] = rate_limit_of(*options.rate_limit);
-    if (!options.keep_value) body["value"] = read_value(options.file);
-    if (path.empty()) body.insert({{"name", options.name}, {"scope", options.scope}});
+    if (!options.keep_value) body["value"] = read_hidden_value(options.file);
+    if (path.empty()) body.insert({{"name", options.name}, {"scope", scope}});
     return print_item(call.json,
                       path.empty() ? client.call("POST", "/v1/secrets", body) : client.call("PUT", path, body));
 }
@@ -204,9 +176,10 @@ int list_secrets(const Invocation& call) {
 
 int remove_secret(const Invocation& call, const SecretOptions& options) {
     ApiClient client(Endpoint::of(call.config));
-    const std::string path = secret_path(client, options.name, options.scope);
+    const std::string scope = scope_for(client, options);
+    const std::string path = secret_path(client, options.name, scope);
     if (path.empty())
-        throw Error(Code::not_found, "the scope " + printable(options.scope) + " has no secret " + quote(options.name) +
+        throw Error(Code::not_found, "the scope " + printable(scope) + " has no secret " + quote(options.name) +
                                          "; see `berth secret ls`");
     client.call("DELETE", path);
     return 0;
@@ -223,7 +196,7 @@ int audit(const Invocation& call, const AuditOptions& options) {
     ApiClient client(Endpoint::of(call.config));
     std::string path = "/v1/audit?kind=" + http::percent_encode(join(options.kinds, ",")) +
                        "&since=" + http::percent_encode(options.since.value_or(""));
-    if (options.sandbox) path += "&sandbox_id=" + Path(client.sandbox_path(*options.sandbox)).filename().string();
+    if (options.sandbox) path += "&sandbox_id=" + client.sandbox_id(*options.sandbox);
 
     json::array records = client.list(path, options.limit);
     std::ranges::reverse(records);

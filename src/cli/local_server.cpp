@@ -23,12 +23,20 @@ Subprocess start_server(const Config& config, const DataDir& data) {
     return Subprocess::spawn(options);
 }
 
+/// A server that a command started beside the package's unit would keep the unit from starting.
+bool is_left_to_systemd(const Config& config) {
+    return !config.data_dir_chosen && std::filesystem::exists("/run/systemd/system") &&
+           std::filesystem::exists("/etc/systemd/system/multi-user.target.wants/berth.service");
+}
+
 /// The last error that the server logged.
 std::string cause_of_death(const DataDir& data) {
     const std::vector<std::string> lines = split(trim(read_file(data.log(), 4 * max_log)), '\n');
-    constexpr std::string_view mark = " cannot start: ";
-    for (auto line = lines.rbegin(); line != lines.rend() && !line->contains(" listening on "); ++line) {
-        if (line->contains(mark)) return line->substr(line->find(mark) + mark.size());
+    constexpr std::string_view mark = "cannot start: ";
+    for (auto line = lines.rbegin(); line != lines.rend() && !line->contains("listening on "); ++line) {
+        const std::size_t at = line->find(mark);
+        if (at != std::string::npos)
+            return line->substr(at + mark.size(), line->size() - at - mark.size() - (line->starts_with('{') ? 2 : 0));
     }
     return lines.back();
 }
@@ -54,8 +62,14 @@ std::vector<std::string> serve_command(const Settings& flags) {
 ServerRecord ensure_local_server(const Config& config) {
     const DataDir data{config.data_dir};
     data.create();
+    const bool is_unit = is_left_to_systemd(config);
+    if (!data.running_server() && is_unit) {
+        note("starting berth.service, which logs to `journalctl -u berth`");
+        run_program({"/bin/systemctl", "start", "berth.service"}, after(2min));
+    }
     std::optional<Subprocess> started;
     return await_server(data, [&]() -> const Subprocess& {
+        if (is_unit) throw Error(Code::internal, "berth.service has ended; see `journalctl -u berth`");
         if (!started) started = start_server(config, data);
         return *started;
     });

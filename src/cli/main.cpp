@@ -1,49 +1,65 @@
-// The command line: the only file that includes CLI11.
+// The command line.
 #include <CLI/CLI.hpp>
 #include <csignal>
 
 #include "base/version.hpp"
 #include "cli/commands.hpp"
+#include "cli/manual.hpp"
+#include "cli/mcp/options.hpp"
+#include "cli/monitor.hpp"
+#include "cli/nodes.hpp"
 #include "cli/output.hpp"
+#include "cli/request_bodies.hpp"
+#include "cli/tenant_options.hpp"
+#include "cli/workspace_options.hpp"
 
 namespace berth::cli {
 namespace {
 
-constexpr const char* sandbox_help = "A sandbox's id, its name, or the start or end of its id";
 constexpr const char* command_footer =
     "The program and its arguments come last, after --.\n\n"
-    "Exits with the command's code: 128+N after signal N, 124 after a timeout, 126 if it cannot be executed, 127 if "
-    "it\n"
-    "is not found, and 125 if Berth itself fails. Ctrl-C goes to the command; the third one kills it. Standard input "
-    "is\n"
-    "not passed on.";
+    "Exits with the command's code: 128+N after signal N, 124 after a timeout, 126 if it cannot be executed, 127\n"
+    "if it is not found, and 125 if Berth itself fails. Ctrl-C goes to the command; the third one kills it.\n"
+    "Standard input is passed on only with -i or --tty.";
 
 /// Parses into its members, and then runs the command that was chosen.
-class CommandLine {
+class CommandLine final : SharedOptions {
 public:
     CommandLine() {
         app_.set_version_flag("--version", std::string("berth ") + version);
         app_.footer(
-            "Commands use the server in BERTH_URL and BERTH_TOKEN, or else the local one, which they start if need "
-            "be.");
+            "Commands use the server in BERTH_URL and BERTH_TOKEN, or else that of `berth login`, or else the local "
+            "one, which they start if need be.");
         app_.require_subcommand(0, 1);
         add_settings(app_, false);
         add_sandbox_commands();
+        workspace_.add_to(app_);
         add_state_commands();
         add_snapshot_commands();
         add_pool_commands();
         add_policy_commands();
         add_secret_commands();
+        tenants_.add_to(app_);
+        nodes_.add_to(app_);
+        monitor_.add_to(app_);
+        mcp_.add_to(app_);
         add_host_commands();
+        add_manual_commands(*this, app_);
     }
 
     int run(int argc, char** argv) {
         // CLI11 would rewrite words such as `[a,b]`, so it never gets those of a command.
         std::vector<std::string> words(argv + 1, argv + argc);
+        if (!words.empty() && words[0] == "__complete")
+            return print_completions(app_, {words.begin() + 1, words.end()});
         const auto dashes = std::find(
             std::ranges::find_if(words, [](const std::string& word) { return word == "run" || word == "exec"; }),
             words.end(), "--");
         after_dashes_.assign(dashes, words.end());
+        if (std::find(words.begin(), dashes, "-it") != dashes && dashes != words.end()) {
+            note("-t names a template here: for a terminal, use --tty");
+            return 2;
+        }
         try {
             app_.parse(argc - static_cast<int>(after_dashes_.size()), argv);
             for (const CLI::App* chosen : app_.get_subcommands()) {
@@ -101,7 +117,7 @@ private:
                           "--" + name, [store](std::int64_t count) { store(count > 0 ? "true" : "false"); }, help)
                     : command.add_option_function<std::string>("--" + name, store, help)
                           ->type_name(std::string(setting.placeholder));
-            option->group("Settings (also BERTH_* variables and keys of berth.toml)");
+            option->group(settings_group);
         }
         command.add_flag("--json", call_.json, "Print the result as JSON");
     }
@@ -117,29 +133,44 @@ private:
         return command;
     }
 
-    static CLI::Option* repeatable(CLI::Option* option, const char* placeholder) {
-        return option->allow_extra_args(false)->type_name(placeholder);
+    CLI::App& add_command(CLI::App& parent, const std::string& name, const std::string& help,
+                          std::function<int()> action) override {
+        return add(parent, name, help, std::move(action));
     }
 
-    void add_resources(CLI::App& command) {
-        command.add_option("--vcpu", sandbox_.resources.vcpu, "Virtual CPUs [1]")->type_name("N");
-        command.add_option("--memory-mib,--memory", sandbox_.resources.memory_mib, "Memory, in MiB [512]")
-            ->type_name("MIB");
-        command.add_option("--disk-mib,--disk", sandbox_.resources.disk_mib, "Disk size, in MiB [8192]")
-            ->type_name("MIB");
+    void add_resources(CLI::App& command) override {
+        command.add_option("--vcpu", sandbox_.resources.vcpu, "Virtual CPUs [the template's]")->type_name("N");
+        const auto in_mib = [](const std::string& size) {
+            try {
+                return std::to_string(size_in_mib(size));
+            } catch (const Error& error) {
+                throw CLI::ValidationError(error.what());
+            }
+        };
+        command
+            .add_option("--memory-mib,--memory", sandbox_.resources.memory_mib,
+                        "Memory, in MiB or as in 2G [the template's]")
+            ->type_name("SIZE")
+            ->transform(in_mib);
+        command.add_option("--disk-mib,--disk", sandbox_.resources.disk_mib, "Disk size, likewise")
+            ->type_name("SIZE")
+            ->transform(in_mib);
     }
 
-    void add_sandbox_options(CLI::App& command) {
+    void add_sandbox_options(CLI::App& command) override {
         command.add_option("-t,--template", sandbox_.template_ref, "NAME, NAME:TAG or NAME@sha256:HEX [base]");
         command.add_option("--snapshot", sandbox_.snapshot, "Start from this snapshot, not from a template")
             ->type_name("ID|LABEL");
         command.add_flag("--disk-only", sandbox_.disk_only, "Boot the snapshot's disk, without its memory");
         command.add_option("--name", sandbox_.name, "A name to use in place of the id");
         repeatable(command.add_option("-m,--metadata", sandbox_.metadata, "A label to list it by"), "KEY=VALUE");
+        repeatable(command.add_option("-v,--volume", sandbox_.volumes, "Mount a volume; with :ro, to read only"),
+                   "VOLUME:PATH[:ro]");
         add_resources(command);
         add_network_options(command);
         command
-            .add_option("--scope", sandbox_.network.scope, "Where its secrets are looked up, such as /team/project [/]")
+            .add_option("--scope", sandbox_.network.scope,
+                        "Which keys reach it, and which secrets it gets, such as /team/project [the key's]")
             ->type_name("PATH");
     }
 
@@ -164,7 +195,7 @@ private:
             ->type_name("FILE");
     }
 
-    void add_network_options(CLI::App& command) {
+    void add_network_options(CLI::App& command) override {
         add_policy_options(command);
         repeatable(command.add_option("--profile", sandbox_.network.profiles, "Add an egress profile's rules"), "NAME");
         repeatable(command.add_option("--secret", sandbox_.network.secrets,
@@ -172,11 +203,19 @@ private:
                    "[VARIABLE=]NAME");
     }
 
-    void add_command_options(CLI::App& command) {
+    void add_process_options(CLI::App& command) override {
         repeatable(command.add_option("-e,--env", command_.env, "Set a variable; a name alone passes on yours"),
                    "NAME=VALUE");
-        command.add_option("-w,--cwd", command_.cwd, "Working directory [the user's home]")->type_name("DIR");
-        command.add_option("-u,--user", command_.user, "Run as this user [user]");
+        repeatable(command.add_option("--env-file", command_.env_files, "Set the variables of this file"), "FILE");
+        command.add_option("-w,--cwd", command_.cwd, "Working directory [the template's, or the user's home]")
+            ->type_name("DIR");
+        command.add_option("-u,--user", command_.user, "Run as this user [the template's]");
+    }
+
+    void add_command_options(CLI::App& command) {
+        add_process_options(command);
+        command.add_flag("-i,--stdin,--interactive", command_.with_stdin, "Pass standard input on");
+        command.add_flag("--tty", command_.with_terminal, "Run it on a terminal, and pass standard input on");
         command.add_option("--timeout", command_.timeout, "Kill the command and its children after this, such as 30s")
             ->type_name("DURATION");
         command.prefix_command();
@@ -193,6 +232,7 @@ private:
             add(app_, "create", "Create a sandbox and print its id", [this] { return create(call_, sandbox_); });
         add_sandbox_options(make);
         repeatable(make.add_option("-e,--env", sandbox_.env, "Set a variable for every command"), "NAME=VALUE");
+        repeatable(make.add_option("--env-file", sandbox_.env_files, "Likewise, for those of this file"), "FILE");
         make.add_option("--idle-timeout", sandbox_.idle_timeout, "Act after this long without use; use wakes it again")
             ->type_name("DURATION");
         make.add_option("--idle-action", sandbox_.idle_action, "suspend or delete [suspend]");
@@ -292,7 +332,8 @@ private:
         check.add_option("-X,--method", question_.method, "For credential rules [GET]");
         check.add_option("--address", question_.address, "Suppose that the name resolves to this")->type_name("IP");
         check.add_option("-t,--template", sandbox_.template_ref, "Under this template's default [base]");
-        check.add_option("--scope", sandbox_.network.scope, "The scope of the policy's secrets [/]")->type_name("PATH");
+        check.add_option("--scope", sandbox_.network.scope, "The scope of the policy's secrets [the key's]")
+            ->type_name("PATH");
         add_network_options(check);
 
         add(policy, "show", "Print a sandbox's policy as JSON", [this] { return show_policy(call_, name_); })
@@ -303,8 +344,10 @@ private:
         set.add_option("sandbox", name_, sandbox_help)->required();
         add_network_options(set);
         CLI::App& usual =
-            add(policy, "default", "Print or replace the policy that a template gives new sandboxes",
-                [this] { return default_policy(call_, sandbox_.template_ref.value_or("base"), sandbox_.network); });
+            add(policy, "default", "Print or replace the policy that a template gives new sandboxes", [this] {
+                return default_policy(call_, sandbox_.template_ref.value_or("base"), sandbox_.network, switch_);
+            });
+        usual.add_flag("--clear", switch_, "Give it none: no internet, except through E2B's API");
         usual.add_option("template", sandbox_.template_ref, "Its name [base]");
         add_policy_options(usual);
 
@@ -324,7 +367,7 @@ private:
     void add_secret_commands() {
         const auto add_name = [this](CLI::App& command) {
             command.add_option("name", secret_.name, "The secret's name or id")->required();
-            command.add_option("--scope", secret_.scope, "Such as /team/project [/]")->type_name("PATH");
+            command.add_option("--scope", secret_.scope, "Such as /team/project [the key's]")->type_name("PATH");
         };
         const auto show = [this] { return list_secrets(call_); };
         CLI::App& secret = add(app_, "secret", "List or manage secrets", show);
@@ -371,6 +414,16 @@ private:
             app_, "verify", "Test this installation's isolation and egress rules, against mock hosts",
             [this] { return verify(call_); }, true)
             .footer("Exits with 0 if both verdicts pass, with 3 if one fails, and with 1 if it cannot run.");
+        add(app_, "env", "Print the variables that point E2B's SDKs and CLI at this server",
+            [this] { return print_e2b_environment(call_); })
+            .footer("Use it as: eval \"$(berth env e2b)\"")
+            ->add_option("client", name_, "e2b")
+            ->required()
+            ->check(CLI::IsMember({"e2b"}));
+        CLI::App& database = *add(app_, "database", "Manage the database", nullptr).require_subcommand(1);
+        add(
+            database, "move", "Move this installation from SQLite to the empty PostgreSQL of --database",
+            [this] { return move_database(call_); }, true);
         CLI::App& runtime = *add(app_, "runtime", "Manage the VMMs", nullptr).require_subcommand(1);
         CLI::App& install = add(
             runtime, "install", "Download the pinned release of Firecracker, and check it",
@@ -381,11 +434,17 @@ private:
             ->envname("BERTH_FIRECRACKER_MIRROR");
         install.add_option("--sha256", install_.sha256, "Expect this checksum, for a build of your own")
             ->type_name("HEX");
-        CLI::App& measure = add(app_, "bench", "Measure the local server against a bare VMM",
-                                [this] { return bench(call_, label_.value_or("all"), rounds_); });
-        measure.add_option("suite", label_, "create, state or all [all]")
-            ->check(CLI::IsMember({"create", "state", "all"}));
-        measure.add_option("-n,--rounds", rounds_, "Samples for each figure [50]")->check(CLI::Range(1, 10000));
+        CLI::App& measure = add(
+            app_, "bench", "Measure a server of its own against a bare VMM", [this] { return bench(call_, bench_); },
+            true);
+        measure.add_option("suite", bench_.suites, "Any of create, pool, state, guest, memory and crowd [all]")
+            ->check(CLI::IsMember({"create", "pool", "state", "guest", "memory", "crowd"}));
+        measure.add_option("-n,--rounds", bench_.rounds, "Samples for each figure [50]")->check(CLI::Range(1, 10000));
+        measure
+            .add_option("--sandboxes", bench_.sandboxes,
+                        "Idle ones to weigh. The crowd is twice as many paused, and 20 times as many suspended [100]")
+            ->check(CLI::Range(1, 1000));
+        measure.add_option("-o,--output", bench_.output, "Also write bench.json and bench.svg there")->type_name("DIR");
     }
 
     CLI::App app_{"Berth runs commands in microVMs that can be paused, saved and forked.", "berth"};
@@ -394,6 +453,11 @@ private:
     Invocation call_;
     SandboxOptions sandbox_;
     CommandOptions command_;
+    WorkspaceOptions workspace_{*this, call_, sandbox_, command_};
+    TenantOptions tenants_{*this, call_};
+    NodeOptions nodes_{*this, call_};
+    MonitorOptions monitor_{*this, call_};
+    McpOptions mcp_{*this, call_, sandbox_};
     ListOptions list_;
     PolicyQuestion question_;
     SecretOptions secret_;
@@ -404,7 +468,7 @@ private:
     std::vector<std::string> names_;
     std::optional<std::string> label_;
     std::int64_t count_ = 1;
-    std::int64_t rounds_ = 50;
+    BenchOptions bench_;
     bool switch_ = false;
 };
 

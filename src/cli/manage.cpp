@@ -1,7 +1,7 @@
 // The commands that make one request, or one for each argument, and print the reply.
 #include "base/subprocess.hpp"
 #include "cli/api_client.hpp"
-#include "cli/local_server.hpp"
+#include "cli/data_dir.hpp"
 #include "cli/output.hpp"
 #include "cli/request_bodies.hpp"
 
@@ -9,23 +9,6 @@ namespace berth::cli {
 namespace {
 
 constexpr const char* pools_path = "/admin/api/v1/warm-pools";
-
-/// Goes on after a failure, and returns 1 if there was any.
-int for_each(const Invocation& call, const std::vector<std::string>& names,
-             const std::function<json::value(const std::string&)>& act) {
-    int status = 0;
-    json::array results;
-    for (const std::string& name : names) {
-        try {
-            results.push_back(act(name));
-        } catch (const Error& error) {
-            note(error.what());
-            status = 1;
-        }
-    }
-    if (call.json) print_json(results);
-    return status;
-}
 
 std::string snapshot_path(ApiClient& client, const std::string& reference) {
     return "/v1/snapshots/" + client.snapshot_id(reference);
@@ -73,7 +56,7 @@ int inspect(const Invocation& call, const std::string& sandbox) {
 
 int apply_verb(const Invocation& call, const std::string& verb, const std::vector<std::string>& sandboxes) {
     ApiClient client(Endpoint::of(call.config));
-    return for_each(call, sandboxes, [&](const std::string& sandbox) {
+    return for_each(call.json, sandboxes, [&](const std::string& sandbox) {
         const std::string path = client.sandbox_path(sandbox);
         return (verb == "delete" ? client.perform("DELETE", path) : client.perform("POST", path + ":" + verb))
             .at("operation");
@@ -102,7 +85,7 @@ int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_
 int list_snapshots(const Invocation& call, const std::optional<std::string>& sandbox) {
     ApiClient client(Endpoint::of(call.config));
     // By id it works for a sandbox that has been deleted too.
-    const std::string filter = sandbox ? "?sandbox_id=" + Path(client.sandbox_path(*sandbox)).filename().string() : "";
+    const std::string filter = sandbox ? "?sandbox_id=" + client.sandbox_id(*sandbox) : "";
     return print_items(call.json, client.list("/v1/snapshots" + filter),
                        {{"ID", "/id"},
                         {"LABEL", "/label"},
@@ -121,7 +104,7 @@ int label_snapshot(const Invocation& call, const std::string& snapshot, const st
 
 int remove_snapshots(const Invocation& call, const std::vector<std::string>& snapshots) {
     ApiClient client(Endpoint::of(call.config));
-    return for_each(call, snapshots, [&](const std::string& snapshot) {
+    return for_each(call.json, snapshots, [&](const std::string& snapshot) {
         client.call("DELETE", snapshot_path(client, snapshot));
         return json::value(snapshot);
     });
@@ -162,7 +145,9 @@ int remove_pool(const Invocation& call, const std::string& pool) {
 }
 
 int down(const Invocation& call, bool force) {
-    const Config& config = call.config;
+    Config config = call.config;
+    // A saved login must not make this stop a server somewhere else.
+    config.data_dir_chosen = true;
     const DataDir data{config.data_dir};
     // A server that ended with VMs still running left the pool mounted. A new one adopts them, in order to suspend
     // them.

@@ -1,5 +1,6 @@
 #include "cli/output.hpp"
 
+#include <fmt/format.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -57,11 +58,13 @@ void write_output(int descriptor, std::string_view bytes) {
 
 void print_line(std::string_view line) { write_output(STDOUT_FILENO, std::string(line) + "\n"); }
 
-void print_json(const json::value& value) {
+std::string indented(const json::value& value) {
     std::string text;
     append_indented(text, value, 0);
-    print_line(text);
+    return text;
 }
+
+void print_json(const json::value& value) { print_line(indented(value)); }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {
     std::vector<std::size_t> widths(rows.at(0).size());
@@ -83,6 +86,45 @@ void note(std::string_view message) {
     std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
 }
 
+int for_each(bool as_json, const std::vector<std::string>& names,
+             const std::function<json::value(const std::string&)>& act) {
+    int status = 0;
+    json::array results;
+    for (const std::string& name : names) {
+        try {
+            results.push_back(act(name));
+        } catch (const Error& error) {
+            note(error.what());
+            status = 1;
+        }
+    }
+    if (as_json) print_json(results);
+    return status;
+}
+
+Meter::Meter(std::string label, bool quiet)
+    : label_(std::move(label)), visible_(!quiet && ::isatty(STDERR_FILENO) == 1) {}
+
+Meter::~Meter() {
+    if (!visible_ || bytes_ == 0) return;
+    show();
+    std::ignore = ::write(STDERR_FILENO, "\n", 1);
+}
+
+void Meter::add(std::size_t count) {
+    bytes_ += static_cast<std::int64_t>(count);
+    if (!visible_ || Clock::now() < next_) return;
+    next_ = after(200ms);
+    show();
+}
+
+void Meter::show() const {
+    const double size = static_cast<double>(bytes_) / (1U << 20U);
+    const std::string line = fmt::format("\r{}: {:.1f} MiB, {:.1f} MiB/s\x1b[K", printable(label_, 40), size,
+                                         size * 1000 / std::max(millis_since(started_), 1.0));
+    std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+}
+
 std::string cell(const json::value& value) {
     if (value.is_string()) return std::string(value.get_string());
     return value.is_null() ? "-" : to_text(value);
@@ -99,7 +141,7 @@ int print_items(bool as_json, const json::array& items,
         rows[0].push_back(heading);
         for (std::size_t i = 0; i < items.size(); ++i) {
             const std::string text = cell(items[i].at_pointer(pointer));
-            rows[i + 1].push_back(pointer.ends_with("_at") ? text.substr(0, 19) + "Z" : text);
+            rows[i + 1].push_back(pointer.ends_with("_at") && text != "-" ? text.substr(0, 19) + "Z" : text);
         }
     }
     print_table(rows);

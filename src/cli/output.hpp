@@ -9,6 +9,7 @@ namespace berth::cli {
 void write_output(int descriptor, std::string_view bytes);
 
 void print_line(std::string_view line);
+std::string indented(const json::value& value);
 void print_json(const json::value& value);
 
 /// The first row is the heading. Cells are made printable.
@@ -22,6 +23,31 @@ int print_items(bool as_json, const json::array& items,
 
 /// Prints the resource as JSON, or else its id.
 int print_item(bool as_json, const json::value& item);
+
+/// Calls `act` for each name, goes on after a failure, and returns 1 if there was any.
+int for_each(bool as_json, const std::vector<std::string>& names,
+             const std::function<json::value(const std::string&)>& act);
+
+/// Shows on a terminal how many bytes have passed.
+class Meter {
+public:
+    Meter(std::string label, bool quiet);
+    Meter(const Meter&) = delete;
+    Meter& operator=(const Meter&) = delete;
+    ~Meter();
+
+    void add(std::size_t count);
+    std::int64_t bytes() const { return bytes_; }
+
+private:
+    void show() const;
+
+    std::string label_;
+    bool visible_;
+    std::int64_t bytes_ = 0;
+    Clock::time_point started_ = Clock::now();
+    Deadline next_;
+};
 
 /// Progress or an error, after `berth: `.
 void note(std::string_view message);

@@ -1,26 +1,23 @@
 #include "cli/request_bodies.hpp"
 
 #include "api/native/policy_format.hpp"
+#include "model/env_file.hpp"
 
 namespace berth::cli {
 namespace {
 
-/// A name alone passes on the caller's own value.
-json::object environment_of(std::vector<std::string> pairs) {
-    for (std::string& pair : pairs) {
-        if (pair.contains('=')) continue;
-        const char* own = ::secure_getenv(pair.c_str());
-        if (own == nullptr)
-            throw Error(Code::invalid_request, "--env " + quote(pair) + " has no value, and is not set here");
-        pair.append("=").append(own);
+json::array mounts_body(const std::vector<std::string>& volumes) {
+    json::array mounts;
+    for (const std::string& volume : volumes) {
+        const std::vector<std::string> parts = split(volume, ':');
+        const std::string access = parts.size() == 3 ? parts[2] : "rw";
+        if (parts.size() < 2 || parts.size() > 3 || (access != "ro" && access != "rw") || !is_utf8(volume))
+            throw Error(Code::invalid_request, "--volume takes VOLUME:PATH or VOLUME:PATH:ro, not " + quote(volume));
+        mounts.push_back(json::object{{"volume_id", parts[0]},
+                                      {"mount", parts[1]},
+                                      {"permissions", access == "ro" ? "read_only" : "read_write"}});
     }
-    return key_values(pairs, "--env");
-}
-
-/// A bare number is seconds.
-json::value duration_of(const std::optional<std::string>& text) {
-    if (!text) return nullptr;
-    return to_json(parse_duration(*text + "s") ? *text + "s" : *text);
+    return mounts;
 }
 
 NetworkPolicy read_policy_file(const std::string& file) {
@@ -50,10 +47,35 @@ NetworkPolicy policy_of(NetworkOptions options) {
 
 }  // namespace
 
-std::string_view without_byte_order_mark(std::string_view text, const std::string& source) {
-    if (!is_utf8(text) || text.contains('\0'))
-        throw Error(Code::invalid_request, source + " is not UTF-8 text: save it as UTF-8");
-    return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+json::object environment_of(const std::vector<std::string>& files, const std::vector<std::string>& pairs,
+                            const std::string& flag) {
+    std::vector<std::string> all;
+    for (const std::string& file : files)
+        std::ranges::move(parse_env_file(read_file(file, mib), file), std::back_inserter(all));
+    all.insert(all.end(), pairs.begin(), pairs.end());
+    for (std::string& pair : all) {
+        if (pair.contains('=')) continue;
+        const char* own = ::secure_getenv(pair.c_str());
+        if (own == nullptr)
+            throw Error(Code::invalid_request, flag + " " + quote(pair) + " has no value, and is not set here");
+        pair.append("=").append(own);
+    }
+    return key_values(all, flag);
+}
+
+std::int64_t size_in_mib(const std::string& text) {
+    const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+    const std::string unit = digits == text.size() ? "m" : to_lower(trim(text.substr(digits)));
+    const std::int64_t count = digits > 12 ? -1 : parse_integer(text.substr(0, digits)).value_or(-1);
+    for (const auto& [letter, factor] : {std::pair<std::string, int>("m", 1), {"g", 1024}, {"t", 1024 * 1024}}) {
+        if (count >= 0 && (unit == letter || unit == letter + "b" || unit == letter + "ib")) return count * factor;
+    }
+    throw Error(Code::invalid_request, "a size looks like 512M or 10G, not " + quote(text));
+}
+
+json::value duration_of(const std::optional<std::string>& text) {
+    if (!text) return nullptr;
+    return to_json(parse_duration(*text + "s") ? *text + "s" : *text);
 }
 
 std::vector<std::string> split_rules(const std::vector<std::string>& lists) {
@@ -109,7 +131,8 @@ json::object sandbox_body(const SandboxOptions& options) {
                  {"snapshot", to_json(options.snapshot)},
                  {"restore_memory", !options.disk_only},
                  {"resources", to_json(options.resources)},
-                 {"env", environment_of(options.env)},
+                 {"env", environment_of(options.env_files, options.env, "--env")},
+                 {"volume_mounts", mounts_body(options.volumes)},
                  {"metadata", key_values(options.metadata, "--metadata")},
                  {"idle_timeout", duration_of(options.idle_timeout)},
                  {"idle_action", to_json(options.idle_action)}});
@@ -121,7 +144,7 @@ json::object command_body(const CommandOptions& options) {
         if (!is_utf8(argument)) throw Error(Code::invalid_request, "the argument " + quote(argument) + " is not UTF-8");
     }
     return {{"command", to_json(options.argv)},
-            {"env", environment_of(options.env)},
+            {"env", environment_of(options.env_files, options.env, "--env")},
             {"cwd", to_json(options.cwd)},
             {"user", to_json(options.user)},
             {"timeout", duration_of(options.timeout)}};

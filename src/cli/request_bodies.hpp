@@ -16,10 +16,17 @@ std::vector<std::string> split_rules(const std::vector<std::string>& lists);
 
 json::object command_body(const CommandOptions& options);
 
+/// A name alone passes on the caller's own value. The pairs override the files.
+json::object environment_of(const std::vector<std::string>& files, const std::vector<std::string>& pairs,
+                            const std::string& flag);
+
+/// Such as `512M` or `10G`. A bare number is MiB.
+std::int64_t size_in_mib(const std::string& text);
+
+/// A bare number is seconds.
+json::value duration_of(const std::optional<std::string>& text);
+
 /// Splits each `KEY=VALUE`. Throws, naming `flag`, on one with no `=`.
 json::object key_values(const std::vector<std::string>& pairs, const std::string& flag);
-
-/// Throws, naming `source`, unless the text is UTF-8.
-std::string_view without_byte_order_mark(std::string_view text, const std::string& source);
 
 }  // namespace berth::cli

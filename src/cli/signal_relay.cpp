@@ -26,7 +26,7 @@ sigset_t relayed_signals() {
 
 }  // namespace
 
-SignalRelay::SignalRelay(Endpoint endpoint) : endpoint_(std::move(endpoint)) {
+SignalRelay::SignalRelay(Endpoint endpoint, std::string verb) : endpoint_(std::move(endpoint)), verb_(std::move(verb)) {
     const sigset_t signals = relayed_signals();
     ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     thread_ = std::jthread([this](const std::stop_token& stop) { listen(stop); });
@@ -60,8 +60,7 @@ void SignalRelay::deliver(int number) {
     const std::string path = process_path_;
     lock.unlock();
     try {
-        if (!path.empty())
-            ApiClient(endpoint_).call("POST", path + ":signal", json::object{{"signal", number}}, {}, 5s);
+        if (!path.empty()) ApiClient(endpoint_).call("POST", path + verb_, json::object{{"signal", number}}, {}, 5s);
     } catch (const std::exception& error) {
         const Error failure = to_error(std::current_exception());
         if (failure.code() == Code::not_found) return;

@@ -12,7 +12,8 @@ namespace berth::cli {
 /// program, for when the server does not answer.
 class SignalRelay {
 public:
-    explicit SignalRelay(Endpoint endpoint);
+    /// `verb` is what each signal asks of the process, or of whatever else it is aimed at.
+    explicit SignalRelay(Endpoint endpoint, std::string verb = ":signal");
     SignalRelay(const SignalRelay&) = delete;
     SignalRelay& operator=(const SignalRelay&) = delete;
     ~SignalRelay() = default;
@@ -28,6 +29,7 @@ private:
     void deliver(int number);
 
     Endpoint endpoint_;
+    std::string verb_;
     mutable std::mutex mutex_;
     std::string process_path_;
     int received_ = 0;

@@ -1,7 +1,8 @@
-// What each action does. The steps that they share are in execution.cpp.
+// What each action does. The steps that they share are in execution_steps.cpp.
 #include "base/log.hpp"
 #include "control/execution.hpp"
 #include "control/grants.hpp"
+#include "control/volumes.hpp"
 
 namespace berth::control {
 namespace {
@@ -26,15 +27,12 @@ Sandbox child_of(const Sandbox& parent) {
                   .parent = parent.id,
                   .spec = parent.spec,
                   .template_digest = parent.template_digest,
+                  .config = parent.config,
                   .shape = parent.shape,
                   .state = State::running,
                   .generation = 1};
     child.spec.name.reset();
     return child;
-}
-
-Task<> start_child(worker::Worker& worker, Sandbox& child, SnapshotId source) {
-    child.placement = co_await worker.start({child.vm, child.shape, std::move(source), {}, identity_of(child.id)});
 }
 
 /// Adds the way out to an error about memory that cannot be restored.
@@ -51,6 +49,7 @@ Task<> advised(Task<> task, std::string advice) {
 }  // namespace
 
 Task<> Execution::dispatch() {
+    if (plan_.already_done && before_.state == State::stopped) co_await shelve_disk();
     if (plan_.already_done) co_return co_await commit();
     switch (operation_.action) {
         case Action::create: co_return co_await create();
@@ -58,7 +57,7 @@ Task<> Execution::dispatch() {
         case Action::update:
         case Action::enable_snapshots:
         case Action::disable_snapshots: co_return co_await update();
-        case Action::pause: co_await worker_.pause(before_.vm); co_return co_await commit();
+        case Action::pause: co_await home_->pause(before_.vm); co_return co_await commit();
         case Action::suspend: co_return co_await suspend();
         case Action::resume:
         case Action::restore:
@@ -75,38 +74,60 @@ Task<> Execution::dispatch() {
 
 Task<> Execution::create() {
     if (!snapshot_) {
-        next_.template_digest = resolve(TemplateRef::parse(before_.spec.template_ref), context_.node.releases).digest;
-        co_await claim_pooled(next_.template_digest);
-        if (!result_.pooled) co_await restore({}, before_.shape, identity_of(before_.id));
+        // The release that gave it its shape, even if the tag has moved since.
+        const std::string& reference = before_.spec.template_ref;
+        const std::string& digest = before_.template_digest;
+        release_ = co_await context_.find_release(
+            {before_.org}, digest.empty() ? reference : TemplateRef::parse(reference).name + "@" + digest);
+        next_.config = release_.config;
+        Wishes wishes = wishes_for(before_.shape);
+        wishes.reads = release_.disk;
+        if (release_.disk.empty() && reference.contains('@')) wishes.base_digest = release_.digest;
+        if (before_.spec.mounts.empty()) co_await claim_pooled(wishes);
+        // Each worker has built its own `base`.
+        next_.template_digest = release_.disk.empty() ? site(wishes).node->base.digest : release_.digest;
+        if (!result_.pooled) co_await restore({}, before_.shape, {}, identity_of(before_.id));
     } else if (snapshot_->type == SnapshotType::full && before_.spec.restore_memory) {
-        co_await advised(restore(snapshot_->id, snapshot_->shape, identity_of(before_.id)),
+        co_await advised(restore(snapshot_->id, snapshot_->shape, snapshot_->placement, identity_of(before_.id)),
                          "create with restore_memory false");
     } else {
-        co_await unpack(snapshot_->id);
+        co_await unpack(snapshot_->id, true);
         co_await boot();
     }
     co_await commit();
 }
 
-Task<> Execution::claim_pooled(const std::string& digest) {
-    const std::optional<VmId> vm = pools_.take(before_.org, digest, before_.shape);
-    if (!vm) co_return;
-    made_vms_.push_back(*vm);
-    fleet_.enlist(*vm, before_.id, reserve(before_.shape));
-    if (const std::optional<Error> error = co_await attempt(worker_.assign(*vm, identity_of(before_.id)))) {
+Task<> Execution::claim_pooled(Wishes wishes) {
+    const std::optional<PooledVm> pooled = pools_.take(before_.org, release_.digest, wishes);
+    if (!pooled) co_return;
+    const ScopeExit phase = timeline_.time("assign");
+    made_vms_[pooled->vm] = pooled->site;
+    fleet_.enlist(pooled->vm, before_.id, reserve(pooled->site, before_.shape));
+    if (const std::optional<Error> error =
+            co_await attempt(pooled->site->assign(pooled->vm, identity_of(before_.id)))) {
         log::warn("a pooled VM was unusable: " + std::string(error->what()));
-        co_await fleet_.destroy(*vm);
+        made_vms_.clear();
+        co_await logged(fleet_.destroy(pooled->site, pooled->vm));
         co_return;
     }
-    take_over(*vm, before_.shape);
+    site_ = pooled->site;
+    take_over(pooled->vm, before_.shape);
     result_.pooled = true;
 }
 
 Task<> Execution::remove() {
+    if (any_writable(before_.spec.mounts) && (before_.resident() || before_.state == State::suspended)) {
+        throw Error(Code::conflict,
+                    "the sandbox could not be stopped, so its volumes may lack writes: try again, or kill it first");
+    }
+    if (any_writable(before_.spec.mounts) && before_.stranded && operation_.input.actor.empty()) {
+        throw Error(Code::conflict, "what it has written to a volume is on a lost worker", {{"reason", "node_lost"}});
+    }
     // The other way round than elsewhere: once the sandbox is not found, nothing of it may be left.
     memory_lost_ = before_.resident();
-    co_await fleet_.destroy(before_.vm);
-    co_await worker_.remove_snapshot(before_.saved);
+    if (!before_.spec.mounts.empty()) co_await return_volumes();
+    if (home_) co_await fleet_.destroy(home_, before_.vm);
+    co_await fleet_.remove_snapshot(before_.saved);
     co_await commit([&](store::Sql& sql, Sandbox&) { obsolete_snapshots_ = expire_snapshots(sql, before_.id, 0); },
                     false);
 }
@@ -120,9 +141,10 @@ Task<> Execution::update() {
             sandbox.spec.schedule.enabled = operation_.action == Action::enable_snapshots;
         if (patch.idle) sandbox.activity.note(Activity::command, now());
         if (patch.metadata) store::put_metadata(sql, sandbox);
+        if (patch.schedule) obsolete_snapshots_ = expire_snapshots(sql, sandbox.id, sandbox.spec.schedule.keep);
     };
     // A new policy counts as applied only once the gateway has it.
-    co_await commit(change, !patch.network);
+    co_await commit(change, !patch.network && !patch.schedule);
 }
 
 Task<> Execution::suspend() {
@@ -134,9 +156,10 @@ Task<> Execution::suspend() {
 
 Task<> Execution::wake() {
     if (before_.state == State::paused) {
-        co_await worker_.resume(before_.vm);
+        co_await home_->resume(before_.vm);
     } else if (before_.state == State::suspended) {
-        co_await advised(restore(before_.saved, before_.shape, std::nullopt), "kill the sandbox and then start it");
+        co_await advised(restore(before_.saved, before_.shape, before_.placement, std::nullopt),
+                         "kill the sandbox and then start it");
     } else {
         co_await boot();
     }
@@ -147,18 +170,23 @@ Task<> Execution::stop() {
     const bool gracefully = operation_.action == Action::stop;
     // Writes that the guest had not synced exist only in its saved memory, so a graceful stop wakes it first.
     if (before_.state == State::suspended && gracefully) {
-        co_await advised(restore(before_.saved, before_.shape, std::nullopt), "kill the sandbox and then start it");
+        co_await advised(restore(before_.saved, before_.shape, before_.placement, std::nullopt),
+                         "kill the sandbox and then start it");
     } else if (before_.state == State::suspended) {
-        co_await unpack(before_.saved);
+        co_await unpack(before_.saved, false);
     }
+    ScopeExit phase = timeline_.time("shut_down");
     std::optional<Error> unclean;
-    if (gracefully && before_.state != State::failed) unclean = co_await attempt(worker_.shut_down(next_.vm));
+    if (gracefully && before_.state != State::failed) unclean = co_await attempt(site_->shut_down(next_.vm));
     // Where nothing is lost yet, a failure changes nothing. A guest that merely ignores the request is stopped.
-    if (unclean && (before_.state == State::suspended || unclean->detail("reason") == "disk_full"))
+    if (unclean &&
+        (before_.state == State::suspended || will_pass(*unclean) || unclean->detail("reason") == "disk_full"))
         throw Error(*unclean);
     require_attached();
     memory_lost_ = before_.resident();
-    co_await fleet_.stop(next_.vm);
+    co_await fleet_.stop(site_, next_.vm);
+    phase.run();
+    co_await shelve_disk();
     ++next_.lineage;
     co_await commit([&](store::Sql&, Sandbox& sandbox) {
         if (unclean)
@@ -176,31 +204,55 @@ Task<> Execution::take_snapshot() {
         snapshot.memory_bytes = taken.memory_bytes;
         snapshot.shape = sandbox.shape;
         snapshot.template_digest = sandbox.template_digest;
+        snapshot.config = sandbox.config;
+        snapshot.placement = sandbox.placement;
+        snapshot.has_volumes = !sandbox.spec.mounts.empty();
         store::put(sql, snapshot);
         obsolete_snapshots_ = expire_snapshots(sql, sandbox.id, sandbox.spec.schedule.keep);
     });
 }
 
+Task<> Execution::start_child(Sandbox& child, Site site, SnapshotId source) {
+    if (site.node->placement.node_id != site_.node->placement.node_id)
+        held_.push_back(co_await context_.vault.borrow(site, child.org, source));
+    child.placement = co_await site->start({child.vm, child.shape, std::move(source), {}, identity_of(child.id)});
+}
+
 Task<> Execution::fork() {
+    Wishes wishes = wishes_for(before_.shape);
+    wishes.restores = before_.placement.machine;
+    wishes.near = site_at_rest().node->placement.node_id;
+    wishes.insists_on_near = true;
     std::vector<Sandbox> children;
+    bool spreads = false;
     for (std::int64_t i = 0; i < operation_.input.count; ++i) {
         Sandbox& child = children.emplace_back(child_of(before_));
-        child.vm = co_await new_vm(child.id, child.shape);
+        const Site place = fleet_.choose(wishes);
+        spreads = spreads || place.node->placement.node_id != wishes.near;
+        child.vm = co_await new_vm(place, child.id, child.shape);
         result_.children.push_back(child.id);
     }
     // The children's memory is as volatile as any running sandbox's, and each syncs its own disk.
     const SnapshotId source = obsolete_snapshots_.emplace_back(SnapshotId::generate());
     co_await save(source, SnapshotType::full, false, false);
+    if (spreads) held_.push_back(co_await context_.vault.deposit(site_, before_.org, source));
 
     std::vector<Task<>> starts;
     starts.reserve(children.size());
-    for (Sandbox& child : children) starts.push_back(start_child(worker_, child, source));
+    for (Sandbox& child : children) starts.push_back(start_child(child, made_vms_.at(child.vm), source));
+    ScopeExit phase = timeline_.time("restore");
     co_await all_of(std::move(starts));
+    phase.run();
 
     co_await commit([&](store::Sql& sql, Sandbox&) {
         for (Sandbox& child : children) {
             child.created_at = child.updated_at = child.scheduled_snapshot_at = now();
             child.activity.note(Activity::command, child.created_at);
+            std::optional<Lifetime>& lifetime = child.spec.lifetime;
+            if (const std::optional<Millis> term = operation_.input.term)
+                (lifetime ? *lifetime : lifetime.emplace()).term = *term;
+            if (lifetime) lifetime->follow(State::creating, State::running, now());
+            take_volumes(sql, {child.org}, child);
             store::put(sql, child);
             store::put_metadata(sql, child);
             if (child.spec.network != NetworkSpec()) audit_policy(sql, child, operation_.input.actor);
@@ -214,17 +266,22 @@ Task<> Execution::roll_back(Snapshot target) {
     const bool with_memory = target.type == SnapshotType::full && operation_.input.restore_memory;
     next_.shape = target.shape;
     ++next_.lineage;
+    // Its worker could be out of reach by the commit, and the old VM and the new must never both have a network.
+    if (context_.claims.shared() && before_.resident()) co_await home_->govern(before_.vm, {});
     if (with_memory && operation_.input.restart) {
-        co_await advised(restore(target.id, target.shape, identity_of(before_.id)),
+        co_await advised(restore(target.id, target.shape, target.placement, identity_of(before_.id)),
                          "roll back with restore_memory false");
     } else if (with_memory) {
+        site({.near = target.placement.node_id, .reads = target.id});
+        co_await borrow(target.id);
         next_.vm = {};
         next_.saved = made_snapshots_.emplace_back(SnapshotId::generate());
-        co_await advised(worker_.copy_snapshot(target.id, next_.saved, SnapshotType::full),
+        if (target.placement.machine) next_.placement = target.placement;
+        co_await advised(site_->copy_snapshot(target.id, next_.saved, SnapshotType::full),
                          "roll back with restore_memory false");
     } else {
-        co_await unpack(target.id);
-        if (operation_.input.restart) co_await boot();
+        co_await unpack(target.id, operation_.input.restart);
+        co_await (operation_.input.restart ? boot() : shelve_disk());
     }
     co_await commit(nullptr, false);
 }

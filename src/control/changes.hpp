@@ -29,6 +29,11 @@ public:
     private:
         friend class Changes;
 
+        void trigger() {
+            changed_ = true;
+            signal_.notify_all();
+        }
+
         Changes& changes_;
         std::multimap<std::string, Watch*>::iterator position_;
         bool changed_ = false;
@@ -36,11 +41,19 @@ public:
     };
 
     void notify(const std::string& id) {
-        for (auto [watch, end] = watches_.equal_range(id); watch != end; ++watch) {
-            watch->second->changed_ = true;
-            watch->second->signal_.notify_all();
-        }
+        receive(id);
+        tell_others(id);
     }
+
+    /// From another replica.
+    void receive(const std::string& id) {
+        for (auto [watch, end] = watches_.equal_range(id); watch != end; ++watch) watch->second->trigger();
+    }
+    void receive_all() {
+        for (const auto& [id, watch] : watches_) watch->trigger();
+    }
+
+    std::function<void(const std::string&)> tell_others = [](const std::string&) {};
 
 private:
     std::multimap<std::string, Watch*> watches_;

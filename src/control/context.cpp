@@ -1,6 +1,7 @@
 #include "control/context.hpp"
 
 #include "base/crypto.hpp"
+#include "store/template_queries.hpp"
 
 namespace berth::control {
 
@@ -19,6 +20,19 @@ void Context::announce(const Sandbox& sandbox) {
         newly_due = std::min(*due, newly_due.value_or(*due));
         schedule_changed.notify_all();
     }
+}
+
+Task<Release> Context::find_release(Caller caller, std::string reference) {
+    const TemplateRef wanted = TemplateRef::parse(reference);
+    if (canonical_template_name(wanted.name) == "base") co_return choose_release(wanted, {fleet.base()});
+    co_return co_await database.read([&](store::Sql& sql) {
+        if (store::find_template(sql, caller, wanted.name))
+            return choose_release(wanted, store::releases_of(sql, caller, wanted.name));
+        std::vector<std::string> names;
+        for (const TemplateSettings& other : store::list_templates(sql, caller)) names.push_back(other.name);
+        throw Error(Code::not_found,
+                    "there is no template " + quote(wanted.name) + ", only " + printable(join(names, ", "), 500));
+    });
 }
 
 void Context::check_limits(const Resources& resources) const {

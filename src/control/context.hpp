@@ -1,15 +1,14 @@
 // What every part of the control plane shares.
 #pragma once
 
-#include "control/changes.hpp"
+#include "control/telemetry/tracer.hpp"
+#include "control/vault.hpp"
 #include "store/database.hpp"
 #include "store/queries.hpp"
-#include "worker/worker.hpp"
 
 namespace berth::control {
 
 struct Options {
-    double memory_overcommit = 1;
     Shape largest;
     bool strict_runtime = false;
     std::int64_t warm_pool = 0;
@@ -17,6 +16,10 @@ struct Options {
     Perimeter perimeter;
     Millis audit_retention{};
     std::int64_t audit_max_records = 0;  ///< For each sandbox and kind.
+    Path scratch;                        ///< For uploads, and images on their way into a build.
+    std::int64_t disk_reserve = 0;
+    VaultOptions vault;
+    TraceOptions traces;
 };
 
 /// In the order that a server passes through them. `closing` is `berth down` at work.
@@ -24,15 +27,18 @@ enum class Phase : std::uint8_t { starting, ready, closing, draining, detached }
 
 struct Context {
     store::Database& database;
-    worker::Worker& worker;
+    Fleet& fleet;
     Options options;
     TaskGroup background;
     Changes changes;
+    Claims claims{database, changes, background};
+    Vault vault{database, claims, background, options.vault};
+    Metrics metrics;
+    Tracer tracer{options.traces, background, metrics};
 
     Phase phase = Phase::starting;
     Signal phase_changed;
     std::string progress = "starting";
-    worker::NodeInfo node;  ///< Known once ready.
 
     /// The earliest automatic action that the scheduler may not know of yet.
     std::optional<Timestamp> newly_due;
@@ -45,6 +51,9 @@ struct Context {
 
     /// Call after writing a sandbox.
     void announce(const Sandbox& sandbox);
+
+    /// Throws `not_found` for an unknown name, and `failed_precondition` for an unknown tag or digest.
+    Task<Release> find_release(Caller caller, std::string reference);
 
     /// Throws unless the operator allows a VM of this size.
     void check_limits(const Resources& resources) const;

@@ -1,45 +1,28 @@
 #include "control/control_plane.hpp"
 
-#include "base/crypto.hpp"
-#include "base/log.hpp"
-#include "control/recovery.hpp"
-
 namespace berth::control {
 
-ControlPlane::ControlPlane(const Executor& executor, store::Database& database, worker::Worker& worker, Options options)
-    : context_{database, worker, std::move(options), TaskGroup(executor)},
-      operations_(executor, {context_, fleet_, pools_}) {
-    worker.use_services(egress_);
-    worker.on_failure([this](const VmId& vm, const std::string& why) {
-        const SandboxId owner = fleet_.discharge(vm);
-        if (owner.empty()) {
-            pools_.forget(vm);
-        } else {
-            operations_.report_death(owner, vm, why);
-        }
-    });
-}
+ControlPlane::ControlPlane(const Executor& executor, store::Database& database, Fleet& fleet, Options options)
+    : context_{database, fleet, std::move(options), TaskGroup(executor)}, operations_(executor, {context_, pools_}) {}
 
-Task<> ControlPlane::open(std::string admin_key) {
-    default_org_ = co_await context_.database.write(
-        [&](store::Sql& sql) { return store::set_admin_key(sql, sha256_hex(admin_key)); });
+Task<> ControlPlane::open(std::function<std::optional<std::string>(bool)> admin_key) {
+    default_org_ = co_await tenants_.open(std::move(admin_key));
     co_await secrets_.open(default_org_);
+    context_.vault.open([this](std::string_view purpose) { return secrets_.token_for(purpose); });
+    co_await context_.fleet.open({context_, operations_, pools_, egress_, secrets_, builds_});
+    co_await builds_.open();
 }
 
 Task<> ControlPlane::start() {
-    co_await recover(context_, fleet_);
-    context_.node = co_await context_.worker.prepare([this](std::string step) {
-        log::info(step);
-        context_.progress = std::move(step);
-    });
-    const std::vector<SandboxId> busy = co_await context_.database.read(store::sandboxes_with_work);
+    co_await context_.fleet.start();
     co_await pools_.start(default_org_);
+    co_await operations_.kick_all();
     if (context_.phase != Phase::starting) co_return;
     context_.enter(Phase::ready);
-    for (const SandboxId& id : busy) operations_.kick(id);
     scheduler_.start();
     egress_.start();
-    log::info("ready: " + context_.node.placement.runtime + ", " + context_.node.placement.accelerator);
+    builds_.start();
+    context_.vault.start();
 }
 
 Task<std::optional<Failure>> ControlPlane::run_now(const Sandbox& sandbox, Action action) {
@@ -58,6 +41,10 @@ Task<> ControlPlane::put_to_rest(Sandbox sandbox, bool force) {
 }
 
 Task<std::int64_t> ControlPlane::suspend_all(bool force) {
+    if (context_.claims.shared())
+        throw Error(
+            Code::conflict,
+            "this is one replica of a cluster: end it with SIGTERM, and empty a worker with `berth node drain`");
     if (context_.phase != Phase::ready)
         throw Error(Code::service_unavailable, "the server is starting or shutting down");
     context_.enter(Phase::closing);
@@ -91,21 +78,21 @@ Task<> ControlPlane::drain(Deadline deadline) {
 
 Task<std::set<VmId>> ControlPlane::detach() {
     context_.enter(Phase::detached);
-    context_.worker.detach();
     co_await attempt(scheduler_.store_activity());
-    std::set<VmId> wanted;
-    // As a write, so that it comes after any commit that is under way.
-    for (const Sandbox& sandbox : co_await context_.database.write(store::all_sandboxes, store::Commit::relaxed)) {
-        if (sandbox.resident()) wanted.insert(sandbox.vm);
-    }
-    co_return wanted;
+    co_await context_.tracer.flush(after(2s));
+    co_return co_await context_.fleet.detach();
 }
 
-Task<Caller> ControlPlane::authenticate(std::string key) {
-    std::optional<Caller> caller =
-        co_await context_.database.read([&](store::Sql& sql) { return store::find_key(sql, sha256_hex(key)); });
-    if (!caller) throw Error(Code::unauthorized, "the API key is not valid");
-    co_return std::move(*caller);
+Task<std::string> ControlPlane::metrics_text(Caller caller) {
+    if (caller.org != default_org_ || caller.scope != "/")
+        throw Error(Code::forbidden, "the metrics need a key of the organization default, with the scope /");
+    Census census{co_await context_.database.read(store::sandboxes_by_state)};
+    census.nodes = co_await context_.fleet.nodes();
+    for (const auto& [pool, counts] : pools_.counts()) {
+        census.pooled.ready += counts.ready;
+        census.pooled.warming += counts.warming;
+    }
+    co_return context_.metrics.text(std::move(census));
 }
 
 std::optional<std::string> ControlPlane::unready() const {

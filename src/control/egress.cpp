@@ -1,20 +1,11 @@
 #include "control/egress.hpp"
 
-#include "base/log.hpp"
 #include "control/grants.hpp"
 
 namespace berth::control {
 namespace {
 
 constexpr auto apply_time = 60s;
-
-void audit_operator(store::Sql& sql, const Caller& caller, std::string what, std::string reason) {
-    store::append_audit(sql, caller.org,
-                        {.kind = AuditKind::policy_changed,
-                         .rule = std::move(what),
-                         .reason = std::move(reason),
-                         .actor = caller.key_id});
-}
 
 }  // namespace
 
@@ -25,8 +16,7 @@ Task<> Egress::keep_tidy() {
     while (context_.phase < Phase::draining) {
         bool more = false;
         const auto purge = [&](store::Sql& sql) { more = store::purge_audit(sql, now() - retention); };
-        if (const auto error = co_await attempt(context_.database.write(purge, store::Commit::relaxed)))
-            log::error(error->what());
+        co_await logged(context_.database.write(purge, store::Commit::relaxed));
         co_await sleep_for(more ? Millis(100) : std::min<Millis>(retention, 10min));
     }
 }
@@ -45,11 +35,12 @@ Task<> Egress::record(Subject subject, std::vector<AuditRecord> records) {
         for (AuditRecord& record : records) {
             kinds.insert(record.kind);
             record.sandbox = subject.sandbox;
-            store::append_audit(sql, subject.org, record);
+            store::append_audit(sql, subject.org, subject.scope, record);
         }
         for (const AuditKind kind : kinds)
             store::trim_audit(sql, subject.sandbox, kind, context_.options.audit_max_records);
     });
+    for (const AuditRecord& record : records) context_.metrics.count(record);
 }
 
 Task<std::vector<AuditRecord>> Egress::audit(Caller caller, store::AuditFilter filter) {
@@ -62,6 +53,7 @@ Task<Grant> Egress::grant(Caller caller, SandboxId id) {
 }
 
 Task<Grant> Egress::preview(Caller caller, SandboxSpec spec, NetworkPatch network) {
+    caller.require_scope(spec.network.scope);
     co_return co_await context_.database.read([&](store::Sql& sql) {
         Sandbox sandbox{.org = caller.org, .spec = spec};
         sandbox.spec.network = settle_network(sql, sandbox, network);
@@ -108,18 +100,6 @@ Task<> Egress::set_profile(Caller caller, std::string name, std::optional<Egress
             throw Error(Code::service_unavailable,
                         "the change is stored, but " + update.sandbox.str() + " is busy and has yet to get it");
     }
-}
-
-Task<TemplateSettings> Egress::template_settings(Caller caller, std::string name, std::optional<NetworkPolicy> policy) {
-    if (context_.phase == Phase::starting) throw Error(Code::service_unavailable, "the server is starting");
-    name = canonical_template_name(resolve(TemplateRef::parse(name), context_.node.releases).name);
-    co_return co_await context_.database.write([&](store::Sql& sql) {
-        if (policy) {
-            store::put(sql, caller, TemplateSettings{name, *policy});
-            audit_operator(sql, caller, "template " + name, summary_of(*policy));
-        }
-        return store::template_settings(sql, caller, name);
-    });
 }
 
 }  // namespace berth::control

@@ -30,9 +30,6 @@ public:
     /// Without `profile` it is deleted. Returns once every sandbox that uses it has the change.
     Task<> set_profile(Caller caller, std::string name, std::optional<EgressProfile> profile);
 
-    /// With `policy`, that becomes the default for sandboxes that are created from now on.
-    Task<TemplateSettings> template_settings(Caller caller, std::string name, std::optional<NetworkPolicy> policy);
-
     Task<std::vector<AuditRecord>> audit(Caller caller, store::AuditFilter filter);
 
 private:

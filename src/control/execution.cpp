@@ -1,4 +1,4 @@
-// The commit protocol, and the steps that actions share. The actions themselves are in actions.cpp.
+// The commit protocol. The actions are in actions.cpp, and the steps that they share in execution_steps.cpp.
 #include "control/execution.hpp"
 
 #include "base/log.hpp"
@@ -6,6 +6,9 @@
 
 namespace berth::control {
 namespace {
+
+/// A worker that has been out of reach for this long is neither back nor lost.
+constexpr auto rerun_time = 15min;
 
 bool takes_snapshot(Action action) { return action == Action::snapshot || action == Action::checkpoint; }
 
@@ -33,7 +36,14 @@ std::optional<Sandbox> conclude(store::Sql& sql, Operation& operation, const std
     std::optional<Sandbox> sandbox = store::find_sandbox(sql, operation.sandbox);
     if (!sandbox) return sandbox;
     sandbox->shown.reset();
-    sandbox->retry_at = failure && operation.input.automatic ? time + 30s : 0;
+    sandbox->booked.reset();
+    // The wake of a move whose suspend has failed must not cut the wait short.
+    if (failure || !operation.input.moving) sandbox->retry_at = failure && operation.input.automatic ? time + 30s : 0;
+    if (failure && sandbox->displaced && failure->detail("reason") == "no_worker") sandbox->retry_at = 0;
+    // Its work is still unsaved, even if it does no more.
+    if (failure && operation.input.automatic && takes_snapshot(operation.action) &&
+        failure->detail("reason") == "object_store_unavailable")
+        sandbox->scheduled_snapshot_at = sandbox->created_at;
     if (failure && sandbox->state == State::creating) {
         sandbox->state = State::failed;
         sandbox->note = printable(failure->what(), 2000);
@@ -45,9 +55,8 @@ std::optional<Sandbox> conclude(store::Sql& sql, Operation& operation, const std
 
 Execution::Execution(ExecutionContext services, Job job, std::optional<Reservation> admitted)
     : context_(services.context),
-      fleet_(services.fleet),
+      fleet_(context_.fleet),
       pools_(services.pools),
-      worker_(context_.worker),
       operation_(std::move(job.operation)),
       before_(std::move(job.sandbox)),
       next_(before_),
@@ -55,51 +64,112 @@ Execution::Execution(ExecutionContext services, Job job, std::optional<Reservati
       snapshot_(std::move(job.snapshot)),
       admitted_(std::move(admitted)) {
     next_.state = plan_.target;
+    if (!before_.vm.empty()) home_ = site_ = fleet_.site_of(before_);
+    // A rollback's new VM can be anywhere.
+    if (operation_.action == Action::rollback) site_ = {};
+}
+
+/// It has been acknowledged, so it waits for the database, or for its worker to return or be lost.
+bool Execution::runs_again(const Error& failure) const {
+    return store::is_outage(failure) || (will_pass(failure) && now() < operation_.started_at.value_or(0) + rerun_time);
 }
 
 Task<> Execution::run() {
     const ScopeExit busy = pools_.live_work();
-    std::optional<Error> failure = co_await attempt(dispatch());
-    if (failure) log::warn(verb_of(operation_.action) + " " + before_.id.str() + ": " + failure->what());
+    timeline_.spans.push_back({"queue", operation_.created_at, now()});
+    std::optional<Error> failure = co_await attempt(operation_.result ? govern_again() : dispatch());
+    if (failure && (operation_.result || runs_again(*failure)))
+        log::warn(verb_of(operation_.action) + " " + before_.id.str() + ": " + failure->what());
     if (operation_.result) {
-        // Past the commit point it has succeeded. What cannot be removed now is an orphan for the next start.
+        // Past the commit point it has succeeded. What cannot be removed now is an orphan, to be found later.
+        co_await logged(discard_replaced());
+        if (failure && !operation_.finished() && operation_.input.patch.network && runs_again(*failure))
+            throw Error(*failure);
         failure.reset();
-        if (const auto error = co_await attempt(discard_replaced())) log::error(error->what());
     } else {
-        co_await undo();
+        // Or else the VM could stay paused.
+        if (const std::optional<Error> error = co_await undo(); error && runs_again(*error)) failure = error;
+        if (failure && runs_again(*failure)) throw Error(*failure);
     }
     if (!operation_.finished()) co_await finish(std::move(failure));
 }
 
+/// For a new policy that was committed, and may not have reached the gateway.
+Task<> Execution::govern_again() {
+    if (!before_.resident()) co_return;
+    co_await home_->govern(before_.vm,
+                           co_await context_.database.read([&](store::Sql& sql) { return grant_of(sql, before_); }));
+}
+
+/// Returns the sandbox as it is now, because activity and timeouts are written outside of operations.
+Sandbox Execution::require_current(store::Sql& sql) const {
+    std::set<const worker::Worker*> checked{nullptr};
+    const auto check_site = [&](const Site& used) {
+        if (checked.insert(used.worker.get()).second) fleet_.require_current(sql, used);
+    };
+    check_site(home_);
+    check_site(site_);
+    for (const auto& [vm, used] : made_vms_) check_site(used);
+    Sandbox sandbox = store::get_sandbox(sql, {before_.org}, before_.id);
+    if (sandbox.state != before_.state || sandbox.lineage != before_.lineage)
+        throw Error(Code::service_unavailable, "its worker was lost or has returned meanwhile",
+                    {{"reason", "stale_epoch"}});
+    return sandbox;
+}
+
+void Execution::apply(Sandbox& sandbox) const {
+    const Timestamp time = now();
+    const OperationInput& input = operation_.input;
+    const Action action = operation_.action;
+    if (next_.state != before_.state || next_.lineage != before_.lineage) {
+        sandbox.note.clear();
+        sandbox.stranded.reset();
+    }
+    if (next_.state == State::running && (before_.state != State::running || next_.vm != before_.vm)) {
+        if (!input.moving) sandbox.activity.note(Activity::command, time);
+        // Time at rest counts, so a sandbox that runs only in short spells is still snapshotted.
+        if (sandbox.scheduled_snapshot_at == 0) sandbox.scheduled_snapshot_at = time;
+    }
+    if (next_.state != State::suspended || action == Action::suspend || action == Action::rollback)
+        sandbox.displaced =
+            input.moving && action == Action::suspend && (before_.state == State::running || before_.displaced);
+    if (sandbox.spec.lifetime && (!input.moving || action != Action::wake))
+        sandbox.spec.lifetime->follow(before_.state, next_.state, time, !input.actor.empty());
+    if (next_.saved != sandbox.saved) {
+        sandbox.woke_from = next_.saved.empty() ? sandbox.saved : SnapshotId();
+        sandbox.waking.reset();
+        if (!sandbox.woke_from.empty())
+            sandbox.waking = {before_.state == State::suspended ? SnapshotType::full : SnapshotType::disk,
+                              before_.shape, before_.placement, time};
+    }
+    sandbox.state = next_.state;
+    sandbox.vm = next_.vm;
+    sandbox.saved = next_.saved;
+    sandbox.shape = next_.shape;
+    sandbox.placement = next_.placement;
+    sandbox.template_digest = next_.template_digest;
+    sandbox.config = next_.config;
+    sandbox.generation = next_.generation;
+    sandbox.lineage = next_.lineage;
+    sandbox.booked.reset();
+    sandbox.updated_at = time;
+}
+
 Task<> Execution::commit(Mutation mutation, bool finish) {
+    co_await deposit_made();
     require_attached();
+    ScopeExit phase = timeline_.time("commit");
     Operation operation = operation_;
     result_.state = next_.state;
     operation.result = result_;
     const std::optional<Sandbox> stored = co_await context_.database.write([&](store::Sql& sql) {
-        // Read again, because activity and timeouts are written outside of operations.
-        Sandbox sandbox = store::get_sandbox(sql, {before_.org}, before_.id);
-        const Timestamp time = now();
-        if (next_.state != before_.state || next_.lineage != before_.lineage) sandbox.note.clear();
-        if (next_.state == State::running && (before_.state != State::running || next_.vm != before_.vm)) {
-            sandbox.activity.note(Activity::command, time);
-            // Time at rest counts, so a sandbox that runs only in short spells is still snapshotted.
-            if (sandbox.scheduled_snapshot_at == 0) sandbox.scheduled_snapshot_at = time;
-        }
-        sandbox.state = next_.state;
-        sandbox.vm = next_.vm;
-        sandbox.saved = next_.saved;
-        sandbox.shape = next_.shape;
-        sandbox.placement = next_.placement;
-        sandbox.template_digest = next_.template_digest;
-        sandbox.generation = next_.generation;
-        sandbox.lineage = next_.lineage;
-        sandbox.updated_at = time;
+        Sandbox sandbox = require_current(sql);
+        apply(sandbox);
         if (mutation) mutation(sql, sandbox);
         if (sandbox.resident() && (sandbox.generation != before_.generation || operation.input.patch.network))
             grants_[sandbox.vm] = grant_of(sql, sandbox);
         if (sandbox.state == State::deleted) {
-            store::erase_sandbox(sql, sandbox.id);
+            store::erase_sandbox(sql, sandbox);
         } else {
             store::put(sql, sandbox);
         }
@@ -108,8 +178,14 @@ Task<> Execution::commit(Mutation mutation, bool finish) {
         return std::optional(std::move(sandbox));
     });
     operation_ = std::move(operation);
-    for (auto& [vm, grant] : grants_) co_await worker_.govern(vm, std::move(grant));
-    context_.announce(stored.value_or(before_));
+    phase.run();
+    if (!grants_.empty()) phase = timeline_.time("network");
+    const ScopeExit tell([&] { context_.announce(stored.value_or(before_)); });
+    std::vector<Task<>> steps;
+    steps.reserve(grants_.size());
+    for (auto& [vm, grant] : grants_)
+        steps.push_back((made_vms_.contains(vm) ? made_vms_.at(vm) : home_)->govern(vm, std::move(grant)));
+    co_await all_of(std::move(steps));
 }
 
 /// Once the server has let go of its VMs, nothing more is stored, and the next server runs the operation again.
@@ -122,7 +198,10 @@ Task<> Execution::finish(std::optional<Error> failure) {
     const std::optional<Sandbox> stored = co_await context_.database.write([&](store::Sql& sql) {
         if (failure && memory_lost_) {
             Sandbox sandbox = store::get_sandbox(sql, {before_.org}, before_.id);
-            sandbox.lose_memory(State::failed, printable(failure->what(), 2000));
+            const bool is_whole =
+                next_.state == State::stopped && failure->detail("reason") == "object_store_unavailable";
+            if (!sandbox.stranded)
+                sandbox.lose_memory(is_whole ? State::stopped : State::failed, printable(failure->what(), 2000));
             store::put(sql, sandbox);
         }
         return conclude(sql, operation_, failure);
@@ -130,81 +209,41 @@ Task<> Execution::finish(std::optional<Error> failure) {
     context_.announce(stored.value_or(before_));
 }
 
-Task<> Execution::undo() {
+/// No row names it, so nothing else would keep a rerun from starting its service on a second worker.
+Task<> Execution::end_exposed() {
+    for (;;) {
+        const std::optional<Error> error = co_await attempt(fleet_.stop(site_, next_.vm));
+        const bool in_doubt = error && error->detail("reason") == "node_unreachable";
+        if (!in_doubt || !runs_again(*error) || context_.phase >= Phase::draining) co_return;
+        co_await sleep_for(100ms);
+    }
+}
+
+Task<std::optional<Error>> Execution::undo() {
+    if (exposed_ && context_.claims.shared()) co_await end_exposed();
     std::vector<Task<>> steps;
     steps.reserve(made_vms_.size());
-    for (const VmId& vm : made_vms_) steps.push_back(fleet_.destroy(vm));
-    for (const SnapshotId& snapshot : made_snapshots_) steps.push_back(worker_.remove_snapshot(snapshot));
+    for (const auto& [vm, place] : made_vms_) steps.push_back(fleet_.destroy(place, vm));
+    for (const SnapshotId& snapshot : made_snapshots_) steps.push_back(site_->remove_snapshot(snapshot));
     if (before_.resident() && !memory_lost_) {
-        steps.push_back(before_.state == State::paused ? worker_.pause(before_.vm) : worker_.resume(before_.vm));
+        steps.push_back(before_.state == State::paused ? home_->pause(before_.vm) : home_->resume(before_.vm));
     }
-    if (!before_.resident() && !before_.vm.empty()) steps.push_back(fleet_.stop(before_.vm));
-    if (const auto error = co_await attempt(all_of(std::move(steps))))
-        log::warn(std::string("undoing it: ") + error->what());
+    // One that is stranded may be running again by now.
+    if (!before_.resident() && !before_.vm.empty() && !before_.stranded)
+        steps.push_back(fleet_.stop(home_, before_.vm));
+    std::optional<Error> error = co_await attempt(all_of(std::move(steps)));
+    if (error) log::warn(std::string("undoing it: ") + error->what());
+    co_return error;
 }
 
 Task<> Execution::discard_replaced() {
-    if (next_.vm != before_.vm) co_await fleet_.destroy(before_.vm);
-    if (next_.saved != before_.saved) co_await worker_.remove_snapshot(before_.saved);
-    for (const SnapshotId& snapshot : obsolete_snapshots_) co_await worker_.remove_snapshot(snapshot);
-}
-
-Task<VmId> Execution::new_vm(SandboxId owner, Shape shape) {
-    const VmId vm = VmId::generate();
-    fleet_.enlist(vm, owner, reserve(shape));
-    made_vms_.push_back(vm);
-    co_await pools_.give_way();
-    co_return vm;
-}
-
-Reservation Execution::reserve(const Shape& shape) {
-    if (std::optional<Reservation> promised = std::exchange(admitted_, std::nullopt)) return std::move(*promised);
-    // A rollback that takes no more than it is about to free works on a full host too.
-    if (operation_.action == Action::rollback && before_.resident() && shape.memory_mib <= before_.shape.memory_mib) {
-        return fleet_.reserve_anyway(shape, context_.node.placement);
+    const ScopeExit phase = operation_.finished() ? ScopeExit() : timeline_.time("clean_up");
+    if (next_.vm != before_.vm && home_) co_await fleet_.destroy(home_, before_.vm);
+    if (next_.saved != before_.saved) obsolete_snapshots_.push_back(before_.saved);
+    for (const SnapshotId& snapshot : obsolete_snapshots_) co_await fleet_.remove_snapshot(snapshot);
+    for (const auto& [vm, place] : made_vms_) {
+        if (!next_.saved.empty() && result_.children.empty()) co_await fleet_.destroy(place, vm);
     }
-    return fleet_.reserve(shape);
-}
-
-void Execution::take_over(const VmId& vm, const Shape& shape) {
-    next_.vm = vm;
-    next_.saved = {};
-    next_.shape = shape;
-    next_.placement = context_.node.placement;
-    ++next_.generation;
-}
-
-Task<> Execution::restore(SnapshotId snapshot, Shape shape, std::optional<channel::Identity> identity) {
-    take_over(co_await new_vm(before_.id, shape), shape);
-    next_.placement =
-        co_await worker_.start({next_.vm, shape, std::move(snapshot), next_.template_digest, std::move(identity)});
-}
-
-Task<> Execution::unpack(SnapshotId snapshot) {
-    next_.vm = made_vms_.emplace_back(VmId::generate());
-    next_.saved = {};
-    co_await worker_.unpack_disk(next_.vm, std::move(snapshot), next_.shape.disk_mib);
-}
-
-Task<> Execution::boot() {
-    Shape shape = before_.spec.resources.over(next_.shape);
-    shape.disk_mib = next_.shape.disk_mib;
-    fleet_.enlist(next_.vm, before_.id, reserve(shape));
-    take_over(VmId(next_.vm), shape);
-    co_await pools_.give_way();
-    co_await worker_.boot(next_.vm, shape, identity_of(before_.id));
-}
-
-Task<worker::SnapshotResult> Execution::save(SnapshotId id, SnapshotType type, bool leave_paused, bool durable) {
-    made_snapshots_.push_back(id);
-    if (before_.state == State::suspended) {
-        co_await worker_.copy_snapshot(before_.saved, id, type);
-        co_return worker::SnapshotResult{};
-    }
-    const worker::SnapshotResult taken =
-        co_await worker_.snapshot({before_.vm, id, type, before_.shape, leave_paused, durable});
-    if (before_.state == State::running && !leave_paused) result_.pause_micros = taken.pause_micros;
-    co_return taken;
 }
 
 }  // namespace berth::control

@@ -1,13 +1,15 @@
 #include "control/grants.hpp"
 
+#include "store/template_queries.hpp"
+
 namespace berth::control {
 namespace {
 
 NetworkSpec patched(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch) {
     NetworkSpec spec = sandbox.spec.network;
     if (patch.policy || patch.inherit_policy) {
-        const std::string name = canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name);
-        spec.policy = patch.policy ? *patch.policy : store::template_settings(sql, {sandbox.org}, name).network_policy;
+        spec.policy =
+            patch.policy ? *patch.policy : template_settings_of(sql, sandbox).network_policy.value_or(NetworkPolicy());
         spec.from_template = !patch.policy;
     }
     spec.profiles = patch.profiles.value_or(spec.profiles);
@@ -16,6 +18,11 @@ NetworkSpec patched(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch&
 }
 
 }  // namespace
+
+TemplateSettings template_settings_of(store::Sql& sql, const Sandbox& sandbox) {
+    const std::string name = canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name);
+    return store::find_template(sql, {sandbox.org}, name).value_or(TemplateSettings());
+}
 
 NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch) {
     NetworkSpec spec = patched(sql, sandbox, patch);
@@ -71,11 +78,19 @@ std::string summary_of(const NetworkPolicy& policy) {
     return text;
 }
 
+void audit_operator(store::Sql& sql, const Caller& caller, std::string what, std::string reason) {
+    store::append_audit(sql, caller.org, "/",
+                        {.kind = AuditKind::policy_changed,
+                         .rule = std::move(what),
+                         .reason = std::move(reason),
+                         .actor = caller.key_id});
+}
+
 void audit_policy(store::Sql& sql, const Sandbox& sandbox, const std::string& actor) {
     const NetworkSpec& spec = sandbox.spec.network;
     const std::string profiles = spec.profiles.empty() ? "" : "profiles " + join(spec.profiles, " ") + "; ";
     store::append_audit(
-        sql, sandbox.org,
+        sql, sandbox.org, spec.scope,
         {.kind = AuditKind::policy_changed,
          .secret = join(spec.secret_references(), " "),
          .reason = "revision " + std::to_string(spec.revision) + ": " + profiles + summary_of(spec.policy),

@@ -5,6 +5,9 @@
 
 namespace berth::control {
 
+/// The defaults, if its template has been deleted.
+TemplateSettings template_settings_of(store::Sql& sql, const Sandbox& sandbox);
+
 /// Fills in the template's policy where that is wanted. Throws `invalid_request` if the result names a profile or a
 /// secret that the sandbox cannot have, so that a typing mistake does not show only later, as a failing request.
 NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch);
@@ -13,6 +16,7 @@ NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const Networ
 /// expects another revision.
 void change_network(store::Sql& sql, Sandbox& sandbox, const NetworkPatch& patch, const std::string& actor);
 
+void audit_operator(store::Sql& sql, const Caller& caller, std::string what, std::string reason);
 void audit_policy(store::Sql& sql, const Sandbox& sandbox, const std::string& actor);
 
 /// Rules as one line, for the audit log.

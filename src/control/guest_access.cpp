@@ -51,7 +51,8 @@ Task<std::optional<OperationId>> GuestAccess::get_under_way(const View& view, Ac
         scheduler_.touch(sandbox.id, activity);
         co_return std::nullopt;
     }
-    if ((expected != State::paused && expected != State::suspended) || !sandbox.spec.idle.wakes_on(activity)) {
+    if ((expected != State::paused && expected != State::suspended) ||
+        !(sandbox.displaced || sandbox.spec.idle.wakes_on(activity))) {
         const State shown = sandbox.displayed();
         throw not_running(sandbox.id, shown == State::running || shown == State::creating ? expected : shown);
     }
@@ -72,12 +73,12 @@ Task<> GuestAccess::admit(Caller caller, SandboxId id, Activity activity) {
     co_await get_under_way(co_await look(caller, id), activity);
 }
 
-/// Null if the VM has gone and the store is about to say so.
+/// Null if the VM has gone or is out of reach, and the store is about to say so.
 Task<std::unique_ptr<channel::Stream>> GuestAccess::try_open(const Sandbox& sandbox, channel::Request request) {
     try {
-        co_return co_await context_.worker.open(sandbox.vm, std::move(request));
+        co_return co_await context_.fleet.site_of(sandbox)->open(sandbox.vm, std::move(request));
     } catch (const Error& error) {
-        if (!channel::is_channel_lost(error)) throw;
+        if (!channel::is_channel_lost(error) && !will_pass(error)) throw;
     }
     co_return nullptr;
 }
@@ -119,7 +120,8 @@ Task<std::optional<GuestAccess::Opened>> GuestAccess::reopen(Caller caller, Sand
             if (auto stream = co_await try_open(sandbox, request))
                 co_return Opened{std::move(view.sandbox), std::move(stream)};
         }
-        if (!co_await watch.wait(deadline)) co_return std::nullopt;
+        // A worker can come back within reach without any change to the row.
+        if (!co_await watch.wait(std::min(deadline, after(1s))) && Clock::now() >= deadline) co_return std::nullopt;
     }
 }
 
@@ -127,6 +129,37 @@ Task<json::value> GuestAccess::call(Caller caller, SandboxId id, channel::Reques
     Opened opened =
         co_await open(std::move(caller), std::move(id), Activity::access, [&](const Sandbox&) { return request; });
     co_return co_await channel::await_result(std::move(opened.stream), after(call_time));
+}
+
+Task<json::value> GuestAccess::observe(Sandbox sandbox, channel::Request request) {
+    co_return co_await channel::await_result(
+        co_await context_.fleet.site_of(sandbox)->open(sandbox.vm, std::move(request)), after(call_time));
+}
+
+channel::Request file_request(const Sandbox& sandbox, channel::Call which, channel::FileCall call) {
+    if (!call.user) call.user = sandbox.config.user;
+    call.workdir = sandbox.config.workdir;
+    return {which, to_json(call)};
+}
+
+channel::Conduit GuestAccess::in_use(Opened opened) {
+    return channel::Conduit(std::move(opened.stream),
+                            [this, id = opened.sandbox.id] { scheduler_.touch(id, Activity::access); });
+}
+
+Task<channel::Conduit> GuestAccess::open_files(Caller caller, SandboxId id, channel::Call which,
+                                               channel::FileCall call) {
+    co_return in_use(co_await open(std::move(caller), std::move(id), Activity::access,
+                                   [&](const Sandbox& sandbox) { return file_request(sandbox, which, call); }));
+}
+
+Task<channel::Conduit> GuestAccess::open_port(Caller caller, SandboxId id, std::uint16_t port) {
+    channel::Conduit conduit =
+        in_use(co_await open(std::move(caller), std::move(id), Activity::access,
+                             [&](const Sandbox&) { return channel::Request{channel::Call::connect, port}; }));
+    if ((co_await conduit.next(call_time)).type != channel::FrameType::event)
+        throw Error(Code::upstream_error, "the guest did not connect");
+    co_return conduit;
 }
 
 }  // namespace berth::control

@@ -1,9 +1,14 @@
 // The way to a sandbox's guest: waits for one that is on its way to running, and wakes one whose policy allows that.
 #pragma once
 
+#include "channel/conduit.hpp"
+#include "channel/file_messages.hpp"
 #include "control/scheduler.hpp"
 
 namespace berth::control {
+
+/// With the defaults of the sandbox's template.
+channel::Request file_request(const Sandbox& sandbox, channel::Call which, channel::FileCall call);
 
 class GuestAccess {
 public:
@@ -32,7 +37,16 @@ public:
     /// A request with one reply.
     Task<json::value> call(Caller caller, SandboxId id, channel::Request request);
 
+    /// Likewise, for a sandbox that runs. It does not count as use.
+    Task<json::value> observe(Sandbox sandbox, channel::Request request);
+
+    // Their traffic counts as access.
+    Task<channel::Conduit> open_files(Caller caller, SandboxId id, channel::Call which, channel::FileCall call);
+    /// Throws `upstream_error` if nothing listens.
+    Task<channel::Conduit> open_port(Caller caller, SandboxId id, std::uint16_t port);
+
 private:
+    channel::Conduit in_use(Opened opened);
     struct View;
 
     Task<View> look(const Caller& caller, const SandboxId& id);

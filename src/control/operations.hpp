@@ -22,20 +22,36 @@ public:
     /// Keeps memory for a create until it runs.
     void promise(const SandboxId& id, Reservation memory) { promised_[id] = std::move(memory); }
 
+    struct Death {
+        VmId vm;
+        std::string why;
+        std::optional<std::int64_t> generation;  ///< If it is known, and the VM may have been booted again since.
+    };
+
     /// Marks the sandbox as failed, in turn with its operations.
-    void report_death(const SandboxId& id, const VmId& vm, const std::string& why);
+    void report_death(const SandboxId& id, Death death);
+
+    /// Looks for work that another process has left.
+    Task<> kick_all();
+
+    /// What tells other replicas to `kick` a sandbox, with its id behind.
+    static constexpr std::string_view work_topic = "work ";
 
     /// Returns the operation once `satisfied` accepts it, or as it is at the deadline.
     Task<Operation> await(Caller caller, OperationId id, Deadline deadline,
                           std::function<bool(const Operation&)> satisfied = &Operation::finished);
 
+    /// Waits for its end, and throws its failure.
+    Task<Operation> succeed(Caller caller, OperationId id);
+
     Task<bool> join(Deadline deadline) { return tasks_.join(deadline); }
 
 private:
-    using Deaths = std::map<VmId, std::string>;
+    using Deaths = std::map<VmId, Death>;
 
     Task<> drain(SandboxId id);
     Task<> run_next(SandboxId id);
+    Task<> offer_to_others(SandboxId id);
 
     ExecutionContext services_;
     TaskGroup tasks_;

@@ -12,19 +12,19 @@ Error bad_guest(const std::string& what) { return {Code::internal, "the guest se
 
 }  // namespace
 
-ProcessReader::ProcessReader(Context& context, GuestAccess& access, Scheduler& scheduler, Target target)
+ProcessReader::ProcessReader(Context& context, GuestAccess& access, Scheduler& scheduler, Sessions& sessions,
+                             Target target)
     : context_(context),
       access_(access),
       scheduler_(scheduler),
       target_(std::move(target)),
-      session_watch_(context.changes, target_.process.str()) {}
+      guard_(sessions, target_.process) {}
 
 channel::Request ProcessReader::request(const Sandbox& sandbox) const {
     channel::Attach attach{target_.process.str(), started_ ? std::nullopt : target_.start, target_.after};
     if (attach.start) {
-        for (const auto& [variable, secret] : sandbox.spec.network.secrets)
-            attach.start->env.emplace(variable, placeholder_of(secret));
-        attach.start->env.insert(sandbox.spec.env.begin(), sandbox.spec.env.end());
+        attach.start->env.merge(sandbox.variables());
+        attach.start = sandbox.config.complete(std::move(*attach.start));
     }
     return {channel::Call::attach, to_json(attach)};
 }
@@ -43,7 +43,7 @@ Task<> ProcessReader::connect() {
 
 Task<output::Event> ProcessReader::next(Deadline deadline) {
     for (;;) {
-        if (session_watch_.take()) co_await check_session();
+        if (target_.has_session) co_await guard_.check();
         if (!stream_) {
             auto opened =
                 co_await access_.reopen(target_.caller, target_.sandbox, sandbox_.lineage, request(sandbox_), deadline);
@@ -110,17 +110,10 @@ Task<> ProcessReader::update_session(std::function<void(Session&)> change) {
         if (!session) return;
         change(*session);
         // The guest has the command now, and its environment and input need not stay on the host.
-        session->command = {};
+        session->command = {.open_stdin = session->command.open_stdin, .pty = session->command.pty};
         session->updated_at = now();
         store::put(sql, *session);
     });
-}
-
-Task<> ProcessReader::check_session() {
-    if (!target_.has_session) co_return;
-    const auto session =
-        co_await context_.database.read([&](store::Sql& sql) { return store::find_session(sql, target_.process); });
-    if (session && session->revoked) throw Error(Code::forbidden, "the session was revoked", {{"reason", "revoked"}});
 }
 
 }  // namespace berth::control

@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "control/guest_access.hpp"
+#include "control/sessions.hpp"
 
 namespace berth::control {
 
@@ -40,7 +40,7 @@ public:
         bool has_session = false;
     };
 
-    ProcessReader(Context& context, GuestAccess& access, Scheduler& scheduler, Target target);
+    ProcessReader(Context& context, GuestAccess& access, Scheduler& scheduler, Sessions& sessions, Target target);
 
     /// Call it first. It starts the process, if it is to be started.
     Task<> connect();
@@ -56,13 +56,12 @@ private:
     void adopt(GuestAccess::Opened opened);
     std::optional<output::Event> interpret(channel::Frame frame);
     Task<> update_session(std::function<void(Session&)> change);
-    Task<> check_session();
 
     Context& context_;
     GuestAccess& access_;
     Scheduler& scheduler_;
     Target target_;
-    Changes::Watch session_watch_;
+    Sessions::Guard guard_;
     Sandbox sandbox_;
     std::unique_ptr<channel::Stream> stream_;
     ScopeExit in_use_;

@@ -1,22 +1,41 @@
 #include "control/sandboxes.hpp"
 
 #include "control/grants.hpp"
+#include "control/volumes.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
+namespace {
 
-bool names_runtime(std::string_view asked, std::string_view runtime) {
-    return (asked == "fc" ? "firecracker" : asked) == runtime;
+constexpr std::size_t max_exposures = 256;
+
+IdlePolicy default_idle_policy(store::Sql& sql, const Sandbox& sandbox) {
+    return template_settings_of(sql, sandbox).idle.value_or(IdlePolicy::standard());
 }
+
+}  // namespace
 
 Task<Stats> Sandboxes::stats(Caller caller, SandboxId id) {
     const Sandbox sandbox = co_await get(std::move(caller), id);
     if (!sandbox.resident()) throw not_running(id, sandbox.displayed());
-    co_return co_await context_.worker.stats(sandbox.vm);
+    co_return co_await fleet_.site_of(sandbox)->stats(sandbox.vm);
 }
 
-Task<> Sandboxes::inherit_snapshot(Sandbox& sandbox) {
+Task<ConsoleTail> Sandboxes::console(Caller caller, SandboxId id) {
+    const Sandbox sandbox = co_await get(std::move(caller), id);
+    if (!sandbox.resident() && sandbox.state != State::failed) throw not_running(id, sandbox.displayed());
+    if (sandbox.vm.empty() || sandbox.stranded) co_return ConsoleTail();
+    co_return co_await fleet_.site_of(sandbox)->console(sandbox.vm);
+}
+
+Task<std::vector<StateChange>> Sandboxes::changes(Caller caller, store::ChangeFilter filter) {
+    co_return co_await context_.database.read(
+        [&](store::Sql& sql) { return store::list_changes(sql, caller, filter); });
+}
+
+Task<> Sandboxes::inherit_snapshot(const Caller& caller, Sandbox& sandbox) {
     SandboxSpec& spec = sandbox.spec;
-    const Snapshot source = co_await get_snapshot({sandbox.org}, spec.snapshot);
+    const Snapshot source = co_await get_snapshot(caller, spec.snapshot);
     source.require_ready();
     sandbox.shape = spec.resources.over(source.shape);
     if (sandbox.shape.disk_mib != source.shape.disk_mib) {
@@ -26,31 +45,48 @@ Task<> Sandboxes::inherit_snapshot(Sandbox& sandbox) {
         throw invalid_field(
             "resources", "must be the snapshot's, unless only its disk is used (restore_memory false, or --disk-only)");
     }
+    if (source.type == SnapshotType::full && spec.restore_memory && (source.has_volumes || !spec.mounts.empty())) {
+        throw Error(Code::conflict,
+                    "a snapshot's memory cannot go with volumes to a new sandbox: use only its disk (restore_memory "
+                    "false, or --disk-only)",
+                    {{"reason", "volume_in_use"}});
+    }
+    sandbox.config = source.config;
     spec.template_ref = source.template_ref;
     spec.env.insert(source.env.begin(), source.env.end());
     sandbox.template_digest = source.template_digest;
     sandbox.parent = source.sandbox;
 }
 
+Task<> Sandboxes::inherit_template(Sandbox& sandbox) {
+    const Release release = co_await context_.find_release({sandbox.org}, sandbox.spec.template_ref);
+    if (release.disk.empty()) co_return;
+    sandbox.shape = sandbox.spec.resources.over(release.shape);
+    sandbox.template_digest = release.digest;
+}
+
 Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key) {
     context_.require_open();
+    caller.require_scope(spec.network.scope);
     const Shape shape = spec.resources.over({});
     Sandbox sandbox{.id = SandboxId::generate(), .org = caller.org, .spec = std::move(spec), .shape = shape};
-    const std::optional<std::string>& runtime = sandbox.spec.runtime;
 
     // A refusal waits until the key has been looked up, since a repeated request must get its first answer.
     std::optional<Error> refusal;
-    Reservation memory;
+    std::optional<Reservation> memory;
     try {
         context_.check_limits(sandbox.spec.resources);
-        if (!sandbox.spec.snapshot.empty()) co_await inherit_snapshot(sandbox);
-        if (context_.options.strict_runtime && runtime) {
-            if (context_.phase == Phase::starting) throw Error(Code::service_unavailable, "the server is starting");
-            if (!names_runtime(*runtime, context_.node.placement.runtime)) {
-                throw Error(Code::failed_precondition, "no node has the runtime " + quote(*runtime));
-            }
+        if (!sandbox.spec.snapshot.empty()) co_await inherit_snapshot(caller, sandbox);
+        // One that is unknown fails the operation, not the request.
+        if (sandbox.spec.snapshot.empty()) co_await unless_refused(inherit_template(sandbox));
+        for (const VolumeMount& mount : sandbox.spec.mounts) {
+            if (mount.volume.empty()) Volumes(context_, operations_).check_size(mount.size_mib);
+            if (!mount.volume.empty() && !sandbox.spec.keeps_volume)
+                co_await Volumes(context_, operations_).vacate(caller, mount.volume);
         }
-        memory = fleet_.reserve(sandbox.shape);
+        memory = fleet_.promise({.shape = sandbox.shape,
+                                 .runtime = sandbox.spec.runtime,
+                                 .strict_runtime = context_.options.strict_runtime});
     } catch (const Error& error) {
         refusal = error;
     }
@@ -60,24 +96,32 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
         if (refusal) throw Error(*refusal);
         sandbox.spec.network = settle_network(sql, sandbox, network);
         if (sandbox.spec.network != NetworkSpec()) audit_policy(sql, sandbox, caller.key_id);
+        if (!sandbox.spec.own_idle_policy) sandbox.spec.idle = default_idle_policy(sql, sandbox);
+        take_volumes(sql, caller, sandbox);
+        store::require_quota(sql, caller.org, sandbox.charge());
         sandbox.created_at = sandbox.updated_at = now();
         sandbox.activity.note(Activity::command, sandbox.created_at);
         store::put(sql, sandbox);
         store::put_metadata(sql, sandbox);
-        const OperationInput input{.snapshot = sandbox.spec.snapshot, .restore_memory = sandbox.spec.restore_memory};
+        const OperationInput input{
+            .snapshot = sandbox.spec.snapshot, .restore_memory = sandbox.spec.restore_memory, .cause = caller.cause};
         Accepted fresh{enqueue(sql, sandbox, Action::create, input).id, sandbox.id};
         store::remember(sql, caller, key, encode(fresh));
         return fresh;
     });
     if (accepted.sandbox == sandbox.id) {
-        operations_.promise(sandbox.id, std::move(memory));
+        if (memory) operations_.promise(sandbox.id, std::move(*memory));
         operations_.kick(sandbox.id);
     }
     co_return accepted;
 }
 
-Task<> Sandboxes::check_room_for_fork(Caller caller, SandboxId id, std::int64_t count) {
-    fleet_.require_room((co_await get(std::move(caller), std::move(id))).shape, count);
+Task<> Sandboxes::check_fork(Caller caller, SandboxId id, std::int64_t count) {
+    const Sandbox sandbox = co_await get(std::move(caller), std::move(id));
+    if (any_writable(sandbox.spec.mounts))
+        throw Error(Code::conflict, "cannot fork a sandbox that writes to a volume, since a volume has one writer",
+                    {{"reason", "volume_in_use"}});
+    fleet_.require_room({sandbox.shape}, count);
 }
 
 Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, OperationInput input,
@@ -85,13 +129,16 @@ Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, Ope
     context_.require_open();
     context_.check_limits(input.patch.resources);
     std::optional<Error> refusal;
-    if (action == Action::fork) refusal = co_await attempt(check_room_for_fork(caller, id, input.count));
+    if (action == Action::fork) refusal = co_await attempt(check_fork(caller, id, input.count));
     const Accepted accepted = co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
         if (refusal) throw Error(*refusal);
         const Sandbox sandbox = store::get_sandbox(sql, caller, id);
+        if (action == Action::fork) store::require_quota(sql, caller.org, Charge().plus(sandbox.charge(), input.count));
         if (input.patch.network) settle_network(sql, sandbox, *input.patch.network);
+        if (input.patch.inherit_idle) input.patch.idle = default_idle_policy(sql, sandbox);
         input.actor = caller.key_id;
+        input.cause = caller.cause;
         const Operation operation = enqueue(sql, sandbox, action, input);
         Accepted fresh{operation.id, id, operation.input.snapshot};
         store::remember(sql, caller, key, encode(fresh));
@@ -122,6 +169,32 @@ Task<Timeout> Sandboxes::set_timeout(Caller caller, SandboxId id, Millis idle, s
     co_return timeout;
 }
 
+Task<Operation> Sandboxes::perform(Caller caller, SandboxId id, Action action, OperationInput input,
+                                   store::Idempotency key) {
+    const Accepted accepted = co_await submit(caller, std::move(id), action, std::move(input), std::move(key));
+    co_return co_await operations_.succeed(std::move(caller), accepted.operation);
+}
+
+Task<Sandbox> Sandboxes::change_lifetime(Caller caller, SandboxId id,
+                                         std::function<void(std::optional<Lifetime>&)> change) {
+    Sandbox changed = co_await context_.database.write([&](store::Sql& sql) {
+        Sandbox sandbox = store::get_sandbox(sql, caller, id);
+        change(sandbox.spec.lifetime);
+        sandbox.updated_at = now();
+        store::put(sql, sandbox);
+        return sandbox;
+    });
+    context_.announce(changed);
+    co_return changed;
+}
+
+Task<std::vector<Operation>> Sandboxes::history(Caller caller, SandboxId id, std::int64_t limit) {
+    co_return co_await context_.database.read(
+        [&](store::Sql& sql) { return store::latest_operations(sql, caller, id, limit); });
+}
+
+Task<std::vector<SandboxId>> Sandboxes::all_ids() { co_return co_await context_.database.read(store::all_sandbox_ids); }
+
 Task<Sandbox> Sandboxes::get(Caller caller, SandboxId id) {
     Sandbox sandbox =
         co_await context_.database.read([&](store::Sql& sql) { return store::get_sandbox(sql, caller, id); });
@@ -136,6 +209,28 @@ Task<store::Page<Sandbox>> Sandboxes::list(Caller caller, store::SandboxFilter f
     co_return found;
 }
 
+Task<Exposure> Sandboxes::expose(Caller caller, SandboxId id, Exposure exposure, store::Idempotency key) {
+    co_return co_await context_.database.write([&](store::Sql& sql) {
+        if (const auto earlier = store::recall(sql, caller, key)) return decode<Exposure>(*earlier);
+        Sandbox sandbox = store::get_sandbox(sql, caller, id);
+        std::vector<Exposure>& all = sandbox.exposures;
+        const auto old = std::ranges::find(all, exposure.port, &Exposure::port);
+        exposure.updated_at = now();
+        exposure.created_at = old == all.end() ? exposure.updated_at : old->created_at;
+        (old == all.end() ? all.emplace_back() : *old) = exposure;
+        if (all.size() > max_exposures)
+            throw Error(Code::conflict,
+                        "the sandbox has settings for " + std::to_string(max_exposures) + " ports already");
+        store::put(sql, sandbox);
+        store::remember(sql, caller, key, encode(exposure));
+        return exposure;
+    });
+}
+
+Task<std::optional<Sandbox>> Sandboxes::find(SandboxId id) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return store::find_sandbox(sql, id); });
+}
+
 Task<Snapshot> Sandboxes::get_snapshot(Caller caller, SnapshotId id) {
     co_return co_await context_.database.read([&](store::Sql& sql) { return store::get_snapshot(sql, caller, id); });
 }
@@ -148,7 +243,10 @@ Task<store::Page<Snapshot>> Sandboxes::list_snapshots(Caller caller, SandboxId o
 Task<Snapshot> Sandboxes::label_snapshot(Caller caller, SnapshotId id, std::optional<std::string> label) {
     co_return co_await context_.database.write([&](store::Sql& sql) {
         Snapshot snapshot = store::get_snapshot(sql, caller, id);
+        const Charge before = snapshot.charge();
+        snapshot.was_labelled = snapshot.was_labelled || snapshot.label;
         snapshot.label = label;
+        store::require_quota(sql, caller.org, snapshot.charge().beyond(before));
         store::put(sql, snapshot);
         return snapshot;
     });
@@ -163,7 +261,7 @@ Task<> Sandboxes::delete_snapshot(Caller caller, SnapshotId id) {
         }
         store::erase_snapshot(sql, id);
     });
-    co_await context_.worker.remove_snapshot(id);
+    co_await fleet_.remove_snapshot(id);
 }
 
 }  // namespace berth::control

@@ -22,18 +22,43 @@ BERTH_RECORD(Timeout, idle, expires_at)
 
 class Sandboxes {
 public:
-    Sandboxes(Context& context, Fleet& fleet, Operations& operations, Scheduler& scheduler)
-        : context_(context), fleet_(fleet), operations_(operations), scheduler_(scheduler) {}
+    Sandboxes(Context& context, Operations& operations, Scheduler& scheduler)
+        : context_(context), fleet_(context.fleet), operations_(operations), scheduler_(scheduler) {}
 
     Task<Accepted> create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key);
     Task<Accepted> submit(Caller caller, SandboxId id, Action action, OperationInput input, store::Idempotency key);
     Task<Timeout> set_timeout(Caller caller, SandboxId id, Millis idle, store::Idempotency key);
+
+    /// Submits, waits, and throws if the operation fails.
+    Task<Operation> perform(Caller caller, SandboxId id, Action action, OperationInput input = {},
+                            store::Idempotency key = {});
+
+    /// `change` runs within a transaction.
+    Task<Sandbox> change_lifetime(Caller caller, SandboxId id, std::function<void(std::optional<Lifetime>&)> change);
+
     Task<Sandbox> get(Caller caller, SandboxId id);
+
+    /// The newest first.
+    Task<std::vector<Operation>> history(Caller caller, SandboxId id, std::int64_t limit);
 
     /// Throws `sandbox_not_running` unless it has a VM. It neither wakes it nor counts as use.
     Task<Stats> stats(Caller caller, SandboxId id);
 
+    /// Likewise, though one that has failed has a console too.
+    Task<ConsoleTail> console(Caller caller, SandboxId id);
+
+    Task<std::vector<StateChange>> changes(Caller caller, store::ChangeFilter filter);
+
+    /// It notices each change to the sandbox and to its operations.
+    Changes::Watch watch(const SandboxId& id) { return {context_.changes, id.str()}; }
+
     Task<store::Page<Sandbox>> list(Caller caller, store::SandboxFilter filter, store::PageRequest page);
+
+    Task<Exposure> expose(Caller caller, SandboxId id, Exposure exposure, store::Idempotency key);
+
+    /// For traffic that names a sandbox and has yet to show a right to it.
+    Task<std::optional<Sandbox>> find(SandboxId id);
+    Task<std::vector<SandboxId>> all_ids();
 
     Task<Snapshot> get_snapshot(Caller caller, SnapshotId id);
     Task<store::Page<Snapshot>> list_snapshots(Caller caller, SandboxId only, store::PageRequest page);
@@ -41,16 +66,14 @@ public:
     Task<> delete_snapshot(Caller caller, SnapshotId id);
 
 private:
-    Task<> inherit_snapshot(Sandbox& sandbox);
-    Task<> check_room_for_fork(Caller caller, SandboxId id, std::int64_t count);
+    Task<> inherit_snapshot(const Caller& caller, Sandbox& sandbox);
+    Task<> inherit_template(Sandbox& sandbox);
+    Task<> check_fork(Caller caller, SandboxId id, std::int64_t count);
 
     Context& context_;
     Fleet& fleet_;
     Operations& operations_;
     Scheduler& scheduler_;
 };
-
-/// Whether `asked`, a runtime's name or its short form, is `runtime`.
-bool names_runtime(std::string_view asked, std::string_view runtime);
 
 }  // namespace berth::control

@@ -1,23 +1,27 @@
 #include "control/scheduler.hpp"
 
-#include "base/log.hpp"
+#include "store/cluster_queries.hpp"
 
 namespace berth::control {
 namespace {
 
 /// Queues what is due for the sandbox. `worked_at` is when its workload last ran.
-void act_on(store::Sql& sql, Sandbox& sandbox, Timestamp worked_at) {
+void act_on(store::Sql& sql, Sandbox& sandbox, Timestamp worked_at, bool has_nowhere_to_go) {
     const Timestamp time = now();
-    const std::optional<DueAction> idle = sandbox.spec.idle.next(sandbox.state, sandbox.activity, time);
+    const std::optional<DueAction> idle = sandbox.next_action(time);
     const bool idle_due = idle && idle->at <= time;
     const bool snapshot_due = sandbox.next_snapshot_at().value_or(time + 1) <= time;
-    if (!idle_due && !snapshot_due) return;
+    if (!idle_due && !snapshot_due && (!sandbox.displaced || sandbox.retry_at > time)) return;
 
     // The end of any operation clears this, so the sandbox is looked at again then.
     sandbox.retry_at = time + 30s;
     if (!store::unfinished_operations(sql, sandbox.id).empty()) return;
     if (idle_due) {
         enqueue(sql, sandbox, idle->action, {.automatic = true});
+    } else if (has_nowhere_to_go) {
+        sandbox.retry_at = time + 2s;
+    } else if (sandbox.displaced) {
+        enqueue(sql, sandbox, Action::wake, {.automatic = true, .moving = true});
     } else if (worked_at > std::exchange(sandbox.scheduled_snapshot_at, time)) {
         enqueue(sql, sandbox, Action::snapshot, {.type = sandbox.spec.schedule.type, .automatic = true});
     } else {
@@ -25,8 +29,13 @@ void act_on(store::Sql& sql, Sandbox& sandbox, Timestamp worked_at) {
     }
 }
 
-Task<> ask_busy(worker::Worker& worker, VmId vm, worker::Worker::Busy& busy) {
-    busy = co_await worker.last_busy(std::move(vm));
+Task<> ask_busy(Site site, VmId vm, worker::Worker::Busy& busy) { busy = co_await site->last_busy(std::move(vm)); }
+
+std::string use_of(const SandboxId& id) { return "use " + id.str(); }
+
+Task<> claim_use(Claims& claims, SandboxId id, std::map<SandboxId, ScopeExit>& claimed) {
+    ScopeExit claim = co_await claims.share(use_of(id));
+    claimed[id] = std::move(claim);
 }
 
 }  // namespace
@@ -75,6 +84,17 @@ Task<> Scheduler::store_activity() {
     });
 }
 
+/// So that no other replica takes a long command for idleness.
+Task<> Scheduler::share_holds() {
+    std::erase_if(claimed_,
+                  [&](const auto& entry) { return !holds_.contains(entry.first) && !unstored_.contains(entry.first); });
+    std::vector<Task<>> steps;
+    for (const auto& [id, count] : holds_) {
+        if (!claimed_.contains(id)) steps.push_back(claim_use(context_.claims, id, claimed_));
+    }
+    co_await all_of(std::move(steps));
+}
+
 Task<> Scheduler::keep_activity() {
     for (std::int64_t round = 1; context_.phase < Phase::detached; ++round) {
         co_await sleep_for(500ms);
@@ -82,15 +102,15 @@ Task<> Scheduler::keep_activity() {
         for (const auto& [id, count] : holds_) {
             if (round % 20 == 0) touch(id, Activity::command);
         }
-        if (const auto error = co_await attempt(store_activity())) log::error(error->what());
+        co_await logged(store_activity());
+        if (context_.claims.shared()) co_await logged(share_holds());
     }
 }
 
 Task<> Scheduler::keep_tidy() {
     while (context_.phase < Phase::draining) {
         const auto purge = [](store::Sql& sql) { store::purge_expired(sql, now()); };
-        if (const auto error = co_await attempt(context_.database.write(purge, store::Commit::relaxed)))
-            log::error(error->what());
+        co_await logged(context_.database.write(purge, store::Commit::relaxed));
         co_await sleep_for(10min);
     }
 }
@@ -99,9 +119,7 @@ Task<> Scheduler::keep_schedule() {
     while (context_.phase < Phase::draining) {
         context_.newly_due.reset();
         std::optional<Timestamp> next = now() + 1s;
-        if (context_.phase == Phase::ready) {
-            if (const auto error = co_await attempt(run_due(next))) log::error(error->what());
-        }
+        if (context_.phase == Phase::ready) co_await logged(run_due(next));
         // Looks again every minute at least, in case the wall clock was set.
         const Timestamp until = std::min(next.value_or(now() + 1min), now() + 1min);
         co_await context_.schedule_changed.wait_until([&] { return context_.newly_due.value_or(until) < until; },
@@ -110,20 +128,24 @@ Task<> Scheduler::keep_schedule() {
 }
 
 Task<> Scheduler::run_due(std::optional<Timestamp>& next) {
+    // What another replica has seen takes a moment to reach the store.
+    const Millis lag = context_.claims.shared() ? 1s : 0s;
     std::vector<Task<>> visits;
     for (Sandbox& sandbox :
-         co_await context_.database.read([](store::Sql& sql) { return store::due_sandboxes(sql, now()); })) {
+         co_await context_.database.read([&](store::Sql& sql) { return store::due_sandboxes(sql, now() - lag); })) {
         visits.push_back(consider(std::move(sandbox)));
     }
     co_await all_of(std::move(visits));
-    next = co_await context_.database.read(store::earliest_due);
+    next = (co_await context_.database.read(store::earliest_due)).transform([&](Timestamp due) { return due + lag; });
 }
 
 Task<> Scheduler::consider(Sandbox seen) {
     worker::Worker::Busy busy;
     if (seen.resident() && (seen.spec.idle.watches_guest() || seen.next_snapshot_at().value_or(now() + 1s) <= now())) {
-        co_await attempt(ask_busy(context_.worker, seen.vm, busy));
+        const std::optional<Error> error = co_await attempt(ask_busy(context_.fleet.site_of(seen), seen.vm, busy));
+        if (error && will_pass(*error)) busy = {now(), now()};
     }
+    const bool has_nowhere_to_go = seen.displaced && !context_.fleet.has_worker();
     seen.activity.note(Activity::guest, busy.busy_at);
     bring_up_to_date(seen);
     co_await context_.database.write(
@@ -131,7 +153,9 @@ Task<> Scheduler::consider(Sandbox seen) {
             std::optional<Sandbox> sandbox = store::find_sandbox(sql, seen.id);
             if (!sandbox) return;
             sandbox->activity.merge(seen.activity);
-            act_on(sql, *sandbox, sandbox->vm == seen.vm ? busy.worked_at : now());
+            if (context_.claims.shared() && store::is_claimed(sql, use_of(seen.id)))
+                sandbox->activity.note(Activity::command, now());
+            act_on(sql, *sandbox, sandbox->vm == seen.vm ? busy.worked_at : now(), has_nowhere_to_go);
             store::put(sql, *sandbox);
         },
         store::Commit::relaxed);

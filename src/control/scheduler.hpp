@@ -26,6 +26,7 @@ public:
 private:
     Task<> keep_schedule();
     Task<> keep_activity();
+    Task<> share_holds();
     Task<> keep_tidy();
     Task<> run_due(std::optional<Timestamp>& next);
     Task<> consider(Sandbox seen);
@@ -34,6 +35,7 @@ private:
     Operations& operations_;
     std::map<SandboxId, LastActivity> unstored_;
     std::map<SandboxId, int> holds_;
+    std::map<SandboxId, ScopeExit> claimed_;
 };
 
 }  // namespace berth::control

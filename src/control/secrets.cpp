@@ -1,6 +1,7 @@
 #include "control/secrets.hpp"
 
 #include "base/crypto.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -14,7 +15,7 @@ void audit_change(store::Sql& sql, const Caller& caller, const Secret& secret, c
     std::vector<std::string> hosts(secret.hosts.size());
     std::ranges::transform(secret.hosts, hosts.begin(), &Destination::str);
     store::append_audit(
-        sql, caller.org,
+        sql, caller.org, secret.scope,
         {.kind = AuditKind::secret_changed,
          .secret = secret.name,
          .reason = what + ": version " + std::to_string(secret.version) + " in scope " + secret.scope + ", for " +
@@ -31,7 +32,7 @@ std::optional<SecretValues> gather(store::Sql& sql, const network::ControlServic
             return SecretValues{{},
                                 item.secret,
                                 "there is no secret " + quote(item.secret) + " at or above the scope " + subject.scope};
-        if (!secret->may_go_to(use.host, use.port))
+        if (secret->hosts.empty() ? !item.bound : !secret->may_go_to(use.host, use.port))
             return SecretValues{
                 {},
                 secret->name,
@@ -65,6 +66,7 @@ Task<> Secrets::open(std::string default_org) {
         }
     });
     root_pem_ = openssl::to_pem(root_.certificate);
+    token_key_ = hmac_sha256(openssl::to_pem(root_.key), "tokens");
 }
 
 std::string Secrets::sign_intermediate(const std::string& public_key, Timestamp expires_at) const {
@@ -79,9 +81,12 @@ store::Idempotency Secrets::blinded(store::Idempotency key) const {
     return key;
 }
 
+std::string Secrets::token_for(std::string_view purpose) const { return to_hex(hmac_sha256(token_key_, purpose)); }
+
 // Values are sealed inside their transactions, which run one at a time, so none can miss a rotation of the key.
 
 Task<Secret> Secrets::create(Caller caller, Secret secret, std::string value, store::Idempotency key) {
+    caller.require_scope(secret.scope);
     co_return co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, blinded(key)))
             return store::get_secret(sql, caller, SecretId::parse(*earlier));
@@ -89,6 +94,7 @@ Task<Secret> Secrets::create(Caller caller, Secret secret, std::string value, st
             other && other->scope == secret.scope)
             throw Error(Code::conflict, "the scope " + secret.scope + " has a secret named " + secret.name +
                                             " already: rotate it instead");
+        store::require_quota(sql, caller.org, {});
         secret.id = SecretId::generate();
         secret.org = caller.org;
         secret.created_at = secret.updated_at = now();
@@ -112,6 +118,7 @@ Task<Secret> Secrets::change(Caller caller, SecretId id, SecretChange change, st
             throw invalid_field("headers", "can be changed only together with the value");
         secret.headers = change.headers.value_or(secret.headers);
         secret.hosts = change.hosts.value_or(secret.hosts);
+        secret.metadata = change.metadata.value_or(secret.metadata);
         if (change.sets_rate_limit) secret.rate_limit = change.rate_limit;
         if (change.value) {
             secret.value = keyring_.seal(*change.value, label_of(secret));
@@ -142,6 +149,9 @@ Task<store::Page<Secret>> Secrets::list(Caller caller, std::optional<std::string
 }
 
 Task<std::string> Secrets::rotate_key(Caller caller) {
+    if (context_.claims.shared())
+        throw Error(Code::conflict,
+                    "each replica has its own copy of the master key, so it cannot be replaced while the cluster runs");
     const ScopeExit turn = co_await rotating_.acquire();
     // The file has both keys until the commit is durable, so a crash at any point loses nothing.
     std::string id = co_await context_.database.write([&](store::Sql& sql) {
@@ -155,7 +165,7 @@ Task<std::string> Secrets::rotate_key(Caller caller) {
             store::put(sql, secret);
         }
         store::append_audit(
-            sql, caller.org,
+            sql, caller.org, "/",
             {.kind = AuditKind::secret_changed, .reason = "the master key is now " + added, .actor = caller.key_id});
         return added;
     });
@@ -183,7 +193,8 @@ Task<SecretValues> Secrets::use(network::ControlServices::Subject subject, Secre
                 .sandbox = subject.sandbox};
             granted.values.push_back(keyring_.open(secret.value, label_of(secret)));
             if (secret.rate_limit) store::put(sql, secret);
-            if (!flood || !store::merge_audit(sql, record)) store::append_audit(sql, subject.org, record);
+            if (!flood || !store::merge_audit(sql, record))
+                store::append_audit(sql, subject.org, subject.scope, record);
         }
         store::trim_audit(sql, subject.sandbox, AuditKind::secret_injected, context_.options.audit_max_records);
         return granted;

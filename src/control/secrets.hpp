@@ -14,6 +14,7 @@ struct SecretChange {
     std::optional<std::string> value;
     std::optional<std::vector<Destination>> hosts;
     std::optional<std::vector<std::string>> headers;
+    std::optional<Environment> metadata;
     bool sets_rate_limit = false;
     std::optional<RateLimit> rate_limit;
 };
@@ -36,6 +37,9 @@ public:
 
     Task<SecretValues> use(network::ControlServices::Subject subject, SecretUse use, bool flood);
 
+    /// For a token that has to be given out again, and so cannot be stored as a hash. It never changes.
+    std::string token_for(std::string_view purpose) const;
+
     const std::string& root_certificate() const { return root_pem_; }
     std::string sign_intermediate(const std::string& public_key, Timestamp expires_at) const;
 
@@ -47,6 +51,7 @@ private:
     Semaphore rotating_{1};
     openssl::Issuer root_;
     std::string root_pem_;
+    std::string token_key_;
 };
 
 }  // namespace berth::control

@@ -11,49 +11,109 @@ constexpr auto quiet_time = 100ms;
 constexpr auto patience = 2s;
 constexpr auto demand_window = 60s;
 
-}  // namespace
+constexpr const char* pools_topic = "pools";
 
-PoolStatus WarmPools::status_of(const Entry& entry) {
-    return {entry.pool, entry.digest, std::ssize(entry.ready), entry.warming, entry.claimed};
+Task<> start_spare(Context& context, Site site, worker::StartRequest request) {
+    const ScopeExit borrowed = co_await context.vault.borrow(site, request.release.org, request.release.disk);
+    co_await site->start(std::move(request));
 }
 
-std::string WarmPools::digest_for(const WarmPool& pool) const {
-    const std::string reference = pool.template_name + (pool.pinned_digest ? "@" + *pool.pinned_digest : "");
-    return resolve(TemplateRef::parse(reference), context_.node.releases).digest;
+bool is_same_pool(const WarmPool& one, const WarmPool& other) {
+    return one.org == other.org && one.template_name == other.template_name && one.shape == other.shape;
+}
+
+}  // namespace
+
+PoolStatus WarmPools::status_of(const Entry& entry) const {
+    const PoolCounts others = fleet_.counts_elsewhere(entry.pool.id);
+    return {entry.pool,
+            entry.release.digest,
+            {std::ssize(entry.ready) + others.ready, entry.warming + others.warming, entry.claimed + others.claimed}};
+}
+
+std::map<std::string, PoolCounts> WarmPools::counts() const {
+    std::map<std::string, PoolCounts> own;
+    for (const Entry& entry : entries_)
+        own[entry.pool.id.str()] = {std::ssize(entry.ready), entry.warming, entry.claimed};
+    return own;
+}
+
+Task<Release> WarmPools::release_for(const WarmPool& pool) {
+    return context_.find_release({pool.org},
+                                 pool.template_name + (pool.pinned_digest ? "@" + *pool.pinned_digest : ""));
+}
+
+void WarmPools::switch_release(Entry& entry, Release release) {
+    if (release.digest != entry.release.digest) shrink(entry, 0);
+    entry.release = std::move(release);
+    entry.retry_at = {};
+    poke();
+}
+
+Task<> WarmPools::follow_releases() {
+    context_.changes.tell_others(pools_topic);
+    return look_up_releases();
+}
+
+Task<> WarmPools::look_up_releases() {
+    for (Entry& entry : entries_) {
+        Release release;
+        try {
+            release = co_await release_for(entry.pool);
+        } catch (const Error& error) {
+            outdated_ = outdated_ || store::is_outage(error);
+            if (store::is_outage(error)) continue;
+            if (entry.pool.enabled && !fleet_.base().digest.empty())
+                log::warn(entry.pool.id.str() + " stays empty: " + error.what());
+        }
+        switch_release(entry, std::move(release));
+    }
 }
 
 WarmPools::Entry& WarmPools::entry_for(const WarmPool& pool) {
     for (Entry& entry : entries_) {
-        if (entry.pool.org == pool.org && entry.pool.template_name == pool.template_name &&
-            entry.pool.shape == pool.shape)
-            return entry;
+        if (is_same_pool(entry.pool, pool)) return entry;
     }
-    Entry& entry = entries_.emplace_back(Entry{.pool = pool});
-    if (pool.id.empty())
-        entry.pool = {.id = PoolId::generate(),
-                      .org = pool.org,
-                      .template_name = pool.template_name,
-                      .shape = pool.shape,
-                      .created_at = now()};
-    return entry;
+    return entries_.emplace_back(Entry{.pool = pool});
+}
+
+Task<> WarmPools::load() {
+    for (const WarmPool& pool : co_await context_.database.read(store::all_warm_pools)) entry_for(pool).pool = pool;
+}
+
+/// Gives it the id of the pool that it replaces.
+Task<> WarmPools::save(WarmPool& pool) {
+    if (pool.id.empty()) {
+        pool.id = PoolId::generate();
+        pool.created_at = now();
+    }
+    co_await context_.database.write([&](store::Sql& sql) {
+        for (const WarmPool& old : store::all_warm_pools(sql)) {
+            if (!is_same_pool(old, pool)) continue;
+            pool.id = old.id;
+            pool.created_at = old.created_at;
+        }
+        store::put(sql, pool);
+    });
+    entry_for(pool).pool = pool;
+    context_.changes.tell_others(pools_topic);
 }
 
 Task<> WarmPools::start(std::string default_org) {
-    for (const WarmPool& pool : co_await context_.database.read(store::all_warm_pools)) entry_for(pool);
+    context_.background.spawn("keep the warm pools filled", keep_filled());
+    co_await load();
     if (context_.options.warm_pool > 0) {
-        WarmPool& pool = entry_for({.org = std::move(default_org), .template_name = "base"}).pool;
+        WarmPool& pool =
+            entry_for(
+                {.id = PoolId::generate(), .org = std::move(default_org), .template_name = "base", .created_at = now()})
+                .pool;
         pool.target = context_.options.warm_pool;
         pool.pinned_digest.reset();
         pool.enabled = true;
+        // Replicas have to agree on it. On a single server it lasts only as long as the setting.
+        if (WarmPool shared = pool; context_.claims.shared()) co_await save(shared);
     }
-    for (Entry& entry : entries_) {
-        try {
-            entry.digest = digest_for(entry.pool);
-        } catch (const Error& error) {
-            log::warn(entry.pool.id.str() + " stays empty: " + error.what());
-        }
-    }
-    context_.background.spawn("keep the warm pools filled", keep_filled());
+    co_await look_up_releases();
 }
 
 std::vector<PoolStatus> WarmPools::list(const Caller& caller) const {
@@ -64,30 +124,32 @@ std::vector<PoolStatus> WarmPools::list(const Caller& caller) const {
     return pools;
 }
 
-Task<PoolStatus> WarmPools::upsert(Caller caller, WarmPool pool) {
+Task<PoolStatus> WarmPools::upsert(Caller caller, WarmPool pool, Resources resources) {
     if (context_.phase != Phase::ready) throw Error(Code::service_unavailable, "the server is not ready");
-    context_.check_limits({pool.shape.vcpu, pool.shape.memory_mib, pool.shape.disk_mib});
+    context_.check_limits(resources);
     pool.org = caller.org;
     pool.template_name = canonical_template_name(pool.template_name);
-    std::string digest = digest_for(pool);
+    Release release = co_await release_for(pool);
+    pool.shape = resources.over(release.shape);
+    if (const auto old =
+            std::ranges::find_if(entries_, [&](const Entry& entry) { return is_same_pool(entry.pool, pool); });
+        old != entries_.end()) {
+        pool.id = old->pool.id;
+        pool.created_at = old->pool.created_at;
+    }
+    co_await save(pool);
     Entry& entry = entry_for(pool);
-    pool.id = entry.pool.id;
-    pool.created_at = entry.pool.created_at;
-    co_await context_.database.write([&](store::Sql& sql) { store::put(sql, pool); });
-    entry.pool = std::move(pool);
-    entry.digest = std::move(digest);
-    entry.retry_at = {};
-    poke();
+    switch_release(entry, std::move(release));
     co_return status_of(entry);
 }
 
 Task<PoolStatus> WarmPools::disable(Caller caller, PoolId id) {
+    if (context_.claims.shared()) co_await load();
     for (Entry& entry : entries_) {
         if (entry.pool.id != id || entry.pool.org != caller.org) continue;
         WarmPool pool = entry.pool;
         pool.enabled = false;
-        co_await context_.database.write([&](store::Sql& sql) { store::put(sql, pool); });
-        entry.pool.enabled = false;
+        co_await save(pool);
         poke();
         co_return status_of(entry);
     }
@@ -99,33 +161,55 @@ void WarmPools::poke() {
     changed_.notify_all();
 }
 
-std::optional<VmId> WarmPools::take(const std::string& org, const std::string& digest, const Shape& shape) {
+std::optional<PooledVm> WarmPools::take(const std::string& org, const std::string& digest, const Wishes& wishes) {
+    bool missed = false;
     for (Entry& entry : entries_) {
-        if (!entry.pool.enabled || entry.pool.org != org || entry.digest != digest || entry.pool.shape != shape)
+        if (!entry.pool.enabled || entry.pool.org != org || entry.release.digest != digest ||
+            entry.pool.shape != wishes.shape)
             continue;
         entry.recent_demand.push_back(after(demand_window));
         poke();
-        if (entry.ready.empty()) continue;
-        VmId vm = std::move(entry.ready.front());
-        entry.ready.pop_front();
+        const auto found =
+            std::ranges::find_if(entry.ready, [&](const PooledVm& one) { return fleet_.suits(one.site, wishes); });
+        missed = found == entry.ready.end();
+        if (missed) continue;
+        context_.metrics.count_pool_request(true);
+        PooledVm taken = std::move(*found);
+        entry.ready.erase(found);
         ++entry.claimed;
-        return vm;
+        return taken;
     }
+    if (missed) context_.metrics.count_pool_request(false);
     return std::nullopt;
 }
 
-void WarmPools::forget(const VmId& vm) {
-    for (Entry& entry : entries_) std::erase(entry.ready, vm);
-    context_.background.spawn("remove a pooled VM", fleet_.destroy(vm));
+void WarmPools::drop(PooledVm pooled) {
+    context_.background.spawn("remove a pooled VM", fleet_.destroy(std::move(pooled.site), std::move(pooled.vm)));
     poke();
+}
+
+void WarmPools::shrink(Entry& entry, std::int64_t size) {
+    for (; std::ssize(entry.ready) > size; entry.ready.pop_back()) drop(entry.ready.back());
+}
+
+std::size_t WarmPools::drop_if(const std::function<bool(const Site&, const VmId&)>& unwanted) {
+    std::size_t count = 0;
+    for (Entry& entry : entries_) {
+        count += std::erase_if(entry.ready, [&](const PooledVm& pooled) {
+            const bool goes = unwanted(pooled.site, pooled.vm);
+            if (goes) drop(pooled);
+            return goes;
+        });
+    }
+    return count;
 }
 
 Task<> WarmPools::give_way() {
     for (Entry& entry : entries_) {
         while (!entry.ready.empty() && (drained_ || fleet_.overbooked())) {
-            VmId vm = std::move(entry.ready.back());
+            PooledVm pooled = std::move(entry.ready.back());
             entry.ready.pop_back();
-            co_await fleet_.destroy(std::move(vm));
+            co_await logged(fleet_.destroy(std::move(pooled.site), std::move(pooled.vm)));
         }
     }
 }
@@ -150,26 +234,33 @@ Task<> WarmPools::drain() {
 
 std::int64_t WarmPools::wanted(Entry& entry) const {
     while (!entry.recent_demand.empty() && entry.recent_demand.front() < Clock::now()) entry.recent_demand.pop_front();
-    if (drained_ || !entry.pool.enabled || entry.digest.empty()) return 0;
-    return std::max(entry.pool.target, std::min<std::int64_t>(std::ssize(entry.recent_demand), entry.pool.ceiling));
+    if (drained_ || !entry.pool.enabled || entry.release.digest.empty()) return 0;
+    return std::max(fleet_.share_of(entry.pool.target),
+                    std::min<std::int64_t>(std::ssize(entry.recent_demand), fleet_.share_of(entry.pool.ceiling)));
 }
 
 void WarmPools::adjust(Entry& entry) {
     const std::int64_t target = wanted(entry);
-    while (std::ssize(entry.ready) > target) forget(VmId(entry.ready.back()));
+    shrink(entry, target);
     if (Clock::now() < entry.retry_at) return;
     for (std::int64_t started = 0; started < entry.pool.refill_per_tick; ++started) {
         if (std::ssize(entry.ready) + entry.warming >= target || entry.warming >= entry.pool.max_warming) return;
-        std::optional<Reservation> memory = fleet_.reserve_spare(entry.pool.shape);
+        PooledVm pooled{.vm = VmId::generate()};
+        try {
+            pooled.site = fleet_.choose({.shape = entry.pool.shape, .reads = entry.release.disk, .spare = true});
+        } catch (const Error&) {
+            return;
+        }
+        std::optional<Reservation> memory = fleet_.reserve_spare(pooled.site, entry.pool.shape);
         if (!memory) return;
-        const VmId vm = VmId::generate();
-        fleet_.enlist(vm, {}, std::move(*memory));
+        fleet_.enlist(pooled.vm, {}, std::move(*memory));
         ++entry.warming;
-        context_.background.spawn("warm a VM", warm(entry, vm));
+        context_.background.spawn("warm a VM", warm(entry, std::move(pooled)));
     }
 }
 
 Task<> WarmPools::keep_filled() {
+    Changes::Watch elsewhere(context_.changes, pools_topic);
     while (!drained_) {
         // Memory that was freed, and demand that has passed, announce nothing.
         co_await changed_.wait_until([this] { return std::exchange(dirty_, false); }, after(1s));
@@ -177,21 +268,25 @@ Task<> WarmPools::keep_filled() {
              (live_work_ > 0 || Clock::now() < quiet_from_) && Clock::now() < limit;) {
             co_await sleep_for(quiet_time / 4);
         }
+        if (const bool changed = elsewhere.take(); std::exchange(outdated_, false) || changed) {
+            outdated_ = context_.claims.shared() && co_await attempt(load());
+            co_await look_up_releases();
+        }
         for (Entry& entry : entries_) adjust(entry);
     }
 }
 
-Task<> WarmPools::warm(Entry& entry, VmId vm) {
+Task<> WarmPools::warm(Entry& entry, PooledVm pooled) {
     // The stand-in identity takes the guest through the code that a claim will run.
-    const worker::StartRequest request{vm, entry.pool.shape, {}, entry.digest, identity_of(SandboxId::generate())};
-    const std::optional<Error> error = co_await attempt(worker::discard(context_.worker.start(request)));
+    const worker::StartRequest request{
+        pooled.vm, entry.pool.shape, {}, entry.release, identity_of(SandboxId::generate()), true};
+    const std::optional<Error> error = co_await attempt(start_spare(context_, pooled.site, request));
     if (error) {
         log::warn(entry.pool.id.str() + " could not start a VM: " + error->what());
-        fleet_.discharge(vm);
         entry.retry_at = after(10s);
-    } else {
-        entry.ready.push_back(vm);
     }
+    error || request.release.digest != entry.release.digest ? drop(std::move(pooled))
+                                                            : entry.ready.push_back(std::move(pooled));
     --entry.warming;
     poke();
     co_await give_way();

@@ -19,6 +19,9 @@ namespace {
 constexpr rlim_t max_descriptors = 4096;
 constexpr rlim_t max_memory = 512 * mib;
 
+/// The sanitizers reserve terabytes, and make calls of their own.
+constexpr bool sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+
 /// A filesystem that is mounted nowhere, so it leaves nothing behind.
 void enter_empty_root() {
     const Fd filesystem(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), "make an empty root"));
@@ -52,6 +55,9 @@ void filter_system_calls() {
           "exit_group"}) {
         allow(call);
     }
+    if (sanitized) {
+        for (const char* call : {"gettid", "madvise", "pipe2", "prlimit64", "sched_yield", "sigaltstack"}) allow(call);
+    }
     for (const char* call : {"mmap", "mprotect"}) allow(call, {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
     for (const scmp_datum_t command : {F_GETFL, F_SETFL}) allow("fcntl", {{1, SCMP_CMP_EQ, command}});
     allow("ioctl", {{1, SCMP_CMP_EQ, FIONBIO}});
@@ -72,8 +78,6 @@ void confine() {
     enter_empty_root();
     limit(RLIMIT_CORE, 0);
     limit(RLIMIT_NOFILE, max_descriptors);
-    // The sanitizers reserve terabytes, and make calls of their own.
-    constexpr bool sanitized = __has_feature(address_sanitizer);
     if (!sanitized) limit(RLIMIT_AS, max_memory);
 
     const uid_t user = confined_uid(::getpid());
@@ -81,7 +85,7 @@ void confine() {
     check(::setresuid(user, user, user), "setresuid");
     check(::prctl(PR_SET_DUMPABLE, 0), "prctl");
     check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
-    if (!sanitized) filter_system_calls();
+    filter_system_calls();
 }
 
 }  // namespace berth::gateway

@@ -56,7 +56,7 @@ Task<> Forwarder::forward() {
         injection_ ? gateway_.policy.watch([this](const Rules& rules) { recheck_secrets(rules); }) : ScopeExit();
     sent_ = true;
     if (request_.has_body) {
-        co_await exchange_both_ways();
+        co_await both(upload(), download());
     } else {
         upstream.put_head(request_);
         upstream.put_end({});
@@ -77,7 +77,7 @@ Task<> Forwarder::prepare() {
         if (!decision_.allowed) throw refusal_of(decision_);
         Injection injection(request_, flow_, flow_.traffic == Traffic::tls && decision_.inspected, rules_->grant().spec,
                             rules_->placeholders);
-        const bool takes_secrets = !injection.use().items.empty();
+        const bool takes_secrets = injection.changes_request();
         // Unless a rule names the address, a secret goes where its host's name leads, not where the guest points.
         decision_.by_name = decision_.by_name || (takes_secrets && decision_.by_default);
         decision_.inspected = true;
@@ -98,7 +98,9 @@ Task<> Forwarder::prepare() {
 }
 
 Task<> Forwarder::inject(Injection injection) {
-    const auto reply = from_json<SecretValues>(co_await gateway_.worker.call("use_secrets", to_json(injection.use())));
+    SecretValues reply;
+    if (!injection.use().items.empty())
+        reply = from_json<SecretValues>(co_await gateway_.worker.call("use_secrets", to_json(injection.use())));
     if (!reply.refusal.empty()) {
         refused_secret_ = reply.secret;
         retry_after_ = reply.retry_after;
@@ -115,13 +117,6 @@ void Forwarder::recheck_secrets(const Rules& rules) {
     const auto is_kept = [&](const SecretUse::Item& item) { return std::ranges::count(kept, item.secret) != 0; };
     if (!injection_ || std::ranges::all_of(injection_->use().items, is_kept)) return;
     upstream_.exchange->abort("the sandbox no longer has the secret that this request was sent with");
-}
-
-Task<> Forwarder::exchange_both_ways() {
-    std::vector<Task<>> directions;
-    directions.push_back(upload());
-    directions.push_back(download());
-    co_await all_of(std::move(directions));
 }
 
 Task<> Forwarder::upload() {

@@ -19,7 +19,6 @@ private:
     Task<> prepare();
     Task<> inject(Injection injection);
     void recheck_secrets(const Rules& rules);
-    Task<> exchange_both_ways();
     Task<> upload();
     Task<> download();
     Task<> pass_response();

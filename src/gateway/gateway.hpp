@@ -1,28 +1,12 @@
 // What every part of one sandbox's gateway shares.
 #pragma once
 
-#include "gateway/codec/redaction.hpp"
+#include "gateway/codec/sent_secrets.hpp"
 #include "gateway/live_policy.hpp"
 #include "gateway/resolver.hpp"
 #include "gateway/tls.hpp"
 
 namespace berth::gateway {
-
-/// The secrets that each host has been sent. Any later response of that host may echo them.
-class SentSecrets {
-public:
-    void add(const std::string& host, const std::vector<std::string>& values);
-
-    /// Null if it has been sent none.
-    std::shared_ptr<const Needles> needles_for(const std::string& host) const;
-
-private:
-    struct Entry {
-        std::vector<std::string> values;
-        std::shared_ptr<const Needles> needles;
-    };
-    std::map<std::string, Entry> hosts_;
-};
 
 struct Gateway {
     Gateway(const Executor& loop, Fd worker_listener);
@@ -44,7 +28,12 @@ struct Gateway {
 
 private:
     void configure(channel::Configuration configuration);
+    void renew(std::optional<Millis> lease_ends);
+    void enforce(std::shared_ptr<const Rules> rules);
+    Task<> keep_lease();
 
+    std::shared_ptr<const Rules> granted_;
+    Deadline lease_ends_ = never;
     Signal configured_;
 };
 

@@ -1,5 +1,6 @@
 #include "gateway/stream.hpp"
 
+#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -11,7 +12,6 @@
 
 #include "base/files.hpp"
 #include "base/openssl.hpp"
-#include "model/inet.hpp"
 
 namespace berth::gateway {
 namespace {
@@ -345,10 +345,7 @@ Task<> Stream::finish() {
 }
 
 Task<> relay(Stream& guest, Stream& upstream, std::function<std::string(std::string_view)> filter) {
-    std::vector<Task<>> directions;
-    directions.push_back(pump(guest, upstream, nullptr));
-    directions.push_back(pump(upstream, guest, filter ? &filter : nullptr));
-    co_await all_of(std::move(directions));
+    co_await both(pump(guest, upstream, nullptr), pump(upstream, guest, filter ? &filter : nullptr));
 }
 
 }  // namespace berth::gateway

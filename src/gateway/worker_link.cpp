@@ -12,8 +12,12 @@ constexpr auto call_time = 20s;
 
 }  // namespace
 
-WorkerLink::WorkerLink(const Executor& executor, TaskGroup& tasks, Fd listener, Configure configure)
-    : executor_(executor), tasks_(tasks), listener_(executor, std::move(listener)), configure_(std::move(configure)) {
+WorkerLink::WorkerLink(const Executor& executor, TaskGroup& tasks, Fd listener, Configure configure, Renew renew)
+    : executor_(executor),
+      tasks_(tasks),
+      listener_(executor, std::move(listener)),
+      configure_(std::move(configure)),
+      renew_(std::move(renew)) {
     tasks_.spawn("accept the worker", accept());
     tasks_.spawn("deliver audit records", keep_delivering());
 }
@@ -35,6 +39,10 @@ Task<> WorkerLink::accept() {
 
 Task<json::value> WorkerLink::answer(std::string call, json::value arguments) {
     if (call == "counts") co_return to_json(counts);
+    if (call == "lease") {
+        renew_(from_json<std::optional<Millis>>(arguments));
+        co_return nullptr;
+    }
     if (call != "configure") throw Error(Code::not_found, "the gateway has no call " + quote(call));
     configure_(from_json<channel::Configuration>(std::exchange(arguments, nullptr)));
     co_return nullptr;

@@ -13,8 +13,9 @@ AuditRecord record_of(const Flow& flow, const Decision& decision, std::string_vi
 class WorkerLink {
 public:
     using Configure = std::function<void(channel::Configuration)>;
+    using Renew = std::function<void(std::optional<Millis>)>;
 
-    WorkerLink(const Executor& executor, TaskGroup& tasks, Fd listener, Configure configure);
+    WorkerLink(const Executor& executor, TaskGroup& tasks, Fd listener, Configure configure, Renew renew);
 
     bool connected() const { return rpc_ && !rpc_->closed(); }
 
@@ -38,6 +39,7 @@ private:
     TaskGroup& tasks_;
     AsyncFd listener_;
     Configure configure_;
+    Renew renew_;
     std::shared_ptr<channel::Rpc> rpc_;
     Signal connected_;
     Semaphore calls_{32};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace berth::guest {
@@ -28,9 +29,25 @@ std::vector<std::vector<std::string>> entries_with(std::string_view word, std::s
     return entries;
 }
 
+std::optional<gid_t> find_group(std::string_view name, std::string_view group) {
+    if (name.empty() || name.contains('\n')) return std::nullopt;
+    for (const auto& fields : entries_with(name, group)) {
+        if (fields.size() >= 3 && fields[0] == name) return parse_id(fields[2]);
+    }
+    return parse_id(name == "root" ? "0" : name);
+}
+
 }  // namespace
 
 std::optional<Account> find_account(std::string_view user, std::string_view passwd, std::string_view group) {
+    if (const std::size_t colon = user.find(':'); colon != std::string_view::npos) {
+        std::optional<Account> account = find_account(user.substr(0, colon), passwd, "");
+        const std::optional<gid_t> gid = find_group(user.substr(colon + 1), group);
+        if (!account || !gid) return std::nullopt;
+        account->gid = *gid;
+        account->groups = {*gid};
+        return account;
+    }
     if (user.empty() || user.contains('\n')) return std::nullopt;
     for (const auto& fields : entries_with(user, passwd)) {
         if (fields.size() < 7 || fields[0].empty() || (fields[0] != user && fields[2] != user)) continue;
@@ -45,7 +62,17 @@ std::optional<Account> find_account(std::string_view user, std::string_view pass
         return account;
     }
     if (user == "root" || user == "0") return Account{"root", 0, 0, {0}, "/root", "/bin/sh"};
+    if (const std::optional<uid_t> uid = parse_id(user))
+        return Account{std::string(user), *uid, 0, {0}, "/", "/bin/sh"};
     return std::nullopt;
+}
+
+std::string name_of_id(uid_t id, std::string_view accounts) {
+    std::string number = std::to_string(id);
+    for (const auto& fields : entries_with(number, accounts)) {
+        if (fields.size() >= 3 && fields[2] == number) return fields[0].substr(0, 256);
+    }
+    return number;
 }
 
 std::string read_guest_file(const Path& path) {
@@ -57,6 +84,14 @@ std::string read_guest_file(const Path& path) {
 
 std::optional<Account> find_account(const std::string& user) {
     return find_account(user, read_guest_file("/etc/passwd"), read_guest_file("/etc/group"));
+}
+
+Account require_account(const std::optional<std::string>& user) {
+    const std::string name = user.value_or("user");
+    std::optional<Account> account = find_account(name);
+    if (!account)
+        throw Error(Code::invalid_request, "the sandbox has no user " + quote(name), {{"reason", "unknown_user"}});
+    return std::move(*account);
 }
 
 }  // namespace berth::guest

@@ -7,6 +7,8 @@
 #include <cstdio>
 
 #include "guest/boot.hpp"
+#include "guest/drives.hpp"
+#include "guest/file_calls.hpp"
 
 namespace berth::guest {
 
@@ -23,15 +25,43 @@ Fd take_child_signals() {
     return Fd(check(::signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
 }
 
+std::optional<Deadline> sooner(std::optional<Deadline> a, std::optional<Deadline> b) {
+    return a && (!b || *a < *b) ? a : b;
+}
+
 }  // namespace
 
-Agent::Agent()
-    : host_(poller_, {.resume = [this](const channel::Resume& request) { resume(request); },
+Agent::Agent(Trust trust)
+    : trust_(std::move(trust)),
+      host_(poller_, {.resume = [this](const channel::Resume& request) { resume(request); },
                       .request = [this](StreamId stream, const channel::Request& request) { serve(stream, request); },
-                      .credit = [this](StreamId stream) { processes_.credit(stream); },
-                      .abandoned = [this](StreamId stream) { processes_.abandoned(stream); },
-                      .disconnected = [this] { processes_.hold_readers(); }}),
+                      .credit =
+                          [this](StreamId stream) {
+                              processes_.credit(stream);
+                              bridges_.pump(stream);
+                              zeros_.credit(stream);
+                          },
+                      .input =
+                          [this](StreamId stream, std::string_view bytes) {
+                              bridges_.input(stream, bytes);
+                              zeros_.input(stream, bytes);
+                          },
+                      .abandoned =
+                          [this](StreamId stream) {
+                              processes_.abandoned(stream);
+                              bridges_.abandon(stream);
+                              zeros_.abandon(stream);
+                          },
+                      .disconnected =
+                          [this] {
+                              processes_.hold_readers();
+                              bridges_.abandon_all();
+                              zeros_.abandon_all();
+                          }}),
       processes_(poller_, host_, workload_),
+      helpers_(workload_.make_tree()),
+      bridges_(poller_, host_),
+      monitor_(poller_, host_),
       child_signals_(take_child_signals()),
       child_watch_(poller_.watch(child_signals_, EPOLLIN, [this] { reap(); })) {}
 
@@ -39,9 +69,9 @@ void Agent::run() {
     for (;;) {
         try {
             host_.flush();
-            const std::optional<Deadline> host_due = host_.tick();
-            const std::optional<Deadline> due = frozen_at_ ? std::nullopt : processes_.tick();
-            poller_.poll(host_due ? std::min(*host_due, due.value_or(*host_due)) : due);
+            std::optional<Deadline> due = host_.tick();
+            if (!frozen_at_) due = sooner(sooner(due, processes_.tick()), usage_.tick(processes_.idle()));
+            poller_.poll(due);
         } catch (const std::exception& error) {
             // A workload can make any system call fail for a while. PID 1 carries on.
             std::ignore = std::fprintf(stderr, "berth-guest: %s\n", error.what());
@@ -59,6 +89,7 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
             workload_.set_frozen(true);
             frozen_at_ = frozen_at_.value_or(Clock::now());
             connections_.note();
+            usage_.note_snapshot();
             break;
         case Call::status: result = to_json(channel::Status{workload_.cpu_micros()}); break;
         case Call::list_processes:
@@ -70,9 +101,44 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
             workload_.set_frozen(false);
             shut_down();
             break;
+        case Call::write_input: {
+            const auto input = from_json<channel::WriteInput>(arguments);
+            return processes_.find(input.process).input().write(input, stream);
+        }
+        case Call::resize: {
+            const auto resize = from_json<channel::Resize>(arguments);
+            processes_.find(resize.process).resize(resize.size);
+            break;
+        }
+        case Call::connect: return bridges_.connect(stream, from_json<std::uint16_t>(arguments));
+        case Call::mount: mount_volumes(from_json<std::vector<channel::Mount>>(arguments)); break;
+        case Call::prepare_build:
+            uncover_run();
+            trust_.install();
+            break;
+        case Call::stop_monitor:
+            monitor_.stop();
+            result = to_json(channel::MonitorState());
+            break;
+        case Call::usage: result = to_json(usage_.report()); break;
+        case Call::zeros: return zeros_.start(stream, from_json<std::int64_t>(arguments));
+        case Call::poll_watcher: result = watchers_.poll(from_json<channel::FileCall>(arguments).cursor); break;
+        case Call::remove_watcher: watchers_.remove(from_json<channel::FileCall>(arguments).cursor); break;
+        default: return serve_files(stream, request);
     }
     host_.reply(stream, std::move(result));
     if (request.call == Call::freeze) host_.fall_silent();
+}
+
+void Agent::serve_files(StreamId stream, const channel::Request& request) {
+    const Call which = request.call;
+    const auto call = from_json<channel::FileCall>(request.arguments);
+    Helper helper = Helper::start(helpers_, [&](HelperLink& link) {
+        return which == Call::changes ? to_json(monitor_.report(call, link)) : serve_file_call(which, call, link);
+    });
+    if (which == Call::monitor) return monitor_.start(stream, std::move(helper));
+    if (which == Call::add_watcher) return watchers_.add(stream, std::move(helper));
+    bridges_.add(stream, std::move(helper), which != Call::write && which != Call::unpack);
 }
 
 void Agent::resume(const channel::Resume& request) {
@@ -87,6 +153,7 @@ void Agent::resume(const channel::Resume& request) {
     if (request.identity) {
         identity_.assume(*request.identity);
         processes_.release_holds();
+        usage_.clear();
     }
     workload_.set_frozen(false);
 }

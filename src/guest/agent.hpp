@@ -1,24 +1,32 @@
 // Serves the host's requests and reaps orphans, for as long as the guest lives.
 #pragma once
 
+#include "guest/bridges.hpp"
+#include "guest/change_monitor.hpp"
 #include "guest/identity.hpp"
 #include "guest/network.hpp"
+#include "guest/polled_watchers.hpp"
 #include "guest/process_table.hpp"
+#include "guest/trust.hpp"
+#include "guest/usage_log.hpp"
+#include "guest/zeros.hpp"
 
 namespace berth::guest {
 
 class Agent {
 public:
-    Agent();
+    explicit Agent(Trust trust);
 
     [[noreturn]] void run();
 
 private:
     void serve(StreamId stream, const channel::Request& request);
+    void serve_files(StreamId stream, const channel::Request& request);
     void resume(const channel::Resume& request);
     void start_sync(StreamId stream);
     void reap();
 
+    Trust trust_;
     Poller poller_;
     Workload workload_;
     IdentityFiles identity_;
@@ -26,6 +34,12 @@ private:
     OutsideConnections connections_;
     HostLink host_;
     ProcessTable processes_;
+    ProcessTree helpers_;
+    Bridges bridges_;
+    ChangeMonitor monitor_;
+    PolledWatchers watchers_{poller_, host_};
+    Zeros zeros_{host_};
+    UsageLog usage_;
     Fd child_signals_;
     ScopeExit child_watch_;
     std::map<pid_t, StreamId> syncs_;

@@ -13,13 +13,13 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/time.hpp"
+#include "guest/drives.hpp"
 #include "guest/network.hpp"
 #include "guest/trust.hpp"
 
 namespace berth::guest {
 namespace {
 
-constexpr unsigned long ext4_resize_fs = _IOW('f', 16, std::uint64_t);
 constexpr unsigned long pseudo = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 
 void mount_at(const char* target, const char* source, const char* type, unsigned long flags, const char* data = "") {
@@ -37,21 +37,6 @@ void load_modules() {
     std::filesystem::remove_all("/modules");
 }
 
-void mount_disk() {
-    const Deadline deadline = after(20s);
-    while (::access("/dev/vda", F_OK) != 0 && Clock::now() < deadline) std::this_thread::sleep_for(2ms);
-    // Without noinit_itable, every clone would write zeros over the same unused inode tables.
-    mount_at("/disk", "/dev/vda", "ext4", MS_NOATIME, "noinit_itable");
-
-    std::uint64_t bytes = 0;
-    const Fd device = open_file("/dev/vda", O_RDONLY);
-    check(::ioctl(device.get(), BLKGETSIZE64, &bytes), "measure the disk");
-    const std::uint64_t blocks = bytes / 4096;
-    const Fd root = open_file("/disk", O_RDONLY | O_DIRECTORY);
-    // A filesystem with errors refuses even a resize that changes nothing, and its files are still worth reaching.
-    if (::ioctl(root.get(), ext4_resize_fs, &blocks) != 0 && errno != EPERM) throw system_error("grow the filesystem");
-}
-
 void switch_root() {
     mount_at("/disk/dev", "/dev", nullptr, MS_MOVE);
     check(::chdir("/disk"), "chdir");
@@ -60,12 +45,33 @@ void switch_root() {
     check(::chdir("/"), "chdir");
 }
 
+/// Images make directories such as /run/postgresql, and expect to find them.
+void copy_skeleton(const Path& from, const Path& to, int depth) {
+    std::error_code ignored;
+    for (std::filesystem::directory_iterator entry(from, ignored), end; entry != end; entry.increment(ignored)) {
+        const Path copy = to / entry->path().filename();
+        struct stat status{};
+        if (::lstat(entry->path().c_str(), &status) != 0) continue;
+        if (S_ISLNK(status.st_mode)) std::filesystem::copy_symlink(entry->path(), copy, ignored);
+        if (S_ISREG(status.st_mode) && status.st_size <= 64 * kib)
+            std::filesystem::copy_file(entry->path(), copy, ignored);
+        if (S_ISDIR(status.st_mode) && ::mkdir(copy.c_str(), 0) == 0) {
+            ::chmod(copy.c_str(), status.st_mode);
+            if (depth > 1) copy_skeleton(entry->path(), copy, depth - 1);
+        }
+        std::ignore = ::lchown(copy.c_str(), status.st_uid, status.st_gid);
+    }
+}
+
 void mount_system() {
     mount_at("/proc", "proc", "proc", pseudo);
     mount_at("/sys", "sysfs", "sysfs", pseudo);
     mount_at("/sys/fs/cgroup", "cgroup2", "cgroup2", pseudo);
+    const Fd covered(::open("/run", O_PATH | O_DIRECTORY | O_CLOEXEC));
     mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=10%");
     mount_at("/run/lock", "tmpfs", "tmpfs", pseudo, "mode=1777,size=5m");
+    if (covered) copy_skeleton(path_of(covered), "/run", 8);
+    if (::mkdir("/tmp", 0) == 0) ::chmod("/tmp", 01777);
     mount_at("/dev/pts", "devpts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
     mount_at("/dev/shm", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777,size=50%");
     mount_at("/dev/mqueue", "mqueue", "mqueue", pseudo);
@@ -84,25 +90,28 @@ void end_processes(int signal, Deadline deadline) {
 
 }  // namespace
 
-void boot() {
+Trust boot() {
     ::umask(022);
     const rlimit descriptors{65536, 1048576};
     check(::setrlimit(RLIMIT_NOFILE, &descriptors), "setrlimit");
     mount_at("/dev", "devtmpfs", "devtmpfs", MS_NOSUID, "size=4m");
     load_modules();
-    const Trust trust;
-    mount_disk();
+    Trust trust;
+    mount_root("/disk");
     switch_root();
     mount_system();
+    mount_modules();
     raise_network();
     trust.install();
+    return trust;
 }
 
 void shut_down() {
     end_processes(SIGTERM, after(5s));
     end_processes(SIGKILL, after(5s));
-    ::sync();
-    ::mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr);
+    close_drives();
 }
+
+void uncover_run() { ::umount2("/run", MNT_DETACH); }
 
 }  // namespace berth::guest

@@ -104,6 +104,8 @@ void HostLink::handle(const channel::Frame& frame) {
     } else if (frame.type == FrameType::credit && credit_.contains(stream)) {
         credit_[stream] += parse_integer(frame.payload).value_or(0);
         handlers_.credit(stream);
+    } else if (frame.type == FrameType::input && credit_.contains(stream) && !frame.payload.empty()) {
+        handlers_.input(stream, std::string_view(frame.payload).substr(1));
     } else if (frame.type == FrameType::close && credit_.erase(stream) != 0) {
         handlers_.abandoned(stream);
     }
@@ -134,7 +136,7 @@ bool HostLink::has_credit(StreamId stream) const {
 void HostLink::send(StreamId stream, FrameType type, std::string_view head, std::string_view tail) {
     const auto found = credit_.find(stream);
     if (found == credit_.end()) return;
-    found->second -= channel::cost_of(head.size() + tail.size());
+    if (type != FrameType::credit) found->second -= channel::cost_of(head.size() + tail.size());
     channel::append_frame(output_, type, static_cast<std::uint32_t>(stream), head, tail);
     if (type == FrameType::close) credit_.erase(found);
 }

@@ -21,6 +21,7 @@ public:
         std::function<void(StreamId, const channel::Request&)> request;
 
         std::function<void(StreamId)> credit;
+        std::function<void(StreamId, std::string_view)> input;  ///< No bytes mean the end.
         std::function<void(StreamId)> abandoned;
         std::function<void()> disconnected;
     };

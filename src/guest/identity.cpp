@@ -3,6 +3,7 @@
 #include <linux/random.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <ctime>
@@ -17,6 +18,7 @@ Fd mount_from_memory(const std::string& name) {
     const std::string target = "/etc/" + name;
     std::filesystem::create_directories("/run/berth");
     Fd file = open_file(source, O_RDWR | O_CREAT, 0644);
+    ::mkdir("/etc", 0755);
     // The disk is the user's. If it has no room for the mount point, the guest does without the file.
     const Fd mount_point(::open(target.c_str(), O_RDONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644));
     ::mount(source.c_str(), target.c_str(), nullptr, MS_BIND, nullptr);

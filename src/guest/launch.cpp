@@ -1,6 +1,7 @@
 #include "guest/launch.hpp"
 
 #include <linux/sched.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -10,8 +11,6 @@
 
 namespace berth::guest {
 namespace {
-
-constexpr const char* default_user = "user";
 
 /// A system call that leaves errno alone, since the child shares the agent's. Returns minus the error number.
 template <class A = long, class B = long, class C = long>
@@ -39,12 +38,6 @@ long clone_and_call(clone_args* arguments, void (*entry)(Launch*), Launch* argum
     return result;
 }
 
-Account look_up(const std::string& user) {
-    std::optional<Account> account = find_account(user);
-    if (!account) throw Error(Code::invalid_request, "the sandbox has no user " + quote(user));
-    return std::move(*account);
-}
-
 std::vector<char*> pointers_to(std::vector<std::string>& strings) {
     std::vector<char*> pointers;
     pointers.reserve(strings.size() + 1);
@@ -56,18 +49,20 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 }  // namespace
 
 Launch::Launch(const Command& command)
-    : account_(look_up(command.user.value_or(default_user))),
-      directory_((Path(account_.home) / command.cwd.value_or("")).string()),
+    : account_(require_account(command.user)),
+      directory_((Path(account_.home) / with_home(command.cwd.value_or(""), account_.home)).string()),
       directory_given_(command.cwd.has_value()),
+      on_terminal_(command.pty.has_value()),
       arguments_(command.argv) {
     if (!directory_given_) directory_ = account_.home;
     Environment variables = command.env;
-    variables.insert({{"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+    variables.insert({{"PATH", default_path},
                       {"HOME", account_.home},
                       {"USER", account_.name},
                       {"LOGNAME", account_.name},
                       {"SHELL", account_.shell},
                       {"LANG", "C.UTF-8"}});
+    if (on_terminal_) variables.emplace("TERM", "xterm-256color");
     variables.merge(Trust::variables());
     for (const auto& [name, value] : variables) environment_.push_back(std::string(name).append("=").append(value));
 
@@ -107,6 +102,7 @@ void Launch::run_child(Launch* launch) {
     raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &no_signals, 0, sizeof no_signals);
     int target = 0;
     for (const int stream : launch->streams_) raw_call(SYS_dup2, stream, target++);
+    if (launch->on_terminal_) raw_call(SYS_ioctl, 0, TIOCSCTTY);
 
     Step step = Step::credentials;
     long result = launch->become_user();

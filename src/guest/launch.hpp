@@ -43,6 +43,7 @@ private:
     Account account_;
     std::string directory_;
     bool directory_given_;
+    bool on_terminal_;
     std::vector<std::string> arguments_;
     std::vector<std::string> environment_;
     std::vector<std::string> candidates_;

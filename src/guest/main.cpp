@@ -7,15 +7,16 @@
 
 #include "guest/agent.hpp"
 #include "guest/boot.hpp"
+#include "guest/drives.hpp"
 
-int main() {
+int main(int argc, char** argv) {
+    if (argc > 1 && std::string_view(argv[0]) == "/proc/1/exe") berth::guest::run_modprobe(argv);
     if (::getpid() != 1) {
         std::ignore = std::fputs("berth-guest runs only as PID 1 of a sandbox\n", stderr);
         return 2;
     }
     try {
-        berth::guest::boot();
-        berth::guest::Agent().run();
+        berth::guest::Agent(berth::guest::boot()).run();
     } catch (const std::exception& error) {
         // The kernel panics when PID 1 exits, and the host reports the end of the console.
         std::ignore = std::fprintf(stderr, "berth-guest: %s\n", error.what());

@@ -2,6 +2,7 @@
 
 #include <sys/ioctl.h>
 #include <sys/wait.h>
+#include <termios.h>
 
 #include <algorithm>
 
@@ -33,29 +34,24 @@ void Process::Channel::close() {
 Process::Process(ProcessContext& context, std::string id, const Command& command)
     : context_(context),
       launch_(std::make_unique<Launch>(command)),
-      pending_input_(from_base64(command.stdin_base64).value_or("")) {
+      on_terminal_(command.pty.has_value()),
+      input_(context.poller, context.host) {
     const Account& account = launch_->account();
-    Pipe input = pending_input_.empty() ? Pipe{open_file("/dev/null", O_RDONLY), {}} : pipe_for(account);
-    std::array<Pipe, 2> outputs{pipe_for(account), pipe_for(account)};
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-        outputs_.at(i).fd = std::move(outputs.at(i).read);
-        set_nonblocking(outputs_.at(i).fd);
-    }
-    if (input.write) {
-        input_.fd = std::move(input.write);
-        set_nonblocking(input_.fd);
-        input_.watch = context_.poller.watch(input_.fd, EPOLLOUT, [this] { feed_input(); });
-    }
-    info_ = {std::move(id), 0, command.argv, launch_->directory(), account.name, std::nullopt};
+    const std::array<Fd, 3> streams = command.pty ? open_terminal(*command.pty) : open_pipes(command);
+    input_.write(
+        {.data = {from_base64(command.stdin_base64).value_or("")}, .close = !command.open_stdin && !on_terminal_},
+        std::nullopt);
+    info_ = {std::move(id), 0,           command.argv, launch_->directory(), account.name,
+             std::nullopt,  command.tag, command.note, on_terminal_};
     if (command.timeout) timeout_at_ = after(*command.timeout);
 
     tree_ = context_.workload.make_tree();
     ScopeExit undo([this] {
         // The child reads the Launch, so it must be gone before that is.
         if (info_.pid != 0 && ::kill(info_.pid, SIGKILL) == 0) ::waitpid(info_.pid, nullptr, 0);
-        context_.workload.remove_tree(tree_);
+        context_.workload.release_tree(tree_);
     });
-    info_.pid = launch_->start(tree_, {input.read.get(), outputs[0].write.get(), outputs[1].write.get()});
+    info_.pid = launch_->start(tree_, {streams[0].get(), streams[1].get(), streams[2].get()});
     launch_watch_ = context_.poller.watch(launch_->progress(), EPOLLIN, [this] { launched(); });
     pace();
     undo.dismiss();
@@ -70,26 +66,60 @@ void Process::launched() {
     pump();
 }
 
-void Process::feed_input() {
-    const ssize_t count = ::write(input_.fd.get(), pending_input_.data(), pending_input_.size());
-    if (count < 0 && errno == EAGAIN) return;
-    pending_input_.erase(0, count < 0 ? std::string::npos : count);
-    if (!pending_input_.empty()) return;
-    pending_input_.shrink_to_fit();
-    input_.close();
+/// This and the next return the process's ends.
+std::array<Fd, 3> Process::open_pipes(const Command& command) {
+    std::array<Fd, 3> ends;
+    if (command.open_stdin || !command.stdin_base64.empty()) {
+        Pipe pipe = pipe_for(launch_->account());
+        ends[0] = std::move(pipe.read);
+        input_.open(std::move(pipe.write), false);
+    } else {
+        ends[0] = open_file("/dev/null", O_RDONLY);
+    }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+        Pipe pipe = pipe_for(launch_->account());
+        set_nonblocking(pipe.read);
+        outputs_.at(i).fd = std::move(pipe.read);
+        ends.at(i + 1) = std::move(pipe.write);
+    }
+    return ends;
+}
+
+std::array<Fd, 3> Process::open_terminal(const TerminalSize& size) {
+    const auto copy_of = [](const Fd& fd) { return Fd(check(::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0), "dup")); };
+    Fd& master = outputs_[0].fd;
+    master = open_file("/dev/ptmx", O_RDWR | O_NOCTTY);
+    check(::unlockpt(master.get()), "unlock a terminal");
+    Fd device(check(::ioctl(master.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal"));
+    check(::fchown(device.get(), launch_->account().uid, -1), "chown a terminal");
+    termios modes{};
+    ::tcgetattr(device.get(), &modes);
+    modes.c_iflag |= IUTF8;
+    ::tcsetattr(device.get(), TCSANOW, &modes);
+    resize(size);
+    input_.open(copy_of(master), true);
+    return {copy_of(device), copy_of(device), std::move(device)};
+}
+
+void Process::resize(const TerminalSize& size) const {
+    if (!on_terminal_) throw Error(Code::invalid_request, "the process has no terminal");
+    const winsize window{size.rows, size.cols};
+    ::ioctl(outputs_[0].fd.get(), TIOCSWINSZ, &window);
 }
 
 std::size_t Process::collect(int descriptor, std::size_t limit) {
     Channel& output = outputs_.at(descriptor - 1);
     std::array<char, max_chunk> buffer;
     const ssize_t count = ::read(output.fd.get(), buffer.data(), std::min(limit, buffer.size()));
-    if (count == 0) output.close();
+    // A terminal ends with EIO.
+    if (count == 0 || (count < 0 && errno == EIO)) output.close();
     if (count <= 0) return 0;
     // After the exit, the pipe is still emptied, so that a child in the background neither blocks nor gets SIGPIPE.
     if (!ended_at_) {
         context_.retained -= log_.weight();
         log_.append(descriptor, {buffer.data(), static_cast<std::size_t>(count)});
         context_.retained += log_.weight();
+        info_.chunks = log_.last();
         trim(retained_bytes);
     }
     return count;
@@ -102,16 +132,17 @@ void Process::trim(std::int64_t bytes) {
 }
 
 void Process::shed(std::int64_t bytes) {
-    // One byte more than a chunk, so that at least one goes.
-    trim(log_.bytes_after(0) - std::max<std::int64_t>(bytes, max_chunk + 1));
+    // Only whole chunks go. If that came to less than `bytes`, a newer command would lose the rest.
+    trim(log_.bytes_after(0) - bytes - static_cast<std::int64_t>(max_chunk));
 }
 
 void Process::exited(int wait_status) {
     if (launch_) launched();
     // All that the process wrote is in its pipes by now. What comes later is its children's.
     for (const int descriptor : {1, 2}) {
-        int waiting = 0;
-        ::ioctl(outputs_.at(descriptor - 1).fd.get(), FIONREAD, &waiting);
+        // A terminal does not say how much it holds.
+        int waiting = on_terminal_ ? max_lead : 0;
+        if (!on_terminal_) ::ioctl(outputs_.at(descriptor - 1).fd.get(), FIONREAD, &waiting);
         for (std::size_t left = waiting, count = 1; left > 0 && count > 0; left -= count)
             count = collect(descriptor, left);
     }
@@ -125,7 +156,6 @@ void Process::exited(int wait_status) {
     ended_at_ = Clock::now();
     timeout_at_.reset();
     input_.close();
-    pending_input_ = std::string();
     pump();
 }
 
@@ -220,6 +250,9 @@ bool Process::signal(int number) {
         const bool alive = !ended_at_ && ::kill(info_.pid, SIGKILL) == 0;
         return tree_.kill() || alive;
     }
+    // Those that a key can send go where the key would send them.
+    const bool by_key = on_terminal_ && (number == SIGINT || number == SIGQUIT || number == SIGTSTP);
+    if (by_key && !ended_at_ && ::ioctl(outputs_[0].fd.get(), TIOCSIG, number) == 0) return true;
     return !ended_at_ && (::kill(-info_.pid, number) == 0 || ::kill(info_.pid, number) == 0);
 }
 
@@ -247,7 +280,7 @@ void Process::postpone(Clock::duration delay) {
 
 bool Process::settle() {
     if (!ended_at_) return false;
-    if (tree_.directory && context_.workload.remove_tree(tree_)) tree_.directory.reset();
+    if (tree_.directory) context_.workload.release_tree(tree_);
     return !tree_.directory && !outputs_[0].fd && !outputs_[1].fd;
 }
 

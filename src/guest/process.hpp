@@ -8,6 +8,7 @@
 #include "guest/host_link.hpp"
 #include "guest/launch.hpp"
 #include "guest/output_log.hpp"
+#include "guest/process_input.hpp"
 
 namespace berth::guest {
 
@@ -47,6 +48,9 @@ public:
     /// Sends what credit allows, and lets the process write more if that made room.
     void pump();
 
+    ProcessInput& input() { return input_; }
+    void resize(const TerminalSize& size) const;
+
     /// False if there is nothing left to signal.
     bool signal(int number);
     void exited(int wait_status);
@@ -78,7 +82,8 @@ private:
     };
 
     void launched();
-    void feed_input();
+    std::array<Fd, 3> open_pipes(const Command& command);
+    std::array<Fd, 3> open_terminal(const TerminalSize& size);
     std::size_t collect(int descriptor, std::size_t limit);
     void trim(std::int64_t bytes);
     bool serve(Reader& reader, StreamId stream);
@@ -94,8 +99,8 @@ private:
     std::optional<Deadline> timeout_at_;
     bool timed_out_ = false;
     std::optional<Deadline> ended_at_;
-    Channel input_;
-    std::string pending_input_;
+    bool on_terminal_;
+    ProcessInput input_;
     std::array<Channel, 2> outputs_;
     OutputLog log_;
     std::vector<Reader> readers_;

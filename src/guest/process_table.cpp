@@ -11,7 +11,7 @@ constexpr auto history_time = 15min;
 
 /// Roughly the memory of a record, and at most a sixth of its size as JSON.
 std::int64_t weight_of(const ProcessInfo& info) {
-    std::size_t weight = 2048 + info.cwd.size();
+    std::size_t weight = 2048 + info.cwd.size() + info.note.size();
     for (const std::string& argument : info.argv) weight += argument.size() + 32;
     return static_cast<std::int64_t>(weight);
 }
@@ -21,9 +21,16 @@ Error unknown(const std::string& id) { return {Code::not_found, "the sandbox has
 }  // namespace
 
 Process& ProcessTable::find(const std::string& id) const {
-    const auto found = processes_.find(id);
-    if (found == processes_.end()) throw unknown(id);
-    return *found->second;
+    if (const auto found = processes_.find(id); found != processes_.end()) return *found->second;
+    // The newest of those that run, or else of all.
+    Process* best = nullptr;
+    for (const auto& [key, process] : processes_) {
+        const ProcessInfo& info = process->info();
+        const bool named = id == "pid:" + std::to_string(info.pid) || (info.tag && id == "tag:" + *info.tag);
+        if (named && (best == nullptr || best->ended_at() || !process->ended_at())) best = process.get();
+    }
+    if (best == nullptr) throw unknown(id);
+    return *best;
 }
 
 void ProcessTable::attach(StreamId stream, const channel::Attach& request) {
@@ -62,7 +69,7 @@ const ProcessInfo& ProcessTable::get(const std::string& id) const {
     return process.info();
 }
 
-void ProcessTable::signal(const channel::SendSignal& request) {
+void ProcessTable::signal(const channel::SendSignal& request) const {
     if (!find(request.process).signal(request.signal)) {
         throw Error(Code::not_found, "process " + request.process + " has ended");
     }

@@ -11,10 +11,15 @@ class ProcessTable {
 public:
     ProcessTable(Poller& poller, HostLink& host, Workload& workload) : context_{poller, host, workload} {}
 
+    /// Throws `not_found`.
+    Process& find(const std::string& id) const;
+
     void attach(StreamId stream, const channel::Attach& request);
     channel::ProcessPage list(const channel::ListProcesses& request) const;
     const ProcessInfo& get(const std::string& id) const;
-    void signal(const channel::SendSignal& request);
+    void signal(const channel::SendSignal& request) const;
+
+    bool idle() const { return active_.empty(); }
 
     void credit(StreamId stream);
     void abandoned(StreamId stream);
@@ -29,7 +34,6 @@ public:
     void postpone(Clock::duration delay);
 
 private:
-    Process& find(const std::string& id) const;
     Process* reader_of(StreamId stream) const;
     void enforce_retention();
     void forget_old(Deadline time);

@@ -14,16 +14,12 @@ constexpr const char* bundle = "/etc/ssl/certs/ca-certificates.crt";
 /// `update-ca-certificates` keeps what is here, and passes it on to Java.
 constexpr const char* certificate = "/usr/local/share/ca-certificates/berth.crt";
 
-void make_directories(const Path& path) {
-    std::error_code ignored;
-    std::filesystem::create_directories(path, ignored);
-}
-
 /// Appends `text` unless the file holds `mark` already.
 void ensure(const Path& path, std::string_view mark, const std::string& text) {
     const std::string old = read_guest_file(path);
     if (old.contains(mark)) return;
-    make_directories(path.parent_path());
+    std::error_code ignored;
+    std::filesystem::create_directories(path.parent_path(), ignored);
     const Fd file(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644));
     const std::string added = (old.empty() || old.ends_with('\n') ? "" : "\n") + text;
     std::ignore = ::write(file.get(), added.data(), added.size());
@@ -39,7 +35,7 @@ Trust::Trust() {
 /// Chromium keeps roots for each user. A database that exists is not touched.
 void Trust::install_nss(const std::string& user) const {
     const std::optional<Account> account = find_account(user);
-    if (!account) return;
+    if (!account || ::access(account->home.c_str(), F_OK) != 0) return;
     const Path directory = Path(account->home) / ".pki/nssdb";
     if (::access(directory.c_str(), F_OK) == 0) return;
     for (const Path& path : {directory.parent_path(), directory}) {
@@ -54,10 +50,20 @@ void Trust::install_nss(const std::string& user) const {
 void Trust::install() const {
     // Every DNS server leads to the gateway, so one that the user has chosen can stay.
     ensure("/etc/resolv.conf", "nameserver", std::string("nameserver ") + guest_network::router + "\n");
+    // An image leaves this to its container's runtime.
+    ensure("/etc/hosts", "localhost", "127.0.0.1\tlocalhost\n::1\tlocalhost\n");
     const std::string& pem = files_.at("berth.crt");
     for (const Path& path : {Path(certificate), Path(bundle), Path(bundle).replace_filename(files_.at("hashed-name"))})
         ensure(path, pem, pem);
+    // Red Hat's places.
+    for (const Path path : {"/etc/pki/ca-trust/source/anchors/berth.crt", "/etc/pki/tls/certs/ca-bundle.crt"}) {
+        if (::access(path.parent_path().c_str(), F_OK) == 0) ensure(path, pem, pem);
+    }
     for (const char* user : {"root", "user"}) install_nss(user);
+}
+
+bool Trust::is_own_bundle(const Path& file) {
+    return file == bundle && read_guest_file(bundle) == read_guest_file(certificate);
 }
 
 Environment Trust::variables() {

@@ -13,6 +13,7 @@ namespace berth::guest {
 struct ProcessTree {
     std::string name;
     Fd directory;
+    Fd events;
 
     /// False if the tree is gone.
     bool kill() const;
@@ -27,13 +28,22 @@ public:
 
     ProcessTree make_tree();
 
-    /// False while the tree has a process.
-    bool remove_tree(const ProcessTree& tree) const;
+    /// Leaves `tree` without a directory, unless it still has a process.
+    void release_tree(ProcessTree& tree);
 
 private:
+    void watch_newest(const ProcessTree& tree);
+    bool is_as_new(const ProcessTree& tree) const;
+
     Fd directory_;
     Fd freeze_;
     Fd statistics_;
+    Fd events_;
+
+    /// Making and removing a cgroup takes a good part of a short command's time.
+    ProcessTree spare_;
+    Fd touches_;  ///< Has an event once anybody has touched the newest tree, or written to the cgroup above it.
+    int newest_watch_ = -1;
     bool frozen_ = false;
     std::int64_t pids_per_tree_ = 0;
     std::uint64_t trees_made_ = 0;

@@ -17,6 +17,7 @@ struct Transfer {
     Response response;
     std::exception_ptr failure;
     Deadline give_up_at = after(request.patience);
+    curl_off_t sent = 0;
 
     void receive(std::string_view bytes) {
         long status = 0;
@@ -41,8 +42,20 @@ std::size_t on_bytes(char* data, std::size_t /*size*/, std::size_t count, Transf
     }
 }
 
+std::size_t on_room(char* data, std::size_t /*size*/, std::size_t count, Transfer* transfer) {
+    try {
+        const std::size_t filled = transfer->request.read_body({data, count});
+        transfer->give_up_at = after(transfer->request.patience);
+        return filled;
+    } catch (const std::exception&) {
+        transfer->failure = std::current_exception();
+        return CURL_READFUNC_ABORT;
+    }
+}
+
 int on_progress(Transfer* transfer, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
-                curl_off_t /*sent*/) {
+                curl_off_t sent) {
+    if (std::exchange(transfer->sent, sent) != sent) transfer->give_up_at = after(transfer->request.patience);
     return Clock::now() > transfer->give_up_at ? 1 : 0;
 }
 
@@ -54,8 +67,9 @@ Client::Client() : handle_(curl_easy_init(), curl_easy_cleanup) {
 
 Response Client::send(const ClientRequest& request) {
     CURL* handle = handle_.get();
-    std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(curl_slist_append(nullptr, "Expect:"),
-                                                                        curl_slist_free_all);
+    // libcurl 7.88 would sign the header that is being taken away.
+    std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
+        curl_slist_append(nullptr, request.signing ? "Accept: */*" : "Expect:"), curl_slist_free_all);
     for (const auto& [name, value] : request.headers)
         curl_slist_append(headers.get(), std::string(name).append(": ").append(value).c_str());
     Transfer transfer{handle, request};
@@ -72,6 +86,19 @@ Response Client::send(const ClientRequest& request) {
         curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body->size()));
         curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.body->data());
     }
+    if (request.read_body) {
+        curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, 256L << 10U);
+        // A connection that had gone stale would need the body a second time.
+        curl_easy_setopt(handle, CURLOPT_FRESH_CONNECT, 1L);
+        curl_easy_setopt(handle, CURLOPT_READFUNCTION, on_room);
+        curl_easy_setopt(handle, CURLOPT_READDATA, &transfer);
+    }
+    if (request.signing) {
+        curl_easy_setopt(handle, CURLOPT_AWS_SIGV4, request.signing->service.c_str());
+        curl_easy_setopt(handle, CURLOPT_USERNAME, request.signing->access_key.c_str());
+        curl_easy_setopt(handle, CURLOPT_PASSWORD, request.signing->secret_key.c_str());
+    }
     curl_easy_setopt(handle, CURLOPT_FOLLOWLOCATION, request.follows_redirects ? 1L : 0L);
     curl_easy_setopt(handle, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
@@ -86,11 +113,15 @@ Response Client::send(const ClientRequest& request) {
     const CURLcode outcome = curl_easy_perform(handle);
     long status = 0;
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
+    for (curl_header* trailer = nullptr;
+         (trailer = curl_easy_nextheader(handle, CURLH_TRAILER, -1, trailer)) != nullptr;)
+        transfer.response.headers.emplace_back(trailer->name, trailer->value);
     curl_easy_reset(handle);
 
     if (transfer.failure) std::rethrow_exception(transfer.failure);
     if (outcome != CURLE_OK) {
-        const std::string why = outcome == CURLE_ABORTED_BY_CALLBACK ? "it fell silent" : message.data();
+        std::string why = outcome == CURLE_ABORTED_BY_CALLBACK ? "it fell silent" : message.data();
+        if (why.contains("wrong version number")) why = "it does not speak TLS, so try http://";
         throw Error(Code::service_unavailable, "no reply from the server: " + why, {{"reason", "unreachable"}});
     }
     transfer.response.status = static_cast<int>(status);

@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 
+#include "base/fd.hpp"
 #include "base/time.hpp"
 #include "http/message.hpp"
 
@@ -22,13 +24,28 @@ struct ClientRequest {
     std::function<void(std::string_view)> on_data;
 
     bool follows_redirects = false;
+
+    /// In place of `body`. It fills the buffer, and returns 0 at the end. If it throws, the request is cut off.
+    std::function<std::size_t(std::span<char>)> read_body;
+
+    /// With AWS's signature, version 4. The query must be sorted and encoded as that asks.
+    struct Signing {
+        std::string service;  ///< As in `aws:amz:REGION:s3`.
+        std::string access_key;
+        std::string secret_key;
+    };
+    std::optional<Signing> signing;
 };
+
+/// A plain byte stream to the server of `url`. For https, a thread does the TLS behind it.
+Fd connect_to(const std::string& url);
 
 class Client {
 public:
     Client();
 
-    /// Throws `service_unavailable`, with the reason `unreachable`, if there is no whole reply.
+    /// Throws `service_unavailable`, with the reason `unreachable`, if there is no whole reply. Of the
+    /// reply's headers, only the trailers are kept.
     Response send(const ClientRequest& request);
 
 private:

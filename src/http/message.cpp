@@ -14,6 +14,11 @@ std::optional<std::string> Request::header(const std::string& name) const {
     return found == headers.end() ? std::nullopt : std::optional(found->second);
 }
 
+bool Request::wants_websocket() const {
+    return method == "GET" && to_lower(header("upgrade").value_or("")) == "websocket" &&
+           to_lower(header("connection").value_or("")).contains("upgrade");
+}
+
 Target Target::parse(std::string_view text) {
     const auto url =
         text.starts_with('/') ? boost::urls::parse_origin_form(text) : boost::urls::parse_absolute_uri(text);
@@ -31,6 +36,11 @@ Target Target::parse(std::string_view text) {
 }
 
 std::string percent_encode(std::string_view text) { return boost::urls::encode(text, boost::urls::unreserved_chars); }
+
+std::string percent_decode(std::string_view text) {
+    const auto encoded = boost::urls::make_pct_string_view(text);
+    return encoded ? encoded->decode() : std::string(text);
+}
 
 void append_event(std::string& out, const Event& event) {
     if (event.id) out.append("id: ").append(std::to_string(*event.id)).append("\n");

@@ -19,7 +19,10 @@ struct Request {
     /// Names are in lower case. The values of a repeated name are joined with commas.
     std::map<std::string, std::string> headers;
 
+    bool over_tls = false;
+
     std::optional<std::string> header(const std::string& name) const;
+    bool wants_websocket() const;
 };
 
 struct Response {
@@ -37,6 +40,9 @@ struct Target {
 };
 
 std::string percent_encode(std::string_view text);
+
+/// Text that is not well encoded stays as it is.
+std::string percent_decode(std::string_view text);
 
 /// One server-sent event. `data` has no line break.
 struct Event {

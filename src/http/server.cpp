@@ -40,11 +40,24 @@ void tune(const Fd& socket) {
     set(IPPROTO_TCP, TCP_KEEPCNT, 3);
 }
 
-/// Leaves half of the descriptors for VMs and files.
-std::size_t connection_limit() {
+bool is_from_this_host(int socket) {
+    const auto address_of = [&](auto ask) {
+        sockaddr_in6 address{};
+        socklen_t size = sizeof address;
+        if (ask(socket, reinterpret_cast<sockaddr*>(&address), &size) != 0) return std::string();
+        // Where either family has it.
+        const std::string_view bytes(reinterpret_cast<const char*>(&address), sizeof address);
+        return std::string(address.sin6_family == AF_INET ? bytes.substr(4, 4) : bytes.substr(8, 16));
+    };
+    const std::string peer = address_of(::getpeername);
+    return !peer.empty() && (peer == address_of(::getsockname) || (peer.size() == 4 && peer[0] == 127));
+}
+
+/// Leaves half of the descriptors for VMs and files. A connection over TLS takes three.
+std::size_t connection_limit(bool with_tls) {
     rlimit limit{};
     ::getrlimit(RLIMIT_NOFILE, &limit);
-    return std::min<std::size_t>(limit.rlim_cur / 2, 8192);
+    return std::min<std::size_t>(limit.rlim_cur / (with_tls ? 6 : 2), 8192);
 }
 
 /// Unlike Beast's string_body, it takes memory for the bytes that arrive, not for those that the header announces.
@@ -78,13 +91,17 @@ Error too_large(std::size_t limit) { return {Code::too_large, fmt::format("the b
 
 class Server::Connection final : public Exchange {
 public:
-    Connection(Server& server, Fd socket) : server_(server), socket_(server.executor_, std::move(socket)) {}
+    Connection(Server& server, Fd socket, bool over_tls)
+        : server_(server), socket_(server.executor_, std::move(socket)), over_tls_(over_tls) {}
 
     Task<> run() {
         for (Deadline first_byte = after(stall_time); !server_.stopping_; first_byte = after(idle_time)) {
             parser_ = std::make_unique<beast::request_parser<GrowingBody>>();
             request_ = {};
-            responded_ = streaming_ = false;
+            status_ = 0;
+            streaming_ = invited_ = false;
+            unsent_.reset();
+            trailer_.clear();
             if (const std::optional<Error> error = co_await attempt(read_header(first_byte))) {
                 co_await respond(server_.handler_.refuse(*error));
                 break;
@@ -97,7 +114,7 @@ public:
     }
 
     const Request& request() const override { return request_; }
-    bool responded() const override { return responded_; }
+    int status() const override { return status_; }
 
     bool client_gone() const override {
         pollfd state{socket_.get(), POLLRDHUP, 0};
@@ -106,10 +123,7 @@ public:
 
     Task<std::string> read_body(std::size_t limit) override {
         if (parser_->content_length().value_or(0) > limit) throw too_large(limit);
-        if (!parser_->is_done() && pending_.empty() &&
-            to_lower(request_.header("expect").value_or("")) == "100-continue") {
-            co_await socket_.send("HTTP/1.1 100 Continue\r\n\r\n", after(reply_time));
-        }
+        co_await invite_body();
         std::string body;
         const Deadline deadline = after(body_time);
         ScopeExit counted;
@@ -131,6 +145,17 @@ public:
         co_return body;
     }
 
+    Task<std::optional<std::string>> read_some(Deadline deadline) override {
+        co_await invite_body();
+        while (parser_->get().body().empty() && !parser_->is_done()) {
+            if (parse()) continue;
+            if (pending_.size() > max_header) throw Error(Code::invalid_request, "a chunk's header is too long");
+            if (!co_await socket_.wait_readable(deadline)) co_return std::nullopt;
+            if (!co_await fill(after(stall_time), "body")) throw Error(Code::invalid_request, "the body ends early");
+        }
+        co_return std::exchange(parser_->get().body(), {});
+    }
+
     Task<> respond(Response response) override {
         if (response.status != 204)
             response.headers.emplace_back("Content-Length", std::to_string(response.body.size()));
@@ -141,22 +166,50 @@ public:
         co_await send(response.body, reply_time);
     }
 
-    Task<> begin_stream(int status, Headers headers) override {
-        streaming_ = true;
-        ++server_.streams_;
-        server_.request_ended_.notify_all();
-        if (chunked()) headers.emplace_back("Transfer-Encoding", "chunked");
+    Task<> begin_stream(int status, Headers headers, std::optional<std::int64_t> length) override {
+        count_as_stream();
+        if (length) headers.emplace_back("Content-Length", std::to_string(*length));
+        unsent_ = request_.method == "HEAD" || status == 204 || status == 304 ? 0 : length;
+        if (in_chunks()) headers.emplace_back("Transfer-Encoding", "chunked");
         co_await send(format_head(status, headers), reply_time);
     }
 
     Task<> write(std::string_view bytes) override {
         if (bytes.empty()) co_return;
-        if (!chunked()) co_return co_await send(bytes, stream_time);
+        if (unsent_) *unsent_ -= std::ssize(bytes);
+        if (unsent_.value_or(0) < 0) throw Error(Code::internal, "a reply is longer than it said");
+        if (!in_chunks()) co_return co_await send(bytes, stream_time);
         co_await send(fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes), stream_time);
+    }
+
+    void set_trailer(const std::string& name, const std::string& value) override {
+        trailer_ = fmt::format("{}: {}\r\n", name, printable(value, 2000));
+    }
+
+    std::pair<Fd, std::string> take_over() override {
+        count_as_stream();
+        status_ = 101;
+        keep_alive_ = false;
+        unsent_ = 0;
+        return {socket_.release(), std::exchange(pending_, {})};
     }
 
 private:
     bool chunked() const { return parser_->get().version() >= 11; }
+
+    bool in_chunks() const { return streaming_ && !unsent_ && chunked(); }
+
+    void count_as_stream() {
+        streaming_ = true;
+        ++server_.streams_;
+        server_.request_ended_.notify_all();
+    }
+
+    Task<> invite_body() {
+        if (std::exchange(invited_, true) || responded() || parser_->is_done() || !pending_.empty()) co_return;
+        if (to_lower(request_.header("expect").value_or("")) == "100-continue")
+            co_await socket_.send("HTTP/1.1 100 Continue\r\n\r\n", after(reply_time));
+    }
 
     /// Leaves the header unfinished if the client goes away, or never begins.
     Task<> read_header(Deadline first_byte) {
@@ -170,10 +223,12 @@ private:
             if (!co_await fill(deadline, "header")) co_return;
         }
         const auto& message = parser_->get();
-        request_ = {std::string(message.method_string()), std::string(message.target())};
+        request_ = {std::string(message.method_string()), std::string(message.target()), {}, over_tls_};
+        if (server_.tls_ && !over_tls_ && !is_from_this_host(socket_.get()))
+            throw Error(Code::invalid_request, "this port takes https from other hosts");
         for (const auto& field : message) {
             std::string& value = request_.headers[to_lower(field.name_string())];
-            value.append(value.empty() ? "" : ", ").append(field.value());
+            value.append(value.empty() ? "" : field.name() == beast::field::cookie ? "; " : ", ").append(field.value());
         }
         if (to_lower(request_.header("transfer-encoding").value_or("chunked")) != "chunked" ||
             (request_.header("transfer-encoding") && request_.header("content-length"))) {
@@ -218,14 +273,15 @@ private:
             server_.request_ended_.notify_all();
         });
         co_await server_.handler_.handle(*this);
-        if (streaming_ && chunked()) co_await send("0\r\n\r\n", stream_time);
+        if (unsent_.value_or(0) != 0) throw Error(Code::internal, "a reply is shorter than it said");
+        if (in_chunks()) co_await send("0\r\n" + trailer_ + "\r\n", stream_time);
     }
 
     std::string format_head(int status, const Headers& headers) {
-        responded_ = true;
+        status_ = status;
         // What is left of a body that was not read would be taken for the next request.
         keep_alive_ = well_formed_ && parser_->is_done() && parser_->keep_alive() && !server_.stopping_ &&
-                      (!streaming_ || chunked());
+                      (!streaming_ || unsent_ || chunked());
         std::string head = fmt::format("HTTP/1.1 {} {}\r\n", status,
                                        std::string_view(beast::obsolete_reason(beast::int_to_status(status))));
         for (const auto& [name, value] : headers) head += fmt::format("{}: {}\r\n", name, printable(value, max_header));
@@ -250,21 +306,26 @@ private:
 
     Server& server_;
     AsyncFd socket_;
+    bool over_tls_;
     std::string pending_;
     std::unique_ptr<beast::request_parser<GrowingBody>> parser_;
     Request request_;
     bool well_formed_ = false;
-    bool responded_ = false;
+    int status_ = 0;
     bool streaming_ = false;
     bool keep_alive_ = false;
+    bool invited_ = false;
+    std::optional<std::int64_t> unsent_;
+    std::string trailer_;
 };
 
-Server::Server(const Executor& executor, Fd listener, Handler& handler)
+Server::Server(const Executor& executor, Fd listener, Handler& handler, std::optional<Tls> tls)
     : executor_(executor),
       listener_(executor, std::move(listener)),
       handler_(handler),
+      tls_(std::move(tls)),
       connections_(executor),
-      max_connections_(connection_limit()) {}
+      max_connections_(connection_limit(tls_.has_value())) {}
 
 Task<> Server::run() {
     while (co_await listener_.wait_readable(never)) {
@@ -282,6 +343,8 @@ Task<> Server::run() {
 /// At the limit, a client that says nothing gives way to a new one.
 bool Server::make_room() {
     if (connections_.size() < max_connections_) return true;
+    // One that has given way may take a moment to go.
+    if (connections_.size() > max_connections_ + (max_connections_ / 4)) return false;
     const auto oldest = std::ranges::find_if(waiting_, [](const AsyncFd* socket) { return socket->get() >= 0; });
     if (oldest == waiting_.end()) return false;
     (*oldest)->close();
@@ -289,7 +352,24 @@ bool Server::make_room() {
 }
 
 Task<> Server::serve(Fd socket) {
-    Connection connection(*this, std::move(socket));
+    constexpr char tls_handshake = 0x16;
+    char first = 0;
+    if (tls_) {
+        AsyncFd client(executor_, std::move(socket));
+        const auto place = waiting_.insert(waiting_.end(), &client);
+        const ScopeExit leave([&] { waiting_.erase(place); });
+        if (!co_await client.wait_readable(after(stall_time)) || ::recv(client.get(), &first, 1, MSG_PEEK) != 1)
+            co_return;
+        socket = client.release();
+    }
+    if (!tls_ || first != tls_handshake) co_return co_await converse(std::move(socket), false);
+    std::array<int, 2> ends{};
+    check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+    co_await tls_->relay(std::move(socket), Fd(ends[0]), converse(Fd(ends[1]), true));
+}
+
+Task<> Server::converse(Fd socket, bool over_tls) {
+    Connection connection(*this, std::move(socket), over_tls);
     // An error here is a client that went away or stalled, which is no news.
     co_await attempt(connection.run());
 }

@@ -3,6 +3,7 @@
 
 #include "base/socket.hpp"
 #include "http/message.hpp"
+#include "http/tls.hpp"
 
 namespace berth::http {
 
@@ -16,13 +17,26 @@ public:
     /// Throws `too_large` or `request_timeout`.
     virtual Task<std::string> read_body(std::size_t limit) = 0;
 
+    /// The next part of the body, which is empty at its end. Nothing at the deadline.
+    virtual Task<std::optional<std::string>> read_some(Deadline deadline) = 0;
+
     virtual Task<> respond(Response response) = 0;
-    virtual Task<> begin_stream(int status, Headers headers) = 0;
+
+    /// With `length`, a stream of any other length cuts the connection.
+    virtual Task<> begin_stream(int status, Headers headers, std::optional<std::int64_t> length) = 0;
 
     /// Returns once the client's side has room for it.
     virtual Task<> write(std::string_view bytes) = 0;
 
-    virtual bool responded() const = 0;
+    /// For a stream without a length.
+    virtual void set_trailer(const std::string& name, const std::string& value) = 0;
+
+    /// In place of a reply: the connection, with the bytes that have been read past the request.
+    virtual std::pair<Fd, std::string> take_over() = 0;
+
+    /// That of the reply, or 0 if none has begun.
+    virtual int status() const = 0;
+    bool responded() const { return status() != 0; }
     virtual bool client_gone() const = 0;
 };
 
@@ -48,7 +62,8 @@ struct Listener {
 
 class Server {
 public:
-    Server(const Executor& executor, Fd listener, Handler& handler);
+    /// With `tls`, only clients on this host may do without it.
+    Server(const Executor& executor, Fd listener, Handler& handler, std::optional<Tls> tls = std::nullopt);
 
     /// Accepts connections until `stop_accepting`.
     Task<> run();
@@ -62,11 +77,13 @@ public:
 private:
     class Connection;
     Task<> serve(Fd socket);
+    Task<> converse(Fd socket, bool over_tls);
     bool make_room();
 
     Executor executor_;
     AsyncFd listener_;
     Handler& handler_;
+    std::optional<Tls> tls_;
     TaskGroup connections_;
     std::size_t max_connections_;
     std::list<AsyncFd*> waiting_;  ///< Connections that have yet to send a whole header, oldest first.

@@ -83,6 +83,14 @@ bool Cidr::contains(const Address& address) const {
     return address.v6_ == first_.v6_ && (address.bits_ & mask()) == first_.bits_;
 }
 
+std::array<Cidr, 2> Cidr::halves() const {
+    Cidr lower = *this;
+    ++lower.length_;
+    Cidr upper = lower;
+    upper.first_.bits_ |= AddressBits{1} << lower.host_bits();
+    return {lower, upper};
+}
+
 std::optional<SocketAddress> SocketAddress::parse(std::string_view text, std::uint16_t fallback) {
     const std::size_t colon = text.find(':');
     const std::optional<Address> address = Address::parse(text.substr(0, colon));

@@ -1,6 +1,7 @@
 // IP addresses and ranges. An IPv6 address that embeds an IPv4 one (mapped, compatible, NAT64, 6to4) is that address.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -43,6 +44,8 @@ public:
     bool contains(const Address& address) const;
     bool contains(const Cidr& other) const { return length_ <= other.length_ && contains(other.first_); }
     bool is_single() const { return host_bits() == 0; }
+    /// Of one that is not single.
+    std::array<Cidr, 2> halves() const;
     const Address& first() const { return first_; }
     std::string str() const { return first_.str() + "/" + std::to_string(length_); }
 

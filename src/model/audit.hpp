@@ -8,7 +8,7 @@
 namespace berth {
 
 BERTH_ENUM(AuditKind, egress_allowed, egress_denied, secret_injected, secret_rate_limited, secret_changed,
-           policy_changed)
+           policy_changed, access_changed)
 
 /// Empty members do not apply.
 struct AuditRecord {

@@ -7,6 +7,20 @@ namespace berth {
 
 using Environment = std::map<std::string, std::string>;
 
+constexpr const char* default_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+inline bool starts_at_home(std::string_view path) { return path == "~" || path.starts_with("~/"); }
+
+inline std::string with_home(const std::string& path, const std::string& home) {
+    return starts_at_home(path) ? home + path.substr(1) : path;
+}
+
+struct TerminalSize {
+    std::uint16_t cols = 80;
+    std::uint16_t rows = 24;
+};
+BERTH_RECORD(TerminalSize, cols, rows)
+
 struct Command {
     std::vector<std::string> argv;
     Environment env;
@@ -14,8 +28,12 @@ struct Command {
     std::optional<std::string> user;
     std::optional<Millis> timeout;  ///< Counts only the time that the guest runs.
     std::string stdin_base64;       ///< The process reads this, and then the end of the file.
+    bool open_stdin = false;        ///< The end of the file does not come until it is sent.
+    std::optional<TerminalSize> pty;
+    std::optional<std::string> tag;
+    std::string note;  ///< The guest keeps it for whoever lists the process.
 };
-BERTH_RECORD(Command, argv, env, cwd, user, timeout, stdin_base64)
+BERTH_RECORD(Command, argv, env, cwd, user, timeout, stdin_base64, open_stdin, pty, tag, note)
 
 BERTH_ENUM(ExitStatus, exited, signaled, timed_out)
 
@@ -34,7 +52,11 @@ struct ProcessInfo {
     std::string cwd;
     std::string user;
     std::optional<Exit> exit;
+    std::optional<std::string> tag;
+    std::string note;
+    bool on_terminal = false;
+    std::int64_t chunks = 0;  ///< Of output, so far.
 };
-BERTH_RECORD(ProcessInfo, id, pid, argv, cwd, user, exit)
+BERTH_RECORD(ProcessInfo, id, pid, argv, cwd, user, exit, tag, note, on_terminal, chunks)
 
 }  // namespace berth

@@ -202,6 +202,19 @@ bool EgressRules::relays_dns(const Address& address, Traffic traffic) const {
                                [&](const Rule& rule) { return rule.destination->lists(53) && rule.allows(flow); });
 }
 
+std::optional<std::string> EgressRules::vet(SecretUse& use) const {
+    if (use.items.empty()) return "a request for no secret";
+    const Decision decision = decide({Traffic::tls, use.host, std::nullopt, use.port, true});
+    if (canonical_name(use.host) != use.host || !decision.allowed || !decision.inspected)
+        return "a secret to go to " + quote(use.host);
+    std::vector<std::string> unclaimed = grant_.spec.secret_references();
+    for (SecretUse::Item& item : use.items) {
+        item.bound = use.is_bound(item, grant_.spec.policy);
+        if (std::erase(unclaimed, item.secret) == 0) return "the secret " + quote(item.secret);
+    }
+    return std::nullopt;
+}
+
 bool EgressRules::may_serve(const Address& address, std::uint16_t port) const {
     const auto serves_port = [&](const Rule& rule) {
         return rule.allows({Traffic::http, rule.destination->value, address, port});

@@ -6,7 +6,7 @@
 
 #include <span>
 
-#include "model/network_policy.hpp"
+#include "model/secret.hpp"
 
 namespace berth {
 
@@ -64,6 +64,9 @@ public:
 
     /// The names that a raw TCP rule gives in full for `port`.
     std::vector<std::string> raw_names(std::uint16_t port) const;
+
+    /// What the grant does not allow of a request for secrets, if anything. It sets each item's `bound`.
+    std::optional<std::string> vet(SecretUse& use) const;
 
 private:
     struct Rule {

@@ -112,6 +112,7 @@ std::vector<std::string> NetworkSpec::secret_references() const {
     for (const CredentialRule& rule : policy.credential_rules) {
         for (const HeaderBinding& binding : rule.bindings) references.insert(binding.secret);
     }
+    references.erase("");
     return {references.begin(), references.end()};
 }
 

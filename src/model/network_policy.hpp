@@ -32,7 +32,7 @@ BERTH_RECORD(Destination, kind, value, ports, protocol)
 
 struct HeaderBinding {
     std::string header;
-    std::string secret;  ///< Its name or its id.
+    std::string secret;  ///< Its name or its id. Without one, `format` is the value.
     std::string format = "{}";
     bool operator==(const HeaderBinding&) const = default;
 };
@@ -98,13 +98,6 @@ struct NetworkPatch {
     std::optional<std::int64_t> expected_revision;
 };
 BERTH_RECORD(NetworkPatch, policy, inherit_policy, profiles, secrets, expected_revision)
-
-/// What the operator has set for a template.
-struct TemplateSettings {
-    std::string name;
-    NetworkPolicy network_policy;
-};
-BERTH_RECORD(TemplateSettings, name, network_policy)
 
 /// All that one VM is allowed.
 struct Grant {

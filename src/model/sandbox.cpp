@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "model/secret.hpp"
+
 namespace berth {
 
 void Sandbox::lose_memory(State outcome, const std::string& why) {
+    if (spec.lifetime) spec.lifetime->follow(state, outcome, now());
     state = outcome;
     note = why;
+    stranded.reset();
     ++lineage;
     updated_at = now();
 }
@@ -16,14 +20,38 @@ std::optional<Timestamp> Sandbox::next_snapshot_at() const {
     return scheduled_snapshot_at + spec.schedule.interval;
 }
 
+Exposure Sandbox::exposure_of(std::uint16_t port) const {
+    const auto found = std::ranges::find(exposures, port, &Exposure::port);
+    if (found != exposures.end()) return *found;
+    return {.port = port, .is_public = spec.ingress.public_ports && port != interpreter_port};
+}
+
+Environment Sandbox::variables() const {
+    Environment all = spec.env;
+    for (const auto& [variable, secret] : spec.network.secrets) all[variable] = placeholder_of(secret);
+    return all;
+}
+
+std::optional<DueAction> Sandbox::next_action(Timestamp time) const {
+    // Its worker may return with what it has written.
+    if (stranded && any_writable(spec.mounts)) return std::nullopt;
+    const std::optional<DueAction> idle = spec.idle.next(state, activity, time);
+    std::optional<DueAction> end = spec.lifetime ? spec.lifetime->next(state) : std::nullopt;
+    // Its owner has not put it to rest, so the time that it may rest does not count.
+    if (spec.lifetime && end && (displaced || stranded == State::running) && end->at != spec.lifetime->ends_at)
+        end.reset();
+    return end && (!idle || end->at <= std::max(idle->at, time)) ? end : idle;
+}
+
 std::optional<Timestamp> Sandbox::expires_at() const {
-    const std::optional<DueAction> next = spec.idle.next(state, activity, 0);
+    const std::optional<DueAction> next = next_action(0);
     return next ? std::optional(next->at) : std::nullopt;
 }
 
 std::optional<Timestamp> Sandbox::due_at() const {
     std::optional<Timestamp> due = next_snapshot_at();
     if (const auto idle = expires_at()) due = std::min(*idle, due.value_or(*idle));
+    if (displaced) due = updated_at;
     if (!due) return std::nullopt;
     return std::max(*due, retry_at);
 }
@@ -33,7 +61,22 @@ void SandboxPatch::apply(SandboxSpec& spec) const {
     if (resources.vcpu) spec.resources.vcpu = resources.vcpu;
     if (resources.memory_mib) spec.resources.memory_mib = resources.memory_mib;
     if (idle) spec.idle = *idle;
+    if (idle) spec.lifetime.reset();
     if (schedule) spec.schedule = *schedule;
+}
+
+Charge Sandbox::charge() const {
+    const bool in_memory = resident() || displaced || state == State::creating;
+    const Snapshot periodic{.type = spec.schedule.type, .shape = shape};
+    const std::int64_t extra_kept = std::max<std::int64_t>(spec.schedule.keep - SnapshotSchedule().keep, 0);
+    // Room for its memory is always counted, so that no quota can keep it from being suspended.
+    return Charge{1, in_memory ? shape.vcpu : 0, in_memory ? shape.memory_mib : 0, shape.disk_mib + shape.memory_mib}
+        .plus(periodic.charge(), extra_kept);
+}
+
+Charge Snapshot::charge() const {
+    if (state == SnapshotState::failed || (periodic && !label && !was_labelled)) return {};
+    return {.storage_mib = shape.disk_mib + (type == SnapshotType::full ? shape.memory_mib : 0)};
 }
 
 void Snapshot::require_ready() const {

@@ -1,20 +1,18 @@
-// What the store keeps about sandboxes, their operations, snapshots and sessions.
+// What the store keeps about sandboxes, their operations and their snapshots.
 #pragma once
 
 #include "model/command.hpp"
 #include "model/idle_policy.hpp"
 #include "model/lifecycle.hpp"
+#include "model/lifetime.hpp"
 #include "model/network_policy.hpp"
+#include "model/node.hpp"
 #include "model/shape.hpp"
-#include "model/template_ref.hpp"
+#include "model/template.hpp"
+#include "model/tenant.hpp"
+#include "model/volume.hpp"
 
 namespace berth {
-
-/// Who makes a request.
-struct Caller {
-    std::string org;
-    std::string key_id;
-};
 
 /// How often a disk snapshot is taken of a sandbox that has done some work, and how many are kept.
 struct SnapshotSchedule {
@@ -24,6 +22,16 @@ struct SnapshotSchedule {
     SnapshotType type = SnapshotType::disk;
 };
 BERTH_RECORD(SnapshotSchedule, enabled, interval, keep, type)
+
+/// How a sandbox's ports are reached by their host names.
+struct Ingress {
+    bool public_ports = false;  ///< But for those with an `Exposure`, and the interpreter's.
+    bool public_agent = false;  ///< E2B's calls on processes and files need no token.
+    std::optional<std::string> host_mask;
+};
+BERTH_RECORD(Ingress, public_ports, public_agent, host_mask)
+
+constexpr std::uint16_t interpreter_port = 49999;
 
 /// What a caller chooses.
 struct SandboxSpec {
@@ -38,17 +46,33 @@ struct SandboxSpec {
     IdlePolicy idle = IdlePolicy::standard();
     SnapshotSchedule schedule;
     NetworkSpec network;
+    std::vector<VolumeMount> mounts;
+    std::optional<Lifetime> lifetime;
+    Ingress ingress;
+    bool keeps_volume = false;    ///< It exists only to serve the files of its volume, and gives way to any other use.
+    bool own_idle_policy = true;  ///< If not, the template may have one.
 };
 BERTH_RECORD(SandboxSpec, name, template_ref, snapshot, restore_memory, runtime, resources, env, metadata, idle,
-             schedule, network)
+             schedule, network, mounts, lifetime, ingress, keeps_volume)
 
-/// Where a VM runs.
-struct Placement {
-    std::string node_id;
-    std::string runtime;
-    std::string accelerator;
+/// Who may reach a port by its host name. One that has no record is private.
+struct Exposure {
+    std::uint16_t port = 0;
+    bool open = true;
+    bool is_public = false;
+    Timestamp created_at = 0;
+    Timestamp updated_at = 0;
 };
-BERTH_RECORD(Placement, node_id, runtime, accelerator)
+BERTH_RECORD(Exposure, port, open, is_public, created_at, updated_at)
+
+/// What it takes to use what a sandbox last woke from as a snapshot.
+struct Waking {
+    SnapshotType type = SnapshotType::full;
+    Shape shape;
+    Placement placement;
+    Timestamp at = 0;
+};
+BERTH_RECORD(Waking, type, shape, placement, at)
 
 struct Sandbox {
     SandboxId id;
@@ -56,17 +80,25 @@ struct Sandbox {
     SandboxId parent;
     SandboxSpec spec;
     std::string template_digest;
+    TemplateConfig config;
+    std::vector<Exposure> exposures;
     Shape shape;  ///< As it runs. A change to `spec.resources` takes effect at the next boot.
     Placement placement;
 
     State state = State::creating;
-    std::optional<State> shown;  ///< Set while an operation is under way.
-    std::string note;            ///< Why it stopped or failed, if nobody asked for that.
+    std::optional<State> shown;    ///< Set while an operation is under way.
+    std::optional<Charge> booked;  ///< What that operation has been allowed to add.
+    std::string note;              ///< Why it stopped or failed, if nobody asked for that.
 
     // Exactly one of these holds the disk, once the sandbox has been created. Changing them is the commit point of
     // every operation: whatever the worker has besides is an orphan.
     VmId vm;
     SnapshotId saved;
+    SnapshotId woke_from;  ///< The last `saved`, while it has none.
+    std::optional<Waking> waking;
+
+    std::optional<State> stranded;  ///< What it was when its worker was lost, and is again if that returns.
+    bool displaced = false;         ///< It is suspended only because its worker was drained.
 
     std::int64_t generation = 0;  ///< Rises whenever a new VM takes over.
     std::int64_t lineage = 0;     ///< Rises whenever its processes are lost or replaced.
@@ -83,21 +115,34 @@ struct Sandbox {
     /// Its VM has ended without being asked to.
     void lose_memory(State outcome, const std::string& why);
 
-    /// When the idle policy acts next, unless the sandbox is used.
+    /// Without `booked`.
+    Charge charge() const;
+
+    Exposure exposure_of(std::uint16_t port) const;
+
+    /// With the placeholders of its secrets.
+    Environment variables() const;
+
+    /// Of the idle policy and the lifetime: what is overdue at `time`, else what comes next.
+    std::optional<DueAction> next_action(Timestamp time) const;
+
+    /// When that is, unless the sandbox is used.
     std::optional<Timestamp> expires_at() const;
     std::optional<Timestamp> next_snapshot_at() const;
 
     /// When an automatic action may next be due.
     std::optional<Timestamp> due_at() const;
 };
-BERTH_RECORD(Sandbox, id, org, parent, spec, template_digest, shape, placement, state, shown, note, vm, saved,
-             generation, lineage, activity, scheduled_snapshot_at, retry_at, created_at, updated_at)
+BERTH_RECORD(Sandbox, id, org, parent, spec, template_digest, config, exposures, shape, placement, state, shown, booked,
+             note, vm, saved, woke_from, waking, stranded, displaced, generation, lineage, activity,
+             scheduled_snapshot_at, retry_at, created_at, updated_at)
 
 /// Absent members stay as they are.
 struct SandboxPatch {
     std::optional<json::object> metadata;
     Resources resources;
     std::optional<IdlePolicy> idle;
+    bool inherit_idle = false;  ///< From the template.
     std::optional<SnapshotSchedule> schedule;
     std::optional<NetworkPatch> network;  ///< Even an empty one makes the VM's grant be worked out anew.
 
@@ -115,12 +160,15 @@ struct OperationInput {
     bool restart = false;
     bool restore_memory = true;
     std::int64_t count = 1;
+    std::optional<Millis> term;  ///< The lifetime of a fork's children.
     SandboxPatch patch;
     bool automatic = false;
-    std::string actor;  ///< The key that asked for it.
+    bool moving = false;  ///< It is part of a drain.
+    std::string actor;    ///< The key that asked for it.
+    Cause cause;
 };
-BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, count, patch, automatic,
-             actor)
+BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, count, term, patch,
+             automatic, moving, actor, cause)
 
 struct OperationResult {
     State state = State::running;
@@ -130,16 +178,36 @@ struct OperationResult {
 };
 BERTH_RECORD(OperationResult, state, children, pooled, pause_micros)
 
+/// A sandbox has come to show another state.
+struct StateChange {
+    std::int64_t sequence = 0;
+    Timestamp time = 0;
+    SandboxId sandbox;
+    std::string state;
+    std::string previous;  ///< Empty for a new sandbox.
+    std::string note;
+};
+BERTH_RECORD(StateChange, sequence, time, sandbox, state, previous, note)
+
 struct OperationEvent {
     std::string type;
     Timestamp at = 0;
 };
 BERTH_RECORD(OperationEvent, type, at)
 
+/// What an operation on a volume did. It has ended by the time that it is stored.
+struct VolumeChange {
+    VolumeId id;
+    std::string kind;
+};
+BERTH_RECORD(VolumeChange, id, kind)
+
 struct Operation {
     OperationId id;
     std::string org;
+    std::string scope = "/";
     SandboxId sandbox;
+    std::optional<VolumeChange> volume;  ///< In place of a sandbox.
     Action action = Action::create;
     OperationInput input;
     OperationState state = OperationState::queued;
@@ -155,51 +223,40 @@ struct Operation {
     /// Moves to `next` and records the event.
     void advance(OperationState next, Timestamp time);
 };
-BERTH_RECORD(Operation, id, org, sandbox, action, input, state, result, failure, events, created_at, started_at,
-             updated_at)
+BERTH_RECORD(Operation, id, org, scope, sandbox, volume, action, input, state, result, failure, events, created_at,
+             started_at, updated_at)
 
 BERTH_ENUM(SnapshotState, creating, ready, failed)
 
 struct Snapshot {
     SnapshotId id;
     std::string org;
+    std::string scope = "/";
     SandboxId sandbox;
     SnapshotType type = SnapshotType::full;
     SnapshotState state = SnapshotState::creating;
     std::optional<std::string> label;
     bool periodic = false;
+    bool was_labelled = false;
     std::optional<std::int64_t> memory_bytes;  ///< The memory that it does not share with the one before.
     std::optional<std::string> failure;
     Shape shape;
     std::string template_ref;
     std::string template_digest;
     Environment env;
+    TemplateConfig config;
+    bool has_volumes = false;
+    Placement placement;
     Timestamp created_at = 0;
 
     /// Throws `failed_precondition`.
     void require_ready() const;
-};
-BERTH_RECORD(Snapshot, id, org, sandbox, type, state, label, periodic, memory_bytes, failure, shape, template_ref,
-             template_digest, env, created_at)
 
-/// A command that waits for its first attachment, or has had it.
-struct Session {
-    ProcessId id;
-    std::string org;
-    SandboxId sandbox;
-    Command command;
-    std::string token_hash;
-    Timestamp token_expires_at = 0;
-    bool started = false;
-    bool ended = false;
-    bool revoked = false;
-    std::int64_t attachments = 0;
-    Timestamp created_at = 0;
-    Timestamp updated_at = 0;
-    Timestamp expires_at = 0;
+    /// A periodic one that has never had a label is part of its sandbox's charge.
+    Charge charge() const;
 };
-BERTH_RECORD(Session, id, org, sandbox, command, token_hash, token_expires_at, started, ended, revoked, attachments,
-             created_at, updated_at, expires_at)
+BERTH_RECORD(Snapshot, id, org, scope, sandbox, type, state, label, periodic, was_labelled, memory_bytes, failure,
+             shape, template_ref, template_digest, env, config, has_volumes, placement, created_at)
 
 /// VMs of one template and shape that are kept started.
 struct WarmPool {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/network_policy.hpp"
+#include "model/tenant.hpp"
 
 namespace berth {
 
@@ -31,9 +32,10 @@ struct Secret {
     std::string org;
     std::string name;
     std::string scope = "/";
-    std::vector<Destination> hosts;
+    std::vector<Destination> hosts;    ///< Empty: wherever a credential rule sends it, and never by a placeholder.
     std::vector<std::string> headers;  ///< In lower case. Empty: any.
     std::optional<RateLimit> rate_limit;
+    Environment metadata;
     std::int64_t version = 1;
     Sealed value;
     Timestamp created_at = 0;
@@ -47,14 +49,8 @@ struct Secret {
     /// Counts one request. If that would pass the limit, it counts nothing and returns the seconds to wait.
     std::optional<std::int64_t> count_use(Timestamp time);
 };
-BERTH_RECORD(Secret, id, org, name, scope, hosts, headers, rate_limit, version, value, created_at, updated_at,
+BERTH_RECORD(Secret, id, org, name, scope, hosts, headers, rate_limit, metadata, version, value, created_at, updated_at,
              window_start, window_uses)
-
-/// `/`, `/team`, `/team/project` and so on, without a final slash. Throws `invalid_request`, naming `field`.
-std::string canonical_scope(std::string_view text, const std::string& field);
-
-/// Whether `inner` is `outer` or lies below it.
-bool within_scope(std::string_view inner, std::string_view outer);
 
 /// What a guest sees in place of a secret. It is worth nothing outside a sandbox that was given that secret, so it is
 /// the same everywhere, and holds across forks and snapshots.
@@ -67,6 +63,7 @@ struct SecretUse {
         std::string secret;  ///< Its name or its id.
         std::string rule;
         std::vector<std::string> headers;  ///< In lower case.
+        bool bound = false;                ///< By a credential rule. The worker says so, not the gateway.
     };
 
     std::vector<Item> items;
@@ -74,8 +71,11 @@ struct SecretUse {
     std::uint16_t port = 0;
     std::string method;
     std::string path;
+
+    /// Whether the policy's credential rules ask for all of the item.
+    bool is_bound(const Item& item, const NetworkPolicy& policy) const;
 };
-BERTH_RECORD(SecretUse::Item, secret, rule, headers)
+BERTH_RECORD(SecretUse::Item, secret, rule, headers, bound)
 BERTH_RECORD(SecretUse, items, host, port, method, path)
 
 /// Either a value for each item, or the reason for giving none.

@@ -24,6 +24,9 @@ struct Resources {
         return {vcpu.value_or(defaults.vcpu), memory_mib.value_or(defaults.memory_mib),
                 disk_mib.value_or(defaults.disk_mib)};
     }
+
+    /// A disk keeps its size.
+    Shape at_boot(const Shape& before) const { return Resources{vcpu, memory_mib}.over(before); }
 };
 BERTH_RECORD(Resources, vcpu, memory_mib, disk_mib)
 

@@ -20,7 +20,7 @@ bool is_digest_prefix(std::string_view text) {
 
 }  // namespace
 
-TemplateRef TemplateRef::parse(std::string_view text) {
+std::optional<TemplateRef> TemplateRef::try_parse(std::string_view text) {
     const std::size_t end = text.find_first_of(":@");
     TemplateRef reference{std::string(text.substr(0, end)), "latest", ""};
     bool valid = is_name(reference.name);
@@ -32,31 +32,14 @@ TemplateRef TemplateRef::parse(std::string_view text) {
         reference.digest_prefix = to_lower(text.substr(end + 1));
         valid = valid && is_digest_prefix(reference.digest_prefix);
     }
-    if (!valid) throw invalid_field("template", "must be NAME, NAME:TAG or NAME@sha256:HEX, not " + quote(text));
-    return reference;
+    return valid ? std::optional(reference) : std::nullopt;
+}
+
+TemplateRef TemplateRef::parse(std::string_view text) {
+    if (const std::optional<TemplateRef> reference = try_parse(text)) return *reference;
+    throw invalid_field("template", "must be NAME, NAME:TAG or NAME@sha256:HEX, not " + quote(text));
 }
 
 std::string canonical_template_name(std::string_view name) { return std::string(name == "seed" ? "base" : name); }
-
-Release resolve(const TemplateRef& reference, const std::vector<Release>& releases) {
-    bool known = false;
-    for (const Release& release : releases) {
-        if (release.name != canonical_template_name(reference.name)) continue;
-        known = true;
-        if (reference.tag.empty() ? release.digest.starts_with(reference.digest_prefix)
-                                  : release.tag == reference.tag) {
-            return release;
-        }
-    }
-    if (!known) {
-        std::vector<std::string> names(releases.size());
-        std::ranges::transform(releases, names.begin(), &Release::name);
-        throw Error(Code::not_found, "there is no template " + quote(reference.name) + ", only " + join(names, ", "));
-    }
-    throw Error(
-        Code::failed_precondition,
-        "template " + quote(reference.name) + " has no release " + quote(reference.tag + reference.digest_prefix),
-        {{"reason", "template_release_not_found"}});
-}
 
 }  // namespace berth

@@ -16,20 +16,10 @@ struct TemplateRef {
 
     /// Throws `invalid_request`.
     static TemplateRef parse(std::string_view text);
+    static std::optional<TemplateRef> try_parse(std::string_view text);
 };
-
-/// One built version of a template.
-struct Release {
-    std::string name;
-    std::string tag;
-    std::string digest;
-};
-BERTH_RECORD(Release, name, tag, digest)
 
 /// `base` for its alias `seed`; any other name as it is.
 std::string canonical_template_name(std::string_view name);
-
-/// Throws `not_found` for an unknown name, and `failed_precondition` for an unknown tag or digest.
-Release resolve(const TemplateRef& reference, const std::vector<Release>& releases);
 
 }  // namespace berth

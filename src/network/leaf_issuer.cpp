@@ -1,7 +1,5 @@
 #include "network/leaf_issuer.hpp"
 
-#include "base/crypto.hpp"
-
 namespace berth::network {
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "base/owned_process.hpp"
+#include "network/supervisor.hpp"
 
 namespace berth::network {
 namespace {
@@ -60,6 +61,15 @@ Task<> Networks::guard_firewall() {
         }));
         if (error) log::error(error->what());
     }
+}
+
+void Networks::lease_until(Deadline end) {
+    lease_ends = std::chrono::floor<Millis>(end.time_since_epoch());
+    leased.remove_if([&](const std::weak_ptr<Supervisor>& one) {
+        const std::shared_ptr<Supervisor> supervisor = one.lock();
+        if (supervisor) supervisor->follow_lease(end < Clock::now());
+        return !supervisor;
+    });
 }
 
 Path Networks::gateway_record(const Path& directory) {

@@ -12,6 +12,8 @@ namespace berth::network {
 
 constexpr const char* gateway_program = "berth-gateway";
 
+class Supervisor;
+
 class Networks {
 public:
     /// `installation` marks the gateways and the firewall's table, so that servers find their own and no others.
@@ -28,6 +30,8 @@ public:
 
     static std::string gateway_cgroup(const VmId& vm) { return vm.str() + "-gateway"; }
 
+    void lease_until(Deadline end);
+
     /// Once no gateway is left: removes the firewall's table. It blocks.
     void close() { firewall_.remove(); }
 
@@ -37,6 +41,8 @@ public:
     const Options options;
     LeafIssuer issuer;
     ControlServices* control = nullptr;
+    std::optional<Millis> lease_ends;             ///< As in a gateway's Configuration.
+    std::list<std::weak_ptr<Supervisor>> leased;  ///< Those that are told of each renewal.
 
 private:
     Task<> refill();

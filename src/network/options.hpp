@@ -28,6 +28,8 @@ public:
         std::string org;
         SandboxId sandbox;
         std::string scope;
+
+        static Subject of(const Grant& grant) { return {grant.org, grant.sandbox, grant.spec.scope}; }
     };
 
     /// The use is counted and durably recorded before any value is returned. With `flood`, its record may be merged
@@ -37,6 +39,9 @@ public:
     /// Returns once they are durable.
     virtual Task<> record(Subject subject, std::vector<AuditRecord> records) = 0;
 };
+
+/// Makes them what a gateway may record. Throws if there are too many.
+void vet_records(std::vector<AuditRecord>& records);
 
 /// The operator's perimeter, with the addresses that the host has now.
 Perimeter current_perimeter(Perimeter perimeter);

@@ -33,12 +33,24 @@ Task<> Supervisor::govern(Grant grant) {
     const std::shared_ptr<Supervisor> self = shared_from_this();
     const bool first = !rules_;
     rules_ = std::make_shared<const EgressRules>(std::move(grant), networks_.options.perimeter);
+    lapsed_ = false;
+    if (first && networks_.lease_ends) networks_.leased.push_back(self);
     if (first && !closed_) {
         running_ = true;
         networks_.tasks.spawn("the gateway of " + vm_.id.str(), keep_running(self));
     }
     // A gateway that may still hold the old policy cannot be left to run.
     if (gateway_ && co_await attempt(configure())) co_await end_gateway(0s);
+}
+
+void Supervisor::follow_lease(bool lapsed) {
+    lapsed_ = lapsed_ || lapsed;
+    if (rpc_) networks_.tasks.spawn("renew a gateway's lease", pass_lease_on(shared_from_this()));
+}
+
+Task<> Supervisor::pass_lease_on(std::shared_ptr<Supervisor> self) {
+    if (const std::shared_ptr<channel::Rpc> rpc = self->rpc_)
+        co_await attempt(discard(rpc->call("lease", to_json(self->lease_ends()), after(configure_time))));
 }
 
 Task<std::optional<TrafficCounts>> Supervisor::counts() {
@@ -120,6 +132,7 @@ Task<> Supervisor::configure() {
     const Options& options = networks_.options;
     channel::Configuration configuration{rules_->grant(), current_perimeter(options.perimeter), options.resolvers,
                                          options.proxy};
+    configuration.lease_ends = lease_ends();
     if (!rpc_) {
         rpc_ = std::make_shared<channel::Rpc>(networks_.executor, connect_unix(vm_.directory / socket_name),
                                               channel::Rpc::Peer::gateway,
@@ -163,11 +176,6 @@ void Supervisor::detach() {
     changed_.notify_all();
 }
 
-ControlServices::Subject Supervisor::subject() const {
-    const Grant& grant = rules_->grant();
-    return {grant.org, grant.sandbox, grant.spec.scope};
-}
-
 /// An honest gateway gets here only if the policy changed while it asked.
 Error Supervisor::forbidden(const std::string& what) {
     if (complaints_.take(now()))
@@ -179,8 +187,6 @@ Error Supervisor::forbidden(const std::string& what) {
 Task<json::value> Supervisor::answer(std::shared_ptr<Supervisor> self, std::string call, json::value arguments) {
     if (call == "certify") co_return co_await self->certify(from_json<std::string>(arguments));
     if (call == "use_secrets") co_return co_await self->use_secrets(from_json<SecretUse>(arguments));
-    if (call == "record" && arguments.as_array().size() > channel::max_audit_batch)
-        throw Error(Code::too_large, "there are too many records");
     if (call == "record") co_return co_await self->record(from_json<std::vector<AuditRecord>>(arguments));
     throw Error(Code::not_found, "the worker has no call " + quote(call));
 }
@@ -194,18 +200,13 @@ Task<json::value> Supervisor::certify(std::string name) {
 
 Task<json::value> Supervisor::use_secrets(SecretUse use) {
     co_await pace(uses_, 1);
-    if (use.items.empty()) throw forbidden("a request for no secret");
-    const Decision decision = rules_->decide({Traffic::tls, use.host, std::nullopt, use.port, true});
-    if (canonical_name(use.host) != use.host || !decision.allowed || !decision.inspected)
-        throw forbidden("a secret to go to " + quote(use.host));
-    std::vector<std::string> unclaimed = rules_->grant().spec.secret_references();
-    for (const SecretUse::Item& item : use.items) {
-        if (std::erase(unclaimed, item.secret) == 0) throw forbidden("the secret " + quote(item.secret));
-    }
-    co_return to_json(co_await networks_.control->use_secrets(subject(), std::move(use), !injections_.take(now())));
+    if (const std::optional<std::string> objection = rules_->vet(use)) throw forbidden(*objection);
+    co_return to_json(co_await networks_.control->use_secrets(ControlServices::Subject::of(rules_->grant()),
+                                                              std::move(use), !injections_.take(now())));
 }
 
-Task<json::value> Supervisor::record(std::vector<AuditRecord> records) {
+void vet_records(std::vector<AuditRecord>& records) {
+    if (records.size() > channel::max_audit_batch) throw Error(Code::too_large, "there are too many records");
     const Timestamp time = now();
     for (AuditRecord& record : records) {
         if (record.kind != AuditKind::egress_allowed && record.kind != AuditKind::secret_rate_limited)
@@ -214,8 +215,12 @@ Task<json::value> Supervisor::record(std::vector<AuditRecord> records) {
         record.time = std::clamp(record.time, time - 24h, time);
         record.actor.clear();
     }
+}
+
+Task<json::value> Supervisor::record(std::vector<AuditRecord> records) {
+    vet_records(records);
     co_await pace(records_, std::ssize(records) + 1);
-    co_await networks_.control->record(subject(), std::move(records));
+    co_await networks_.control->record(ControlServices::Subject::of(rules_->grant()), std::move(records));
     co_return nullptr;
 }
 

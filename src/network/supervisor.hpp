@@ -24,6 +24,9 @@ public:
     /// Until the first call, nothing leaves the VM. On return, nothing does that `grant` forbids.
     Task<> govern(Grant grant);
 
+    /// A grant does not outlive a lease that has `lapsed`, since it may have been changed meanwhile.
+    void follow_lease(bool lapsed);
+
     /// Nothing if the gateway has failed. One that has yet to be needed has counted nothing.
     Task<std::optional<TrafficCounts>> counts();
 
@@ -36,12 +39,13 @@ public:
 private:
     static Task<> keep_running(std::shared_ptr<Supervisor> self);
     static Task<json::value> answer(std::shared_ptr<Supervisor> self, std::string call, json::value arguments);
+    static Task<> pass_lease_on(std::shared_ptr<Supervisor> self);
+    std::optional<Millis> lease_ends() const { return lapsed_ ? Millis() : networks_.lease_ends; }
     Task<> run_gateway();
     Task<bool> await_traffic();
     Task<> start_gateway();
     Task<> configure();
     Task<> end_gateway(Millis grace);
-    ControlServices::Subject subject() const;
     Error forbidden(const std::string& what);
     Task<json::value> certify(std::string name);
     Task<json::value> use_secrets(SecretUse use);
@@ -63,6 +67,7 @@ private:
     RateBudget records_{2 * AuditBuffer::burst, 5 * AuditBuffer::per_second};
     RateBudget injections_{AuditBuffer::burst, AuditBuffer::per_second};
 
+    bool lapsed_ = false;
     bool running_ = false;
     bool closed_ = false;
     bool detached_ = false;

@@ -6,7 +6,6 @@
 #include <sys/sysmacros.h>
 
 #include "base/error.hpp"
-#include "base/text.hpp"
 
 namespace berth::storage {
 namespace {

@@ -58,6 +58,13 @@ Pool::Pool(const Path& data_dir, std::int64_t host_reserve)
     std::filesystem::permissions(root_, std::filesystem::perms::owner_all);
 }
 
+Path Pool::emptied(std::string_view name) const {
+    Path directory = root_ / name;
+    std::filesystem::create_directory(directory);
+    for (const std::string& entry : list_directory(directory)) std::filesystem::remove_all(directory / entry);
+    return directory;
+}
+
 void Pool::create_image() const {
     if (!list_directory(root_).empty()) {
         throw Error(
@@ -143,6 +150,8 @@ void Pool::close() {
     const std::scoped_lock lock(mutex_);
     if (!loop_) return;
     if (::umount2(root_.c_str(), 0) != 0) check(::umount2(root_.c_str(), MNT_DETACH), "unmount the pool");
+    // Each mount namespace made meanwhile has a copy of the mount, which ends only with the directory under it.
+    ::rmdir(root_.c_str());
     loop_.reset();
 }
 

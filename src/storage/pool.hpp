@@ -21,6 +21,9 @@ public:
 
     const Path& root() const { return root_; }
 
+    /// The directory `name`, with nothing in it. Once it exists, this needs no free space.
+    Path emptied(std::string_view name) const;
+
     /// Grows until `bytes` and some headroom are free, as far as the host allows. Returns what could still be written,
     /// further growth included.
     std::int64_t make_room(std::int64_t bytes = 0);

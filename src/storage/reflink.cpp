@@ -8,13 +8,20 @@
 #include "base/error.hpp"
 
 namespace berth::storage {
+namespace {
 
-void reflink(const Path& from, const Path& to) {
+void share_blocks(const Path& from, const Path& to, int flags) {
     const Fd source = open_file(from, O_RDONLY);
-    const Fd target = open_file(to, O_WRONLY | O_CREAT | O_EXCL);
+    const Fd target = open_file(to, O_WRONLY | flags);
     const std::string step = "reflink " + from.string();
     check(::ioctl(target.get(), FICLONE, source.get()), step);
 }
+
+}  // namespace
+
+void reflink(const Path& from, const Path& to) { share_blocks(from, to, O_CREAT | O_EXCL); }
+
+void reflink_into(const Path& from, const Path& to) { share_blocks(from, to, 0); }
 
 void copy_sparse(const Path& from, const Path& to, mode_t mode) {
     const Fd source = open_file(from, O_RDONLY);

@@ -8,6 +8,9 @@ namespace berth::storage {
 /// `to` must not exist.
 void reflink(const Path& from, const Path& to);
 
+/// `to` exists, has the same size and may be open elsewhere.
+void reflink_into(const Path& from, const Path& to);
+
 /// Works across filesystems.
 void copy_sparse(const Path& from, const Path& to, mode_t mode);
 

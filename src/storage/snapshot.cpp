@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/crypto.hpp"
+#include "base/format_version.hpp"
 
 namespace berth::storage {
 namespace {
@@ -29,12 +30,20 @@ void SnapshotFiles::begin() const {
 void SnapshotFiles::seal(Manifest content, std::string_view device_state) const {
     content.format = snapshot_format;
     stamp(disk());
+    for (const Path& volume : volumes_in(directory_)) {
+        stamp(volume);
+        content.volume_sizes.push_back(static_cast<std::int64_t>(std::filesystem::file_size(volume)));
+    }
     if (content.type == SnapshotType::full) {
         stamp(memory());
         write_file(state(), device_state, 0400);
         content.state_sha256 = sha256_hex(device_state);
     }
     write_file(manifest(), encode(content), 0400);
+}
+
+void SnapshotFiles::seal_copy() const {
+    for (const std::string& name : list_directory(directory_)) stamp(directory_ / name);
 }
 
 void SnapshotFiles::make_durable() const {
@@ -61,7 +70,9 @@ void SnapshotFiles::verify_image(const Path& image, std::int64_t size) const {
 Manifest SnapshotFiles::verify(SnapshotType needed) const {
     Manifest content;
     try {
-        content = decode<Manifest>(read_file(manifest()));
+        const std::string text = read_file(manifest());
+        content.format = format_version(text);
+        if (content.format <= snapshot_format) content = decode<Manifest>(text);
     } catch (const Error& error) {
         throw damaged(std::string("its manifest cannot be read: ") + error.what());
     }
@@ -72,6 +83,8 @@ Manifest SnapshotFiles::verify(SnapshotType needed) const {
                     {{"reason", "snapshot_incompatible"}});
     }
     verify_disk(content.shape.disk_mib);
+    for (std::size_t i = 0; i < content.volume_sizes.size(); ++i)
+        verify_image(volume_in(directory_, i), content.volume_sizes[i]);
     if (needed == SnapshotType::full) {
         verify_image(memory(), content.shape.memory_mib * mib);
         if (sha256_hex(read_file_if_present(state()).value_or("")) != content.state_sha256) {
@@ -86,7 +99,10 @@ void SnapshotFiles::link_to(const SnapshotFiles& copy, SnapshotType type) const 
     content.type = type;
     copy.begin();
     std::filesystem::create_hard_link(disk(), copy.disk());
+    for (const Path& volume : volumes_in(directory_))
+        std::filesystem::create_hard_link(volume, copy.directory_ / volume.filename());
     if (type == SnapshotType::full) {
+        share_modules(modules_in(directory_), copy.directory_);
         std::filesystem::create_hard_link(memory(), copy.memory());
         std::filesystem::create_hard_link(state(), copy.state());
     }

@@ -1,12 +1,14 @@
-// A snapshot on disk: a directory with `manifest.json`, `disk`, and for a full one `memory` and `state`.
+// A snapshot on disk: a directory with `manifest.json`, `disk`, and for a full one `memory` and `state`. The
+// VM's other drives are beside them.
 //
 // Each is complete in itself, and shares blocks with others only through the filesystem, so any can be deleted.
 #pragma once
 
 #include "base/files.hpp"
 #include "model/lifecycle.hpp"
+#include "model/runtime_info.hpp"
 #include "model/shape.hpp"
-#include "vmm/runtime_info.hpp"
+#include "storage/drives.hpp"
 
 namespace berth::storage {
 
@@ -16,11 +18,12 @@ struct Manifest {
     int format = 0;
     SnapshotType type = SnapshotType::disk;
     Shape shape;
-    vmm::RuntimeInfo runtime;
+    RuntimeInfo runtime;
     int agent_version = 0;
     std::string state_sha256;
+    std::vector<std::int64_t> volume_sizes;
 };
-BERTH_RECORD(Manifest, format, type, shape, runtime, agent_version, state_sha256)
+BERTH_RECORD(Manifest, format, type, shape, runtime, agent_version, state_sha256, volume_sizes)
 
 /// Its calls block.
 class SnapshotFiles {
@@ -37,7 +40,11 @@ public:
 
     /// Completes a snapshot whose `disk`, and `memory` if it is full, are written.
     void seal(Manifest content, std::string_view device_state) const;
+
+    /// Completes a copy whose files have all been written anew.
+    void seal_copy() const;
     void make_durable() const;
+    bool is_sealed() const { return std::filesystem::exists(manifest()); }
 
     /// Returns the manifest. Throws `failed_precondition`, naming the snapshot and the file, if a part that `needed`
     /// calls for is damaged.

@@ -2,20 +2,10 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
-#include "store/migrations.hpp"
-
 namespace berth::store {
 namespace {
 
-/// The engine may have ended the transaction already, after an error that the caller is about to see.
-void roll_back(Sql& sql) noexcept {
-    try {
-        sql.run("ROLLBACK");
-    } catch (const std::exception& error) {
-        log::warn(error.what());
-    }
-}
+constexpr auto queue_time = 60s;
 
 }  // namespace
 
@@ -26,20 +16,19 @@ struct Database::Pending {
     bool done = false;
 };
 
-Database::Database(const Path& file) : writer_(open_sqlite(file)) {
-    migrate(*writer_);
-    reader_ = open_sqlite(file);
-}
-
 ScopeExit Database::begin_read() {
-    reader_->run("BEGIN");
-    return ScopeExit([this] { roll_back(*reader_); });
+    reader_->begin_read();
+    return ScopeExit([this] { reader_->roll_back(); });
 }
 
 Task<> Database::write_erased(std::function<void(Sql&)> work, Commit commit) {
     Pending mine{std::move(work), commit};
     queue_.push_back(&mine);
-    co_await committed_.wait_until([&] { return mine.done || !committing_; }, never);
+    const auto is_my_turn = [&] { return mine.done || !committing_; };
+    // One that a batch has taken can only wait for it.
+    if (!co_await committed_.wait_until(is_my_turn, after(queue_time)) && std::erase(queue_, &mine) != 0)
+        throw out_of_reach();
+    co_await committed_.wait_until(is_my_turn, never);
     if (!mine.done) {
         committing_ = true;
         const std::vector<Pending*> batch = std::exchange(queue_, {});
@@ -54,9 +43,9 @@ Task<> Database::write_erased(std::function<void(Sql&)> work, Commit commit) {
 void Database::commit_batch(const std::vector<Pending*>& batch) {
     Sql& sql = *writer_;
     try {
-        sql.set_durable(
-            std::ranges::any_of(batch, [](Pending* pending) { return pending->commit == Commit::durable; }));
-        sql.run("BEGIN");
+        const bool durable = std::ranges::count(batch, Commit::durable, &Pending::commit) != 0;
+        sql.begin_write(durable ? Commit::durable : Commit::relaxed);
+        if (guard_) guard_(sql);
         for (Pending* pending : batch) {
             sql.run("SAVEPOINT one");
             try {
@@ -67,12 +56,12 @@ void Database::commit_batch(const std::vector<Pending*>& batch) {
             }
             sql.run("RELEASE SAVEPOINT one");
         }
-        sql.run("COMMIT");
+        sql.commit();
     } catch (const std::exception&) {
         for (Pending* pending : batch) {
             if (!pending->failure) pending->failure = std::current_exception();
         }
-        roll_back(sql);
+        sql.roll_back();
     }
 }
 

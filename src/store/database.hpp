@@ -8,15 +8,11 @@
 
 namespace berth::store {
 
-enum class Commit : std::uint8_t {
-    durable,
-    relaxed,  ///< A power cut may undo it, up to the next durable commit.
-};
-
 class Database {
 public:
-    /// Brings the schema up to date.
-    explicit Database(const Path& file);
+    /// `writer`'s schema is up to date.
+    Database(std::unique_ptr<Sql> writer, std::unique_ptr<Sql> reader)
+        : writer_(std::move(writer)), reader_(std::move(reader)) {}
 
     template <class Work, class Result = std::invoke_result_t<Work, Sql&>>
     Task<Result> write(Work work, Commit commit = Commit::durable) {
@@ -37,6 +33,9 @@ public:
         });
     }
 
+    /// It runs first in each commit, and fails all of it by throwing. Set it before any other write is under way.
+    void set_guard(std::function<void(Sql&)> guard) { guard_ = std::move(guard); }
+
 private:
     struct Pending;
 
@@ -46,6 +45,7 @@ private:
 
     std::unique_ptr<Sql> writer_;
     std::unique_ptr<Sql> reader_;
+    std::function<void(Sql&)> guard_;
     Threads writing_{1};
     Threads reading_{1};
     std::vector<Pending*> queue_;

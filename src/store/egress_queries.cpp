@@ -7,20 +7,6 @@ namespace {
 
 constexpr std::int64_t purge_batch = 5000;
 
-template <class T>
-std::optional<T> find_named(Sql& sql, const std::string& table, const Caller& caller, const std::string& name) {
-    const std::vector<Row> rows =
-        sql.run("SELECT record FROM " + table + " WHERE org_id = ? AND name = ?", {caller.org, name});
-    return rows.empty() ? std::nullopt : std::optional(decode<T>(rows[0].text()));
-}
-
-template <class T>
-void put_named(Sql& sql, const std::string& table, const Caller& caller, const T& item) {
-    sql.run(
-        "INSERT INTO " + table + " VALUES (?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE SET record = excluded.record",
-        {caller.org, item.name, encode(item)});
-}
-
 std::int64_t last_ordinal(Sql& sql, const SandboxId& sandbox, AuditKind kind) {
     return sql.run("SELECT MAX(ordinal) FROM audit WHERE sandbox_id = ? AND kind = ?", {sandbox.str(), name_of(kind)})
         .at(0)
@@ -74,7 +60,7 @@ void put(Sql& sql, const Caller& caller, const EgressProfile& profile) {
 }
 
 void erase_profile(Sql& sql, const Caller& caller, const std::string& name) {
-    sql.run("DELETE FROM egress_profiles WHERE org_id = ? AND name = ?", {caller.org, name});
+    erase_named(sql, "egress_profiles", caller, name);
 }
 
 std::optional<EgressProfile> find_profile(Sql& sql, const Caller& caller, const std::string& name) {
@@ -86,22 +72,14 @@ std::vector<EgressProfile> list_profiles(Sql& sql, const Caller& caller) {
         sql.run("SELECT record FROM egress_profiles WHERE org_id = ? ORDER BY name", {caller.org}));
 }
 
-void put(Sql& sql, const Caller& caller, const TemplateSettings& settings) {
-    put_named(sql, "templates", caller, settings);
-}
-
-TemplateSettings template_settings(Sql& sql, const Caller& caller, const std::string& name) {
-    return find_named<TemplateSettings>(sql, "templates", caller, name).value_or(TemplateSettings{name});
-}
-
-void append_audit(Sql& sql, const std::string& org, AuditRecord record) {
+void append_audit(Sql& sql, const std::string& org, const std::string& scope, AuditRecord record) {
     record.sanitize();
     if (record.time == 0) record.time = now();
     // From the clock, so that a number is not used again after the log has been emptied.
     record.sequence = std::max(now(), sql.run("SELECT MAX(sequence) FROM audit").at(0).integer().value_or(0) + 1);
-    sql.run("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?)",
+    sql.run("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             {record.sequence, org, record.sandbox.str(), name_of(record.kind),
-             last_ordinal(sql, record.sandbox, record.kind) + 1, record.time, encode(record)});
+             last_ordinal(sql, record.sandbox, record.kind) + 1, record.time, encode(record), scope});
 }
 
 bool merge_audit(Sql& sql, const AuditRecord& record) {
@@ -135,9 +113,7 @@ std::vector<AuditRecord> list_audit(Sql& sql, const Caller& caller, const AuditF
     std::ranges::transform(filter.kinds, kinds.begin(), name_of<AuditKind>);
     if (!kinds.empty()) listing.where_in("kind", kinds);
     if (filter.since) listing.where("at >= ?", {*filter.since});
-    if (filter.before) listing.where("sequence < ?", {*filter.before});
-    if (filter.after) listing.where("sequence > ?", {*filter.after});
-    return listing.first<AuditRecord>(sql, filter.after ? "sequence" : "sequence DESC", filter.limit);
+    return listing.by_sequence<AuditRecord>(sql, filter.before, filter.after, filter.limit);
 }
 
 }  // namespace berth::store

@@ -33,12 +33,7 @@ void erase_profile(Sql& sql, const Caller& caller, const std::string& name);
 std::optional<EgressProfile> find_profile(Sql& sql, const Caller& caller, const std::string& name);
 std::vector<EgressProfile> list_profiles(Sql& sql, const Caller& caller);
 
-void put(Sql& sql, const Caller& caller, const TemplateSettings& settings);
-
-/// The defaults, if nothing has been set.
-TemplateSettings template_settings(Sql& sql, const Caller& caller, const std::string& name);
-
-void append_audit(Sql& sql, const std::string& org, AuditRecord record);
+void append_audit(Sql& sql, const std::string& org, const std::string& scope, AuditRecord record);
 
 /// Adds to the count of a like record of the last seconds. False if there is none.
 bool merge_audit(Sql& sql, const AuditRecord& record);

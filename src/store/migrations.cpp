@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/text.hpp"
+#include "store/template_queries.hpp"
 
 namespace berth::store {
 namespace {
@@ -62,24 +62,124 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
     CREATE INDEX audit_by_sandbox ON audit (sandbox_id, kind, ordinal);
     CREATE INDEX audit_by_kind ON audit (org_id, kind, sequence);
     CREATE INDEX audit_by_age ON audit (at)
+)",
+                                                        R"(
+    CREATE TABLE volumes (
+        id TEXT PRIMARY KEY, org_id TEXT NOT NULL, name TEXT NOT NULL, created_at BIGINT NOT NULL,
+        record TEXT NOT NULL, UNIQUE (org_id, name));
+    CREATE TABLE releases (
+        id TEXT PRIMARY KEY, org_id TEXT NOT NULL, name TEXT NOT NULL, created_at BIGINT NOT NULL,
+        record TEXT NOT NULL);
+    CREATE INDEX releases_by_name ON releases (org_id, name);
+    CREATE TABLE builds (
+        id TEXT PRIMARY KEY, org_id TEXT NOT NULL, name TEXT NOT NULL, created_at BIGINT NOT NULL,
+        finished_at BIGINT, record TEXT NOT NULL);
+    CREATE TABLE build_lines (
+        build_id TEXT NOT NULL, org_id TEXT NOT NULL, sequence BIGINT NOT NULL, record TEXT NOT NULL,
+        PRIMARY KEY (build_id, sequence));
+    CREATE TABLE layers (
+        org_id TEXT NOT NULL, name TEXT NOT NULL, used_at BIGINT NOT NULL, record TEXT NOT NULL,
+        PRIMARY KEY (org_id, name));
+    ALTER TABLE sessions ADD COLUMN kind TEXT NOT NULL DEFAULT 'process';
+    ALTER TABLE sessions ADD COLUMN token_hash TEXT;
+    CREATE INDEX sessions_by_token ON sessions (token_hash);
+    CREATE INDEX operations_by_sandbox ON operations (sandbox_id, id)
+)",
+                                                        R"(
+    CREATE TABLE installation (id TEXT PRIMARY KEY);
+    ALTER TABLE orgs ADD COLUMN record TEXT NOT NULL DEFAULT '';
+    UPDATE orgs SET record =
+        '{"id":"' || id || '","name":"' || name || '","registries":["*"],"created_at":' || created_at || '}';
+    ALTER TABLE api_keys ADD COLUMN ends_at BIGINT;
+    ALTER TABLE api_keys ADD COLUMN record TEXT NOT NULL DEFAULT '';
+    UPDATE api_keys SET record = '{"id":"' || id || '","org":"' || org_id ||
+        '","name":"admin.token","role":"host_operator","created_at":' || created_at || '}';
+    CREATE INDEX api_keys_by_org ON api_keys (org_id, created_at, id);
+
+    ALTER TABLE sandboxes ADD COLUMN scope TEXT NOT NULL DEFAULT '/';
+    ALTER TABLE sandboxes ADD COLUMN places BIGINT NOT NULL DEFAULT 1;
+    ALTER TABLE sandboxes ADD COLUMN vcpu BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE sandboxes ADD COLUMN memory_mib BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE sandboxes ADD COLUMN storage_mib BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE operations ADD COLUMN scope TEXT NOT NULL DEFAULT '/';
+    ALTER TABLE snapshots ADD COLUMN scope TEXT NOT NULL DEFAULT '/';
+    ALTER TABLE snapshots ADD COLUMN storage_mib BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE volumes ADD COLUMN scope TEXT NOT NULL DEFAULT '/';
+    ALTER TABLE volumes ADD COLUMN storage_mib BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE releases ADD COLUMN storage_mib BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE audit ADD COLUMN scope TEXT NOT NULL DEFAULT '/'
+)",
+                                                        "CREATE TABLE shelves (org_id TEXT PRIMARY KEY)",
+                                                        R"(
+    CREATE TABLE nodes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE replicas (number BIGINT PRIMARY KEY, record TEXT);
+    CREATE TABLE claims (name TEXT NOT NULL, replica BIGINT NOT NULL, PRIMARY KEY (name, replica));
+    CREATE TABLE uploads (
+        org_id TEXT NOT NULL, name TEXT NOT NULL, used_at BIGINT NOT NULL, record TEXT NOT NULL,
+        PRIMARY KEY (org_id, name));
+    ALTER TABLE shelves ADD COLUMN sweeps BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE sandboxes ADD COLUMN node_id TEXT;
+    ALTER TABLE sandboxes ADD COLUMN vm_id TEXT;
+    ALTER TABLE sandboxes ADD COLUMN generation BIGINT;
+    CREATE INDEX sandboxes_by_node ON sandboxes (node_id)
+)",
+                                                        R"(
+    CREATE TABLE state_changes (
+        sequence BIGINT PRIMARY KEY, org_id TEXT NOT NULL, scope TEXT NOT NULL, sandbox_id TEXT NOT NULL,
+        record TEXT NOT NULL);
+    CREATE INDEX state_changes_by_org ON state_changes (org_id, sequence);
+    CREATE INDEX state_changes_by_sandbox ON state_changes (sandbox_id, sequence)
 )"});
+
+/// The part of step 4 that has to read the records.
+void fill_in_charges(Sql& sql) {
+    for (const Sandbox& sandbox : all_sandboxes(sql)) {
+        const Charge charge = sandbox.charge();
+        sql.run("UPDATE sandboxes SET scope = ?, vcpu = ?, memory_mib = ?, storage_mib = ? WHERE id = ?",
+                {sandbox.spec.network.scope, charge.vcpu, charge.memory_mib, charge.storage_mib, sandbox.id.str()});
+    }
+    const auto set_storage = [&](const std::string& table, const std::string& id, std::int64_t size) {
+        sql.run("UPDATE " + table + " SET storage_mib = ? WHERE id = ?", {size, id});
+    };
+    for (const Snapshot& snapshot : all_snapshots(sql))
+        set_storage("snapshots", snapshot.id.str(), snapshot.charge().storage_mib);
+    for (const Volume& volume : all_volumes(sql)) set_storage("volumes", volume.id.str(), volume.size_mib);
+    for (const Release& release : all_releases(sql))
+        set_storage("releases", release.id.str(), release.charge().storage_mib);
+}
+
+/// Likewise for step 6.
+void fill_in_nodes(Sql& sql) {
+    for (const Sandbox& sandbox : all_sandboxes(sql)) {
+        if (!sandbox.vm.empty())
+            sql.run("UPDATE sandboxes SET node_id = 'local', vm_id = ? WHERE id = ?",
+                    {sandbox.vm.str(), sandbox.id.str()});
+    }
+}
 
 }  // namespace
 
 void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
     const std::int64_t newest = up_to.value_or(std::ssize(steps));
-    sql.run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
-    const std::int64_t found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
+    std::int64_t found = 0;
+    transact(sql, [&] {
+        sql.run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
+        found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
+    });
     if (found > newest) {
         throw Error(Code::failed_precondition, "the database has schema version " + std::to_string(found) +
                                                    ", and this Berth knows only " + std::to_string(newest) +
                                                    ": upgrade it");
     }
     for (std::int64_t version = found + 1; version <= newest; ++version) {
-        sql.run("BEGIN");
-        for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
-        sql.run("INSERT INTO schema_versions VALUES (?)", {version});
-        sql.run("COMMIT");
+        transact(sql, [&] {
+            // Another replica may have been quicker.
+            if (!sql.run("SELECT 1 FROM schema_versions WHERE version = ?", {version}).empty()) return;
+            for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
+            if (version == 4) fill_in_charges(sql);
+            if (version == 6) fill_in_nodes(sql);
+            sql.run("INSERT INTO schema_versions VALUES (?)", {version});
+        });
     }
 }
 

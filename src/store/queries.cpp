@@ -5,31 +5,42 @@
 namespace berth::store {
 namespace {
 
-Value nullable(std::optional<std::int64_t> number) { return number ? Value(*number) : Value(); }
+std::vector<SandboxId> ids_in(const std::vector<Row>& rows) {
+    std::vector<SandboxId> ids(rows.size());
+    std::ranges::transform(rows, ids.begin(), [](const Row& row) { return SandboxId::parse(row.text()); });
+    return ids;
+}
+
+void record_change(Sql& sql, const Sandbox& sandbox, State state) {
+    const Row known = sql.run(
+                             "SELECT COALESCE((SELECT state FROM sandboxes WHERE id = ?), ''), (SELECT MAX(sequence) "
+                             "FROM state_changes)",
+                             {sandbox.id.str()})
+                          .at(0);
+    if (known.text() == name_of(state)) return;
+    // From the clock, so that a number is not used again after the table has been emptied.
+    const Timestamp time = now();
+    const StateChange change{
+        std::max(time, known.integer(1).value_or(0) + 1), time, sandbox.id, name_of(state), known.text(), sandbox.note};
+    sql.run("INSERT INTO state_changes VALUES (?, ?, ?, ?, ?)",
+            {change.sequence, sandbox.org, sandbox.spec.network.scope, sandbox.id.str(), encode(change)});
+}
 
 }  // namespace
 
-std::string set_admin_key(Sql& sql, const std::string& hash) {
-    sql.run("INSERT INTO orgs VALUES (?, 'default', ?) ON CONFLICT (name) DO NOTHING", {new_uuid(), now()});
-    std::string org = sql.run("SELECT id FROM orgs WHERE name = 'default'").at(0).text();
-    sql.run(
-        "INSERT INTO api_keys VALUES ('admin', ?, ?, 'admin', ?) ON CONFLICT (id) DO UPDATE SET hash = excluded.hash",
-        {org, hash, now()});
-    return org;
-}
-
-std::optional<Caller> find_key(Sql& sql, const std::string& hash) {
-    const std::vector<Row> rows = sql.run("SELECT org_id, id FROM api_keys WHERE hash = ?", {hash});
-    return rows.empty() ? std::nullopt : std::optional(Caller{rows[0].text(0), rows[0].text(1)});
-}
-
 void put(Sql& sql, const Sandbox& sandbox) {
+    record_change(sql, sandbox, sandbox.displayed());
+    const Charge charge = sandbox.charge().plus(sandbox.booked.value_or(Charge()));
     sql.run(
-        "INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
-        "SET state = excluded.state, due_at = excluded.due_at, record = excluded.record",
+        "INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+        "SET state = excluded.state, due_at = excluded.due_at, record = excluded.record, places = excluded.places, "
+        "vcpu = excluded.vcpu, memory_mib = excluded.memory_mib, storage_mib = excluded.storage_mib, "
+        "node_id = excluded.node_id, vm_id = excluded.vm_id, generation = excluded.generation",
         {sandbox.id.str(), sandbox.org, name_of(sandbox.displayed()),
          canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name), sandbox.created_at,
-         nullable(sandbox.due_at()), encode(sandbox)});
+         nullable(sandbox.due_at()), encode(sandbox), sandbox.spec.network.scope, charge.sandboxes, charge.vcpu,
+         charge.memory_mib, charge.storage_mib, sandbox.vm.empty() ? Value() : sandbox.placement.node_id,
+         sandbox.vm.empty() ? Value() : sandbox.vm.str(), sandbox.resident() ? sandbox.generation : Value()});
 }
 
 void put_metadata(Sql& sql, const Sandbox& sandbox) {
@@ -41,7 +52,9 @@ void put_metadata(Sql& sql, const Sandbox& sandbox) {
     }
 }
 
-void erase_sandbox(Sql& sql, const SandboxId& id) {
+void erase_sandbox(Sql& sql, const Sandbox& sandbox) {
+    const SandboxId& id = sandbox.id;
+    record_change(sql, sandbox, State::deleted);
     sql.run("DELETE FROM sandboxes WHERE id = ?", {id.str()});
     sql.run("DELETE FROM sandbox_metadata WHERE sandbox_id = ?", {id.str()});
     sql.run("DELETE FROM sessions WHERE sandbox_id = ?", {id.str()});
@@ -57,6 +70,7 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
     Listing listing("sandboxes", caller);
     if (!filter.states.empty()) listing.where_in("state", {filter.states.begin(), filter.states.end()});
     if (filter.template_name) listing.where("template = ?", {*filter.template_name});
+    if (filter.created_since) listing.where("created_at >= ?", {*filter.created_since});
     for (const auto& [name, value] : filter.metadata) {
         listing.where(
             "EXISTS (SELECT 1 FROM sandbox_metadata WHERE sandbox_id = sandboxes.id AND name = ? AND value = ?)",
@@ -67,6 +81,8 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
 
 std::vector<Sandbox> all_sandboxes(Sql& sql) { return records<Sandbox>(sql.run("SELECT record FROM sandboxes")); }
 
+std::vector<SandboxId> all_sandbox_ids(Sql& sql) { return ids_in(sql.run("SELECT id FROM sandboxes")); }
+
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time) {
     return records<Sandbox>(sql.run("SELECT record FROM sandboxes WHERE due_at <= ? ORDER BY due_at LIMIT 64", {time}));
 }
@@ -76,12 +92,12 @@ std::optional<Timestamp> earliest_due(Sql& sql) { return sql.run("SELECT MIN(due
 void put(Sql& sql, const Operation& operation) {
     sql.run(
         "INSERT INTO operations VALUES (?, ?, ?, "
-        "(SELECT COALESCE(MAX(turn), 0) + 1 FROM operations WHERE sandbox_id = ? AND finished_at IS NULL), ?, ?, ?) "
+        "(SELECT COALESCE(MAX(turn), 0) + 1 FROM operations WHERE sandbox_id = ? AND finished_at IS NULL), ?, ?, ?, ?) "
         "ON CONFLICT (id) DO UPDATE "
         "SET snapshot_id = excluded.snapshot_id, finished_at = excluded.finished_at, record = excluded.record",
         {operation.id.str(), operation.org, operation.sandbox.str(), operation.sandbox.str(),
          operation.input.snapshot.str(), operation.finished() ? Value(operation.updated_at) : Value(),
-         encode(operation)});
+         encode(operation), operation.scope});
 }
 
 Operation get_operation(Sql& sql, const Caller& caller, const OperationId& id) {
@@ -93,11 +109,24 @@ std::vector<Operation> unfinished_operations(Sql& sql, const SandboxId& id) {
         "SELECT record FROM operations WHERE sandbox_id = ? AND finished_at IS NULL ORDER BY turn", {id.str()}));
 }
 
+std::map<std::string, std::int64_t> sandboxes_by_state(Sql& sql) {
+    return counts_in(sql.run("SELECT state, COUNT(*) FROM sandboxes GROUP BY state"));
+}
+
+std::vector<StateChange> list_changes(Sql& sql, const Caller& caller, const ChangeFilter& filter) {
+    Listing listing("state_changes", caller);
+    if (!filter.sandbox.empty()) listing.where("sandbox_id = ?", {filter.sandbox.str()});
+    return listing.by_sequence<StateChange>(sql, filter.before, filter.after, filter.limit);
+}
+
+std::vector<Operation> latest_operations(Sql& sql, const Caller& caller, const SandboxId& id, std::int64_t limit) {
+    Listing listing("operations", caller);
+    listing.where("sandbox_id = ?", {id.str()});
+    return listing.first<Operation>(sql, "id DESC", limit);
+}
+
 std::vector<SandboxId> sandboxes_with_work(Sql& sql) {
-    const std::vector<Row> rows = sql.run("SELECT DISTINCT sandbox_id FROM operations WHERE finished_at IS NULL");
-    std::vector<SandboxId> ids(rows.size());
-    std::ranges::transform(rows, ids.begin(), [](const Row& row) { return SandboxId::parse(row.text()); });
-    return ids;
+    return ids_in(sql.run("SELECT DISTINCT sandbox_id FROM operations WHERE finished_at IS NULL"));
 }
 
 bool snapshot_in_use(Sql& sql, const SnapshotId& id) {
@@ -106,8 +135,11 @@ bool snapshot_in_use(Sql& sql, const SnapshotId& id) {
 }
 
 void put(Sql& sql, const Snapshot& snapshot) {
-    sql.run("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {snapshot.id.str(), snapshot.org, snapshot.sandbox.str(), snapshot.created_at, encode(snapshot)});
+    sql.run(
+        "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+        "SET record = excluded.record, storage_mib = excluded.storage_mib",
+        {snapshot.id.str(), snapshot.org, snapshot.sandbox.str(), snapshot.created_at, encode(snapshot), snapshot.scope,
+         snapshot.charge().storage_mib});
 }
 
 void erase_snapshot(Sql& sql, const SnapshotId& id) { sql.run("DELETE FROM snapshots WHERE id = ?", {id.str()}); }
@@ -130,18 +162,53 @@ std::vector<Snapshot> snapshots_of(Sql& sql, const SandboxId& id) {
 std::vector<Snapshot> all_snapshots(Sql& sql) { return records<Snapshot>(sql.run("SELECT record FROM snapshots")); }
 
 void put(Sql& sql, const Session& session) {
-    sql.run("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {session.id.str(), session.org, session.sandbox.str(), session.created_at, session.expires_at,
-             encode(session)});
+    sql.run(
+        "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+        "SET expires_at = excluded.expires_at, record = excluded.record, token_hash = excluded.token_hash",
+        {session.id.str(), session.org, session.sandbox.str(), session.created_at, session.expires_at, encode(session),
+         name_of(session.kind), session.token_hash});
+}
+
+std::optional<Session> session_with_token(Sql& sql, const std::string& hash) {
+    return first_record<Session>(sql.run("SELECT record FROM sessions WHERE token_hash = ?", {hash}));
 }
 
 std::optional<Session> find_session(Sql& sql, const ProcessId& id) { return find<Session>(sql, "sessions", id.str()); }
 
-Page<Session> list_sessions(Sql& sql, const Caller& caller, const SandboxId& id, const PageRequest& page) {
-    Listing listing("sessions", caller);
+Page<Session> list_sessions(Sql& sql, const Caller& caller, const SandboxId& id, std::optional<SessionKind> kind,
+                            const PageRequest& page) {
+    get_sandbox(sql, caller, id);
+    Listing listing("sessions", {caller.org});
+    if (kind) listing.where("kind = ?", {name_of(*kind)});
     listing.where("sandbox_id = ?", {id.str()});
     return listing.fetch<Session>(sql, page);
 }
+
+void put(Sql& sql, const Volume& volume) {
+    sql.run(
+        "INSERT INTO volumes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+        "SET record = excluded.record, storage_mib = excluded.storage_mib",
+        {volume.id.str(), volume.org, volume.name, volume.created_at, encode(volume), volume.scope, volume.size_mib});
+}
+
+void erase_volume(Sql& sql, const VolumeId& id) { sql.run("DELETE FROM volumes WHERE id = ?", {id.str()}); }
+
+std::optional<Volume> find_volume(Sql& sql, const VolumeId& id) { return find<Volume>(sql, "volumes", id.str()); }
+
+Volume get_volume(Sql& sql, const Caller& caller, const VolumeId& id) {
+    return get<Volume>(sql, "volumes", caller, id);
+}
+
+std::optional<Volume> volume_named(Sql& sql, const Caller& caller, const std::string& name) {
+    std::optional<Volume> found = find_named<Volume>(sql, "volumes", caller, name);
+    return found && is_visible(*found, caller) ? found : std::nullopt;
+}
+
+Page<Volume> list_volumes(Sql& sql, const Caller& caller, const PageRequest& page) {
+    return Listing("volumes", caller).fetch<Volume>(sql, page);
+}
+
+std::vector<Volume> all_volumes(Sql& sql) { return records<Volume>(sql.run("SELECT record FROM volumes")); }
 
 void put(Sql& sql, const WarmPool& pool) {
     sql.run("INSERT INTO warm_pools VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
@@ -174,6 +241,7 @@ void purge_expired(Sql& sql, Timestamp time) {
     sql.run("DELETE FROM idempotency WHERE expires_at <= ?", {time});
     // Later than the keys, so that a repeated request still finds the session that it made.
     sql.run("DELETE FROM sessions WHERE expires_at <= ?", {time - 1h});
+    sql.run("DELETE FROM state_changes WHERE sequence <= ?", {time - 24h});
     sql.run("DELETE FROM operations WHERE finished_at <= ?", {time - (7 * 24h)});
 }
 

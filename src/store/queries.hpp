@@ -1,13 +1,13 @@
-// The queries for sandboxes and all that belongs to them. Any query that takes a Caller finds only that caller's
-// organization's rows, and throws `not_found` otherwise.
+// The queries for sandboxes and all that belongs to them. Any query that takes a Caller finds only the rows of its
+// organization and scope, and throws `not_found` otherwise.
 #pragma once
 
 #include "model/sandbox.hpp"
+#include "model/session.hpp"
 #include "store/sql.hpp"
 
 namespace berth::store {
 
-/// Lists run from the newest row to the oldest.
 struct Position {
     Timestamp created_at = 0;
     std::string id;
@@ -17,6 +17,7 @@ BERTH_RECORD(Position, created_at, id)
 struct PageRequest {
     std::int64_t limit = 100;
     std::optional<Position> after;
+    bool oldest_first = false;
 };
 
 template <class T>
@@ -29,26 +30,36 @@ struct SandboxFilter {
     std::vector<std::string> states;
     std::optional<std::string> template_name;
     std::map<std::string, std::string> metadata;
+    std::optional<Timestamp> created_since;
 };
 
-/// Creates the first organization if there is none, and makes `hash` that of its key `admin`. Returns its id.
-std::string set_admin_key(Sql& sql, const std::string& hash);
-std::optional<Caller> find_key(Sql& sql, const std::string& hash);
+/// With `after`, the oldest come first, and otherwise the newest.
+struct ChangeFilter {
+    SandboxId sandbox;
+    std::optional<std::int64_t> after;
+    std::optional<std::int64_t> before;
+    std::int64_t limit = 1000;
+};
 
+/// It records a change of state too, as `erase_sandbox` does.
 void put(Sql& sql, const Sandbox& sandbox);
 void put_metadata(Sql& sql, const Sandbox& sandbox);
-void erase_sandbox(Sql& sql, const SandboxId& id);
+void erase_sandbox(Sql& sql, const Sandbox& sandbox);
 std::optional<Sandbox> find_sandbox(Sql& sql, const SandboxId& id);
 Sandbox get_sandbox(Sql& sql, const Caller& caller, const SandboxId& id);
 Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter& filter, const PageRequest& page);
 std::vector<Sandbox> all_sandboxes(Sql& sql);
+std::vector<SandboxId> all_sandbox_ids(Sql& sql);
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time);
 std::optional<Timestamp> earliest_due(Sql& sql);
+std::map<std::string, std::int64_t> sandboxes_by_state(Sql& sql);
+std::vector<StateChange> list_changes(Sql& sql, const Caller& caller, const ChangeFilter& filter);
 
 /// A new operation takes its turn after the sandbox's unfinished ones.
 void put(Sql& sql, const Operation& operation);
 Operation get_operation(Sql& sql, const Caller& caller, const OperationId& id);
 std::vector<Operation> unfinished_operations(Sql& sql, const SandboxId& id);
+std::vector<Operation> latest_operations(Sql& sql, const Caller& caller, const SandboxId& id, std::int64_t limit);
 std::vector<SandboxId> sandboxes_with_work(Sql& sql);
 bool snapshot_in_use(Sql& sql, const SnapshotId& id);
 
@@ -61,7 +72,17 @@ std::vector<Snapshot> all_snapshots(Sql& sql);
 
 void put(Sql& sql, const Session& session);
 std::optional<Session> find_session(Sql& sql, const ProcessId& id);
-Page<Session> list_sessions(Sql& sql, const Caller& caller, const SandboxId& id, const PageRequest& page);
+std::optional<Session> session_with_token(Sql& sql, const std::string& hash);
+Page<Session> list_sessions(Sql& sql, const Caller& caller, const SandboxId& id, std::optional<SessionKind> kind,
+                            const PageRequest& page);
+
+void put(Sql& sql, const Volume& volume);
+void erase_volume(Sql& sql, const VolumeId& id);
+std::optional<Volume> find_volume(Sql& sql, const VolumeId& id);
+Volume get_volume(Sql& sql, const Caller& caller, const VolumeId& id);
+std::optional<Volume> volume_named(Sql& sql, const Caller& caller, const std::string& name);
+Page<Volume> list_volumes(Sql& sql, const Caller& caller, const PageRequest& page);
+std::vector<Volume> all_volumes(Sql& sql);
 
 void put(Sql& sql, const WarmPool& pool);
 std::vector<WarmPool> all_warm_pools(Sql& sql);
@@ -76,7 +97,7 @@ struct Idempotency {
 std::optional<std::string> recall(Sql& sql, const Caller& caller, const Idempotency& key);
 void remember(Sql& sql, const Caller& caller, const Idempotency& key, const std::string& result);
 
-/// Deletes expired sessions and idempotency keys, and operations that ended a week ago.
+/// Deletes expired sessions and idempotency keys, changes of state after a day, and operations after a week.
 void purge_expired(Sql& sql, Timestamp time);
 
 }  // namespace berth::store

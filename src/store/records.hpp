@@ -1,9 +1,18 @@
-// Reading rows that hold a record.
+// What the queries share, for rows that hold a record.
 #pragma once
 
 #include "store/queries.hpp"
 
 namespace berth::store {
+
+inline Value nullable(std::optional<std::int64_t> number) { return number ? Value(*number) : Value(); }
+
+/// From rows of a name and a count.
+inline std::map<std::string, std::int64_t> counts_in(const std::vector<Row>& rows) {
+    std::map<std::string, std::int64_t> counts;
+    for (const Row& row : rows) counts[row.text()] = row.integer(1).value_or(0);
+    return counts;
+}
 
 template <class T>
 std::vector<T> records(const std::vector<Row>& rows) {
@@ -14,24 +23,75 @@ std::vector<T> records(const std::vector<Row>& rows) {
 }
 
 template <class T>
-std::optional<T> find(Sql& sql, const std::string& table, const std::string& id) {
-    const std::vector<Row> rows = sql.run("SELECT record FROM " + table + " WHERE id = ?", {id});
+std::optional<T> first_record(const std::vector<Row>& rows) {
     return rows.empty() ? std::nullopt : std::optional(decode<T>(rows[0].text()));
+}
+
+template <class T>
+std::optional<T> find(Sql& sql, const std::string& table, const std::string& id) {
+    return first_record<T>(sql.run("SELECT record FROM " + table + " WHERE id = ?", {id}));
+}
+
+template <class T>
+std::optional<T> find_named(Sql& sql, const std::string& table, const Caller& caller, const std::string& name) {
+    return first_record<T>(
+        sql.run("SELECT record FROM " + table + " WHERE org_id = ? AND name = ?", {caller.org, name}));
+}
+
+template <class T>
+void put_named(Sql& sql, const std::string& table, const Caller& caller, const T& item) {
+    sql.run(
+        "INSERT INTO " + table + " VALUES (?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE SET record = excluded.record",
+        {caller.org, item.name, encode(item)});
+}
+
+inline void erase_named(Sql& sql, const std::string& table, const Caller& caller, const std::string& name) {
+    sql.run("DELETE FROM " + table + " WHERE org_id = ? AND name = ?", {caller.org, name});
+}
+
+// For a table whose rows expire when unused. Both count as a use.
+template <class T>
+void put_used(Sql& sql, const std::string& table, const Caller& caller, const std::string& name, const T& item) {
+    sql.run("INSERT INTO " + table +
+                " VALUES (?, ?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE "
+                "SET used_at = excluded.used_at, record = excluded.record",
+            {caller.org, name, now(), encode(item)});
+}
+
+template <class T>
+std::optional<T> use_named(Sql& sql, const std::string& table, const Caller& caller, const std::string& name) {
+    sql.run("UPDATE " + table + " SET used_at = ? WHERE org_id = ? AND name = ?", {now(), caller.org, name});
+    return find_named<T>(sql, table, caller, name);
+}
+
+/// What has no scope belongs to its whole organization.
+template <class T>
+bool is_visible(const T& item, const Caller& caller) {
+    if constexpr (std::is_same_v<T, Sandbox>) {
+        return caller.reaches(item.org, item.spec.network.scope);
+    } else if constexpr (requires { item.scope; }) {
+        return caller.reaches(item.org, item.scope);
+    } else {
+        return item.org == caller.org;
+    }
 }
 
 template <class T, class Kind>
 T get(Sql& sql, const std::string& table, const Caller& caller, const Id<Kind>& id) {
     std::optional<T> found = find<T>(sql, table, id.str());
-    if (!found || found->org != caller.org)
+    if (!found || !is_visible(*found, caller))
         throw Error(Code::not_found, "there is no " + std::string(Kind::noun) + " " + id.str());
     return std::move(*found);
 }
 
-/// A query of one organization's rows, built from constant fragments.
+/// A query of the rows that a caller reaches, built from constant fragments.
 class Listing {
 public:
     Listing(const std::string& table, const Caller& caller)
-        : text_("SELECT record FROM " + table + " WHERE org_id = ?"), parameters_{caller.org} {}
+        : text_("SELECT record FROM " + table + " WHERE org_id = ?"), parameters_{caller.org} {
+        if (caller.scope != "/")
+            where("substr(scope || '/', 1, length(?)) = ?", {caller.scope + "/", caller.scope + "/"});
+    }
 
     void where(const std::string& condition, const std::vector<Value>& parameters) {
         text_ += " AND " + condition;
@@ -48,10 +108,22 @@ public:
         return records<T>(sql.run(text_ + " ORDER BY " + order + " LIMIT ?", parameters_));
     }
 
+    /// With `after`, the oldest come first, and otherwise the newest.
+    template <class T>
+    std::vector<T> by_sequence(Sql& sql, std::optional<std::int64_t> before, std::optional<std::int64_t> after,
+                               std::int64_t limit) {
+        if (before) where("sequence < ?", {*before});
+        if (after) where("sequence > ?", {*after});
+        return first<T>(sql, after ? "sequence" : "sequence DESC", limit);
+    }
+
     template <class T>
     Page<T> fetch(Sql& sql, const PageRequest& request) {
-        if (request.after) where("(created_at, id) < (?, ?)", {request.after->created_at, request.after->id});
-        Page<T> page{first<T>(sql, "created_at DESC, id DESC", request.limit + 1)};
+        if (request.after)
+            where(request.oldest_first ? "(created_at, id) > (?, ?)" : "(created_at, id) < (?, ?)",
+                  {request.after->created_at, request.after->id});
+        Page<T> page{
+            first<T>(sql, request.oldest_first ? "created_at, id" : "created_at DESC, id DESC", request.limit + 1)};
         if (std::ssize(page.items) > request.limit) {
             page.items.pop_back();
             page.next = Position{page.items.back().created_at, page.items.back().id.str()};

@@ -20,6 +20,11 @@ struct Row {
     }
 };
 
+enum class Commit : std::uint8_t {
+    durable,
+    relaxed,  ///< A power cut may undo it, up to the next durable commit.
+};
+
 /// One connection. Its calls block.
 class Sql {
 public:
@@ -27,10 +32,32 @@ public:
     virtual std::vector<Row> run(const std::string& statement, const std::vector<Value>& parameters) = 0;
     std::vector<Row> run(const std::string& statement) { return run(statement, {}); }
 
-    /// Whether a commit waits for the disk. One that does not still survives a crash of the process.
-    virtual void set_durable(bool durable) = 0;
+    virtual bool has_table(const std::string& name) = 0;
+
+    /// A read sees one moment throughout.
+    virtual void begin_read() = 0;
+    virtual void begin_write(Commit commit) = 0;
+
+    /// If it throws, the transaction has had no effect.
+    virtual void commit() = 0;
+
+    /// Does nothing if the transaction has ended already.
+    virtual void roll_back() noexcept = 0;
 };
 
 std::unique_ptr<Sql> open_sqlite(const Path& file);
+
+/// It connects again when it has to. Only one connection to a database can write: the first, until it is closed.
+std::unique_ptr<Sql> open_postgres(const std::string& url);
+
+/// For one of many replicas, which write in turn. One that stalls in a transaction loses it after `patience`.
+std::unique_ptr<Sql> open_shared_postgres(const std::string& url, Millis patience);
+
+/// For clients, who need not learn where the database is. The cause goes to the log.
+Error out_of_reach();
+bool is_outage(const Error& error);
+
+/// Runs `work` in a durable transaction.
+void transact(Sql& sql, const std::function<void()>& work);
 
 }  // namespace berth::store

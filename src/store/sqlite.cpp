@@ -13,7 +13,7 @@ class Sqlite final : public Sql {
 public:
     explicit Sqlite(const Path& file) {
         // SQLite gives its side files the mode of this one.
-        if (!std::filesystem::exists(file)) write_file(file, "");
+        if (file != ":memory:" && !std::filesystem::exists(file)) write_file(file, "");
         sqlite3* opened = nullptr;
         const int status = sqlite3_open_v2(file.c_str(), &opened, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
         connection_.reset(opened);
@@ -46,12 +46,25 @@ public:
         return rows;
     }
 
-    void set_durable(bool durable) override {
-        if (durable == durable_) return;
-        require(sqlite3_exec(connection_.get(), durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL",
-                             nullptr, nullptr, nullptr));
-        durable_ = durable;
+    bool has_table(const std::string& name) override {
+        return !run("SELECT 1 FROM sqlite_master WHERE name = ?", {name}).empty();
     }
+
+    void begin_read() override { run("BEGIN", {}); }
+
+    void begin_write(Commit commit) override {
+        if (commit != commits_)
+            require(
+                sqlite3_exec(connection_.get(),
+                             commit == Commit::durable ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL",
+                             nullptr, nullptr, nullptr));
+        commits_ = commit;
+        run("BEGIN", {});
+    }
+
+    void commit() override { run("COMMIT", {}); }
+
+    void roll_back() noexcept override { sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr); }
 
 private:
     using Statement = std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)>;
@@ -90,7 +103,7 @@ private:
 
     std::unique_ptr<sqlite3, decltype(&sqlite3_close_v2)> connection_{nullptr, sqlite3_close_v2};
     std::map<std::string, Statement> statements_;
-    bool durable_ = true;
+    Commit commits_ = Commit::durable;
 };
 
 }  // namespace

@@ -15,9 +15,21 @@ Subprocess spawn_vmm(SpawnOptions options, const Context& context, const VmSpec&
     options.mount_namespace = cell.get();
     options.cgroup = &spec.cgroup;
     options.largest_file = std::max(spec.shape.disk_mib, spec.shape.memory_mib) * mib;
+    for (const Drive& drive : other_drives(spec.directory))
+        options.largest_file =
+            std::max(options.largest_file, static_cast<std::int64_t>(std::filesystem::file_size(drive.file)));
     Subprocess process = Subprocess::spawn(options);
     record_process(spec.directory / process_record, process);
     return process;
+}
+
+Task<> start_or_kill(Vm& vm, Task<> start) {
+    const std::optional<Error> error = co_await attempt(std::move(start));
+    if (!error) co_return;
+    const std::string words = co_await vm.last_words();
+    co_await vm.kill();
+    throw Error(error->code(),
+                std::string("the VM did not start: ") + error->what() + " (" + printable(words, 300) + ")");
 }
 
 Task<> kill_vmm(const Context& context, const Subprocess& process) {
@@ -28,12 +40,16 @@ Task<> kill_vmm(const Context& context, const Subprocess& process) {
 }
 
 std::optional<std::string> fatal_line(std::string_view console) {
-    for (const std::string_view mark : {"berth-guest: ", "Kernel panic"}) {
-        const std::size_t start = console.find(mark);
-        if (start != std::string_view::npos)
-            return std::string(trim(console.substr(start, console.find('\n', start) - start)));
-    }
-    return std::nullopt;
+    const auto line_with = [&](std::string_view mark) {
+        const std::string_view rest = console.substr(std::min(console.find(mark), console.size()));
+        return std::string(trim(rest.substr(0, rest.find('\n'))));
+    };
+    if (std::string agent = line_with("berth-guest: "); !agent.empty()) return agent;
+    std::vector<std::string> lines{line_with("Kernel panic"), line_with("Oops: ")};
+    if (!lines[1].empty())
+        lines.insert(lines.end(), {line_with("RIP: "), line_with("BUG: "), line_with("Workqueue: ")});
+    std::erase(lines, "");
+    return lines.empty() ? std::nullopt : std::optional(join(lines, "; "));
 }
 
 std::string last_line(std::string_view text) { return std::string(trim(split(trim(text), '\n').back())); }

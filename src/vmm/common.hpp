@@ -15,10 +15,13 @@ constexpr std::int64_t max_device_state = 16 * mib;
 /// Starts a VMM in `cell`, or unconfined if that is empty, and records it. It blocks.
 Subprocess spawn_vmm(SpawnOptions options, const Context& context, const VmSpec& spec, const Fd& cell);
 
+/// If `start` fails, the VMM is ended, and the error has its last words.
+Task<> start_or_kill(Vm& vm, Task<> start);
+
 /// Returns once the process is gone.
 Task<> kill_vmm(const Context& context, const Subprocess& process);
 
-/// The line of a console in which the agent or the kernel says why it gave up, if there is one.
+/// What the agent or the kernel says on a console about why it gave up, as one line.
 std::optional<std::string> fatal_line(std::string_view console);
 std::string last_line(std::string_view text);
 

@@ -3,7 +3,6 @@
 namespace berth::vmm {
 namespace {
 
-constexpr std::size_t kept = 16 * kib;
 constexpr std::size_t pipe_size = 64 * kib;
 constexpr auto read_interval = 100ms;
 
@@ -24,17 +23,17 @@ void Console::close() {
     ended_.close();
 }
 
-const std::string& Console::text() {
+const ConsoleTail& Console::tail() {
     std::string more(pipe_size, '\0');
     more.resize(std::max<ssize_t>(::read(pipe_.get(), more.data(), more.size()), 0));
-    more.insert(0, text_);
-    return text_ = more.substr(more.size() - std::min(more.size(), kept));
+    tail_.append(more);
+    return tail_;
 }
 
 Task<> Console::follow(std::shared_ptr<Console> self) {
     while (co_await self->pipe_.wait_readable(never)) {
         // The machine has no way to power off.
-        const std::string& text = self->text();
+        const std::string& text = self->tail().text.value;
         if (self->on_halt_ && (text.contains("] reboot: Power ") || text.contains("] reboot: System halted")))
             self->on_halt_();
         co_await sleep_for(read_interval);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/socket.hpp"
+#include "model/stats.hpp"
 
 namespace berth::vmm {
 
@@ -15,7 +16,7 @@ public:
     void start(TaskGroup& tasks, std::function<void()> on_halt);
     void close();
 
-    const std::string& text();
+    const ConsoleTail& tail();
 
 private:
     static Task<> follow(std::shared_ptr<Console> self);
@@ -24,7 +25,7 @@ private:
     AsyncFd pipe_;
     AsyncFd ended_;
     std::function<void()> on_halt_;
-    std::string text_;
+    ConsoleTail tail_;
 };
 
 }  // namespace berth::vmm

@@ -44,7 +44,16 @@ json::object without_feature(const char* leaf, std::size_t bit) {
     return {{"leaf", leaf}, {"subleaf", "0x0"}, {"flags", 0}, {"modifiers", json::array{json::value(modifier)}}};
 }
 
-Task<> boot(FirecrackerApi& api, Shape shape) {
+Task<> add_drive(FirecrackerApi& api, std::string id, Drive drive) {
+    co_await api.call("PUT", "/drives/" + id,
+                      {{"drive_id", id},
+                       {"path_on_host", drive.file.filename().string()},
+                       {"is_root_device", false},
+                       {"is_read_only", !drive.writable},
+                       {"cache_type", "Writeback"}});
+}
+
+Task<> boot(FirecrackerApi& api, Shape shape, Path directory) {
     const std::string arguments = std::string(common_kernel_arguments) +
                                   " reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd " + channel::vsock_variable +
                                   "=1";
@@ -55,12 +64,8 @@ Task<> boot(FirecrackerApi& api, Shape shape) {
                       {{"cpuid_modifiers", json::array{without_feature("0x1", 5), without_feature("0x80000001", 2)}}});
     co_await api.call("PUT", "/boot-source",
                       {{"kernel_image_path", "kernel"}, {"initrd_path", "initrd"}, {"boot_args", arguments}});
-    co_await api.call("PUT", "/drives/root",
-                      {{"drive_id", "root"},
-                       {"path_on_host", "disk"},
-                       {"is_root_device", false},
-                       {"is_read_only", false},
-                       {"cache_type", "Writeback"}});
+    co_await add_drive(api, "root", {"disk", true});
+    for (const Drive& drive : other_drives(directory)) co_await add_drive(api, drive_id(drive), drive);
     co_await api.call(
         "PUT", "/network-interfaces/eth0",
         {{"iface_id", "eth0"}, {"host_dev_name", guest_network::tap_name}, {"guest_mac", guest_network::guest_mac}});
@@ -76,7 +81,7 @@ Task<> configure(FirecrackerVm& vm, const VmSpec& spec) {
             "PUT", "/snapshot/load",
             {{"snapshot_path", "state"}, {"mem_backend", memory}, {"track_dirty_pages", true}, {"resume_vm", true}});
     } else {
-        co_await boot(vm.api(), spec.shape);
+        co_await boot(vm.api(), spec.shape, spec.directory);
     }
     co_await vm.note_started();
 }
@@ -95,12 +100,8 @@ public:
     Task<std::unique_ptr<Vm>> launch(VmSpec spec) override {
         Subprocess process = co_await context_.threads.run([&] { return spawn(spec); });
         auto vm = std::make_unique<FirecrackerVm>(context_, std::move(process), spec.directory);
-        const std::optional<Error> error = co_await attempt(configure(*vm, spec));
-        if (!error) co_return vm;
-        const std::string words = co_await vm->last_words();
-        co_await vm->kill();
-        throw Error(error->code(),
-                    std::string("the VM did not start: ") + error->what() + " (" + printable(words, 300) + ")");
+        co_await start_or_kill(*vm, configure(*vm, spec));
+        co_return vm;
     }
 
 private:
@@ -115,6 +116,8 @@ private:
         std::vector<JailFile> shown{{spec.disk, root / "disk", true},
                                     {files.changes(), root / files.changes().filename(), true},
                                     {files.state(), root / files.state().filename(), true}};
+        for (const Drive& drive : other_drives(spec.directory))
+            shown.push_back({drive.file, root / drive.file.filename(), drive.writable});
         if (spec.state) {
             shown.insert(shown.end(), {{*spec.state, root / "state"}, {spec.memory, root / "memory"}});
         } else {

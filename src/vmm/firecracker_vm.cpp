@@ -16,6 +16,8 @@ json::object bucket(std::int64_t size, Millis refill) { return {{"size", size}, 
 
 }  // namespace
 
+std::string drive_id(const Drive& drive) { return join(split(drive.file.filename().string(), '-'), "_"); }
+
 FirecrackerVm::FirecrackerVm(Context context, Subprocess process, Path directory)
     : context_(std::move(context)),
       process_(std::move(process)),
@@ -35,7 +37,12 @@ Task<> FirecrackerVm::limit_disk(bool stall) {
     const DiskRates& rates = context_.disk_rates;
     const json::object limiter{{"bandwidth", steady(rates.bytes_per_second)},
                                {"ops", stall ? bucket(1, 1h) : steady(rates.operations_per_second)}};
-    co_await api_.call("PATCH", "/drives/root", {{"drive_id", "root"}, {"rate_limiter", limiter}});
+    std::vector<std::string> ids{"root"};
+    for (const Drive& drive : other_drives(files_.directory)) {
+        if (drive.writable) ids.push_back(drive_id(drive));
+    }
+    for (const std::string& id : ids)
+        co_await api_.call("PATCH", "/drives/" + id, {{"drive_id", id}, {"rate_limiter", limiter}});
     stalled_ = stall;
 }
 
@@ -123,7 +130,7 @@ Task<std::string> FirecrackerVm::last_words() {
     // Its sockets close a moment before it is gone.
     AsyncFd ended(context_.executor, process_.end_notifier());
     const bool gone = halted_ || co_await ended.wait_readable(after(1s));
-    const std::string& text = console_->text();
+    const std::string& text = console_->tail().text.value;
     const std::string last = last_line(text);
     co_return fatal_line(text).value_or(!gone || last.contains("rror") ? last
                                                                        : "the guest halted, or its VMM was killed");

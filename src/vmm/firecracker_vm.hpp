@@ -21,6 +21,9 @@ struct FirecrackerFiles {
     Path doubt() const { return directory / "doubt"; }
 };
 
+/// Its name in the API, which allows no hyphen.
+std::string drive_id(const Drive& drive);
+
 class FirecrackerVm final : public Vm {
 public:
     FirecrackerVm(Context context, Subprocess process, Path directory);
@@ -41,6 +44,7 @@ public:
     void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
     bool stalled() const override { return stalled_; }
     Task<> expect_full_disk() override;
+    Task<ConsoleTail> console() override { co_return console_->tail(); }
     Task<std::string> last_words() override;
     Task<> kill() override;
 

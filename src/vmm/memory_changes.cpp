@@ -19,6 +19,8 @@ std::int64_t merge_written_ranges(const Path& changes, const Path& memory) {
     const Fd source = open_file(changes, O_RDONLY);
     const Fd target = open_file(memory, O_WRONLY);
     const std::int64_t size = file_size(target);
+    // copy_file_range would share the extents, and wait for the disk once for each of thousands of small ranges.
+    std::string buffer(mib, '\0');
     std::int64_t written = 0;
     for (off_t from = 0;;) {
         from = ::lseek(source.get(), from, SEEK_DATA);
@@ -26,13 +28,13 @@ std::int64_t merge_written_ranges(const Path& changes, const Path& memory) {
         if (from < 0 || from >= size) return written;
         const off_t end =
             std::min<off_t>(check(::lseek(source.get(), from, SEEK_HOLE), "find the changed pages"), size);
-        do {
-            off_t to = from;
-            const ssize_t count = check(::copy_file_range(source.get(), &from, target.get(), &to, end - from, 0),
-                                        "copy the changed pages");
-            if (count == 0) throw Error(Code::internal, "the VMM took back pages that it had saved");
-            written += count;
-        } while (from < end);
+        while (from < end) {
+            const std::span<char> part = std::span(buffer).first(std::min<off_t>(end - from, mib));
+            read_at(source, part, from);
+            write_at(target, {part.data(), part.size()}, from);
+            from += std::ssize(part);
+            written += std::ssize(part);
+        }
     }
 }
 

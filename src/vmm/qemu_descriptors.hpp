@@ -1,6 +1,8 @@
 // The descriptors that QEMU inherits. They are all that it can reach of the data directory.
 #pragma once
 
+#include <cstdint>
+
 namespace berth::vmm::qemu_fd {
 
 constexpr int monitor = 3;
@@ -12,7 +14,14 @@ constexpr int kvm = 8;
 constexpr int state = 9;
 constexpr int userfaults = 10;  ///< Made by the shim, in place of the /dev/null that it inherits.
 constexpr int tap = 11;
-constexpr int count = 12;
+constexpr int handover = 12;  ///< If QEMU is started ahead: a socket on which the shim waits for the real memory.
+constexpr int count = 13;
+
+/// Sent on `handover` with the memory file attached. One byte comes back once that is mapped there.
+struct MemoryPlace {
+    std::uint64_t address;
+    std::uint64_t size;
+};
 
 constexpr const char* memory_path = "/berth/memory";
 

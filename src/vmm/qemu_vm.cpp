@@ -35,6 +35,8 @@ Qmp& QemuVm::monitor() {
     return *monitor_;
 }
 
+Task<> QemuVm::await_machine() { co_await monitor().execute("query-status"); }
+
 Task<> QemuVm::restore_through_monitor(Path state) {
     const Fd file = open_file(state, O_RDONLY);
     co_await monitor().execute("getfd", {{"fdname", "state"}}, file.get());
@@ -80,11 +82,22 @@ Task<Capture> QemuVm::capture(Path memory) {
     co_return capture;
 }
 
+/// QEMU gives each byte out once.
+Task<> QemuVm::read_console() {
+    const json::value more = co_await monitor().execute(
+        "ringbuf-read", {{"device", "console"}, {"size", ConsoleTail::kept}, {"format", "base64"}}, -1, 2s);
+    console_.append(from_base64(more.as_string()).value_or(""));
+}
+
+Task<ConsoleTail> QemuVm::console() {
+    co_await attempt(read_console());
+    co_return console_;
+}
+
 Task<std::string> QemuVm::last_words() {
     try {
-        const json::value console = co_await monitor().execute(
-            "ringbuf-read", {{"device", "console"}, {"size", 16 * kib}, {"format", "base64"}}, -1, 2s);
-        co_return telling_line(from_base64(console.as_string()).value_or(""));
+        co_await read_console();
+        co_return telling_line(console_.text.value);
     } catch (const std::exception&) {
         // QEMU has ended, and may have said why.
         std::array<char, 4 * kib> text;

@@ -23,7 +23,9 @@ public:
     QemuVm(Context context, QemuProcess process, Path directory);
     ~QemuVm() override;
 
-    /// For a process that was started with `-incoming defer`.
+    // For a process that was started with `-incoming defer`.
+    Task<> await_machine();
+    void follow_directory(Path directory) { directory_ = std::move(directory); }
     Task<> restore_through_monitor(Path state);
 
     const Subprocess& process() const override { return qemu_.process; }
@@ -36,12 +38,14 @@ public:
     void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
     bool stalled() const override { return stalled_; }
     Task<> expect_full_disk() override { co_return; }
+    Task<ConsoleTail> console() override;
     Task<std::string> last_words() override;
     Task<> kill() override;
 
 private:
     Qmp& monitor();
     Task<> save_devices(std::string& state);
+    Task<> read_console();
 
     Context context_;
     DirtyMemory memory_;
@@ -49,6 +53,7 @@ private:
     Path directory_;
     std::shared_ptr<Qmp> monitor_;
     std::function<void()> on_halt_;
+    ConsoleTail console_;
     bool stalled_ = false;
 };
 

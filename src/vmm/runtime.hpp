@@ -3,8 +3,9 @@
 
 #include "base/async.hpp"
 #include "base/subprocess.hpp"
+#include "model/runtime_info.hpp"
 #include "model/shape.hpp"
-#include "vmm/runtime_info.hpp"
+#include "model/stats.hpp"
 
 namespace berth::vmm {
 
@@ -14,6 +15,7 @@ constexpr const char* process_record = "vmm.pid";
 struct BootFiles {
     Path kernel;
     Path initrd;
+    Path modules;
 };
 
 struct VmSpec {
@@ -35,6 +37,14 @@ struct VmSpec {
     /// The benchmark's floor: the VMM's own restore procedure, with no jail but the VMM's own.
     bool bare = false;
 };
+
+struct Drive {
+    Path file;
+    bool writable = false;
+};
+
+/// Those that a VM has after its root disk, in their order: whichever are in its directory.
+std::vector<Drive> other_drives(const Path& directory);
 
 /// The part of a snapshot that needs the VM to stand still.
 struct Capture {
@@ -76,8 +86,25 @@ public:
     /// The pool is about to be full. A VMM that would then fail the guest's writes stalls ahead of that.
     virtual Task<> expect_full_disk() = 0;
 
+    /// It does not fail once the VMM has gone.
+    virtual Task<ConsoleTail> console() = 0;
+
     /// The last that the VMM or the guest's console said, for an error message. Untrusted text.
     virtual Task<std::string> last_words() = 0;
+
+    /// Returns once the process is gone.
+    virtual Task<> kill() = 0;
+};
+
+/// A VMM that has started, and has no guest yet. It ends with this process.
+class Standby {
+public:
+    virtual ~Standby() = default;
+
+    virtual const Subprocess& process() const = 0;
+
+    /// Its directory has been moved to `directory`, and its disk filled. If this throws, no process is left.
+    virtual Task<std::unique_ptr<Vm>> restore(Path directory, Path memory, Path state) = 0;
 
     /// Returns once the process is gone.
     virtual Task<> kill() = 0;
@@ -91,6 +118,12 @@ public:
 
     /// Returns without waiting for the guest. If it throws, no process is left.
     virtual Task<std::unique_ptr<Vm>> launch(VmSpec spec) = 0;
+
+    /// Whether its VMM takes so long to start that `start_ahead` is worth it.
+    virtual bool starts_slowly() const { return false; }
+
+    /// The disk and the memory of `spec` are empty files of the right size. If it throws, no process is left.
+    virtual Task<std::unique_ptr<Standby>> start_ahead(VmSpec spec);
 };
 
 /// For each VM. 0 is no limit.

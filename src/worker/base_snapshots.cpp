@@ -4,6 +4,7 @@
 
 #include "base/crypto.hpp"
 #include "base/log.hpp"
+#include "channel/own_commands.hpp"
 #include "storage/reflink.hpp"
 
 namespace berth::worker {
@@ -11,38 +12,70 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t max_kept = 16;
+constexpr std::size_t max_kept = 32;
+
+/// No smaller than any volume. A guest then never has to learn of a new size.
+constexpr std::int64_t placeholder_size = 8192 * gib;
 
 /// What these read stays in the page cache of the snapshot, which every sandbox shares.
 constexpr const char* warm_up = "bash -lc 'cat /dev/null; ls /; uname'; python3 -c pass; sudo true; sync";
 
-Task<> run_to_end(Machine& machine, std::string script) {
-    const channel::Attach attach{.process = ProcessId::generate().str(),
-                                 .start = Command{.argv = {"/bin/sh", "-c", std::move(script)}, .timeout = 60s}};
-    const std::unique_ptr<channel::Stream> stream = machine.open({channel::Call::attach, to_json(attach)});
-    const Deadline deadline = after(90s);
-    while (const std::optional<channel::Frame> frame = co_await stream->read(deadline)) {
-        if (frame->type == channel::FrameType::close) co_return;
-    }
-    throw Error(Code::internal, "the template's warm-up did not end");
+/// For the work that the guest's kernel has put off. Every sandbox would start with what is left of it.
+constexpr auto settle_time = 400ms;
+
+Task<std::unique_ptr<channel::Stream>> open_on(Machine& machine, channel::Request request) {
+    co_return machine.open(request);
 }
 
-Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Shape shape) {
-    co_await run_to_end(machine, warm_up);
+Task<> run_script(Machine& machine, TemplateConfig config, std::string script, Millis time_limit) {
+    const channel::Opener open = [&](channel::Request request) { return open_on(machine, std::move(request)); };
+    auto command = co_await channel::OwnCommand::start(
+        open, config.complete({.argv = {"/bin/sh", "-c", std::move(script)}, .timeout = time_limit}));
+    co_await command.wait(after(time_limit * 3 / 2));
+}
+
+Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Release release, Shape shape) {
+    const channel::Opener open = [&](channel::Request request) { return open_on(machine, std::move(request)); };
+    // A template need not have a shell.
+    co_await attempt(run_script(machine, release.config, warm_up, 60s));
+    if (!release.config.start.empty()) co_await machine.govern(release.warm_up);
+    co_await channel::start_service(open, release.config);
+    co_await sleep_for(settle_time);
     co_await machine.snapshot(std::move(target), {.shape = shape, .leave_paused = true});
 }
+
+std::string release_suffix(const std::string& digest) { return "-t" + sha256_hex(digest).substr(0, 32); }
 
 Task<> nothing(Machine& /*machine*/) { co_return; }
 
 }  // namespace
 
+Task<> rehearse_command(Machine& machine, TemplateConfig config) {
+    return run_script(machine, std::move(config), "true", 5s);
+}
+
 MachineFiles machine_files(const Path& pool, const VmId& id) { return {pool / "vms" / id.str()}; }
+
+storage::SnapshotFiles snapshot_files(const Path& pool, const SnapshotId& id) {
+    return storage::SnapshotFiles(pool / "snapshots" / id.str());
+}
+
+void copy_template_disk(const Path& from, const Path& to, std::int64_t disk_mib) {
+    const auto least = static_cast<std::int64_t>(fs::file_size(from)) / mib;
+    if (disk_mib < least)
+        throw invalid_field("resources.disk_mib", fmt::format("must be at least {} for this template", least));
+    storage::reflink(from, to);
+    fs::resize_file(to, disk_mib * mib);
+}
 
 Task<std::shared_ptr<Machine>> boot_machine(MachineContext context, vmm::Runtime& runtime, VmId id, Shape shape,
                                             vmm::BootFiles boot, channel::Identity identity, Millis time_limit) {
     const MachineFiles files = machine_files(context.pool.root(), id);
     co_await context.threads.run([&] {
         files.clear_run();
+        storage::share_modules(boot.modules, files.directory);
+        if (std::cmp_less(fs::file_size(files.disk()), shape.disk_mib * mib))
+            fs::resize_file(files.disk(), shape.disk_mib * mib);
         write_file(files.memory(), "");
         fs::resize_file(files.memory(), shape.memory_mib * mib);
     });
@@ -72,8 +105,11 @@ void BaseSnapshots::drop_stale() {
     }
 }
 
-Task<BaseSnapshots::Lease> BaseSnapshots::acquire(Shape shape) {
-    const std::string name = key_ + shape_suffix(shape);
+Task<BaseSnapshots::Lease> BaseSnapshots::acquire(Release release, Shape shape, std::size_t volumes) {
+    if (release.disk.empty() && release.digest != base_.digest)
+        throw Error(Code::not_found, "this node lacks template " + release.digest);
+    const std::string name = key_ + shape_suffix(shape) + (volumes == 0 ? "" : "-v" + std::to_string(volumes)) +
+                             (release.disk.empty() ? "" : release_suffix(release.digest));
     Entry& entry = entries_[name];
     ++entry.leases;
     entry.used_at = now();
@@ -83,7 +119,7 @@ Task<BaseSnapshots::Lease> BaseSnapshots::acquire(Shape shape) {
     const auto verify = [&] { lease.files.verify(SnapshotType::full); };
     if (co_await attempt(context_.threads.run(verify))) {
         co_await drop_least_used();
-        co_await build(lease.files, shape);
+        co_await build(lease.files, {std::move(release), shape, volumes});
     }
     co_return lease;
 }
@@ -93,20 +129,33 @@ Task<> BaseSnapshots::drop_least_used() {
         const auto oldest = std::ranges::min_element(
             entries_, {}, [](const auto& named) { return std::pair(named.second.leases, named.second.used_at); });
         if (oldest->second.leases != 0) co_return;
-        // Renamed first, so that a create that comes meanwhile finds nothing rather than a part.
-        const Path doomed = directory_ / ("dropped-" + random_hex(8));
-        std::error_code missing;
-        fs::rename(directory_ / oldest->first, doomed, missing);
-        entries_.erase(oldest);
-        co_await context_.threads.run([&] { fs::remove_all(doomed); });
+        co_await drop(oldest->first);
     }
 }
 
-Task<> BaseSnapshots::build(storage::SnapshotFiles target, Shape shape) {
+Task<> BaseSnapshots::drop_release(std::string digest) {
+    const auto idle = [&](const auto& named) {
+        return named.first.ends_with(release_suffix(digest)) && named.second.leases == 0;
+    };
+    for (auto found = entries_.begin(); (found = std::ranges::find_if(entries_, idle)) != entries_.end();)
+        co_await drop(found->first);
+}
+
+Task<> BaseSnapshots::drop(std::string name) {
+    // Renamed first, so that a create that comes meanwhile finds nothing rather than a part.
+    const Path doomed = directory_ / ("dropped-" + random_hex(8));
+    std::error_code missing;
+    fs::rename(directory_ / name, doomed, missing);
+    entries_.erase(name);
+    co_await context_.threads.run([&] { fs::remove_all(doomed); });
+}
+
+Task<> BaseSnapshots::build(storage::SnapshotFiles target, Kind kind) {
     const Clock::time_point start = Clock::now();
+    if (kind.volumes != 0) kind.release.config.start = kind.release.config.ready = {};
     const storage::SnapshotFiles partial(target.directory().string() + ".new");
-    co_await with_booted(runtime_, shape, boot_time,
-                         [&](Machine& machine) { return warm_and_save(machine, partial, shape); });
+    co_await with_booted(runtime_, kind, boot_time,
+                         [&](Machine& machine) { return warm_and_save(machine, partial, kind.release, kind.shape); });
     co_await context_.threads.run([&] {
         target.remove();
         fs::rename(partial.directory(), target.directory());
@@ -119,24 +168,28 @@ Task<> BaseSnapshots::probe(vmm::Runtime& runtime, Millis time_limit) {
     co_await with_booted(runtime, {}, time_limit, nothing);
 }
 
-Task<> BaseSnapshots::with_booted(vmm::Runtime& runtime, Shape shape, Millis time_limit,
+Task<> BaseSnapshots::with_booted(vmm::Runtime& runtime, Kind kind, Millis time_limit,
                                   std::function<Task<>(Machine&)> use) {
     const VmId id = VmId::generate();
     const MachineFiles files = machine_files(context_.pool.root(), id);
+    context_.own_vms.insert(id);
+    const ScopeExit forget([&] { context_.own_vms.erase(id); });
     std::shared_ptr<Machine> machine;
     std::exception_ptr failure;
     try {
         co_await context_.threads.run([&] {
-            const auto least = static_cast<std::int64_t>(fs::file_size(base_.disk)) / mib;
-            if (shape.disk_mib < least)
-                throw invalid_field("resources.disk_mib", fmt::format("must be at least {} for this template", least));
             context_.pool.require(512 * mib, "a base snapshot");
             fs::create_directory(files.directory);
-            storage::reflink(base_.disk, files.disk());
-            fs::resize_file(files.disk(), shape.disk_mib * mib);
+            const SnapshotId& own = kind.release.disk;
+            copy_template_disk(own.empty() ? base_.disk : snapshot_files(context_.pool.root(), own).disk(),
+                               files.disk(), kind.shape.disk_mib);
+            for (std::size_t i = 0; i < kind.volumes; ++i) {
+                write_file(storage::volume_in(files.directory, i), "");
+                fs::resize_file(storage::volume_in(files.directory, i), placeholder_size);
+            }
         });
         machine =
-            co_await boot_machine(context_, runtime, id, shape, base_.boot, {"berth", random_hex(16)}, time_limit);
+            co_await boot_machine(context_, runtime, id, kind.shape, base_.boot, {"berth", random_hex(16)}, time_limit);
         co_await use(*machine);
     } catch (const std::exception&) {
         failure = std::current_exception();

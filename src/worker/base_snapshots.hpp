@@ -1,4 +1,4 @@
-// The snapshots that creates start from: a template, booted once for each shape.
+// The snapshots that creates start from: a template, booted once for each shape and number of volumes.
 //
 // They are a cache. A VM links the files that it needs, so one can be dropped at any time, and is made again on demand.
 #pragma once
@@ -7,6 +7,9 @@
 #include "worker/machine.hpp"
 
 namespace berth::worker {
+
+/// Runs a command that does nothing. Throws if the template has no shell.
+Task<> rehearse_command(Machine& machine, TemplateConfig config);
 
 class BaseSnapshots {
 public:
@@ -26,7 +29,8 @@ public:
     /// Drops those of another template, agent, kernel or VMM. It blocks.
     void drop_stale();
 
-    Task<Lease> acquire(Shape shape);
+    Task<Lease> acquire(Release release, Shape shape, std::size_t volumes);
+    Task<> drop_release(std::string digest);
 
     /// Boots the template on `runtime`, and throws unless it answers in time.
     Task<> probe(vmm::Runtime& runtime, Millis time_limit);
@@ -38,8 +42,15 @@ private:
         Timestamp used_at = 0;
     };
 
-    Task<> build(storage::SnapshotFiles target, Shape shape);
-    Task<> with_booted(vmm::Runtime& runtime, Shape shape, Millis time_limit, std::function<Task<>(Machine&)> use);
+    struct Kind {
+        Release release;
+        Shape shape;
+        std::size_t volumes = 0;
+    };
+
+    Task<> build(storage::SnapshotFiles target, Kind kind);
+    Task<> drop(std::string name);
+    Task<> with_booted(vmm::Runtime& runtime, Kind kind, Millis time_limit, std::function<Task<>(Machine&)> use);
     Task<> drop_least_used();
 
     MachineContext context_;
@@ -56,6 +67,10 @@ Task<std::shared_ptr<Machine>> boot_machine(MachineContext context, vmm::Runtime
 
 /// Where a VM keeps its files.
 MachineFiles machine_files(const Path& pool, const VmId& id);
+storage::SnapshotFiles snapshot_files(const Path& pool, const SnapshotId& id);
+
+/// Throws `invalid_request` if it would have to shrink. It blocks.
+void copy_template_disk(const Path& from, const Path& to, std::int64_t disk_mib);
 
 constexpr Millis boot_time = 5min;
 

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/crypto.hpp"
+#include "base/log.hpp"
 #include "base/subprocess.hpp"
 #include "storage/reflink.hpp"
 
@@ -23,7 +24,7 @@ BERTH_RECORD(Digests, format, disk, kernel)
 
 Fd wait_for_lock(const Path& path, const std::function<void(std::string)>& progress) {
     Fd lock = try_lock_file(path);
-    if (!lock) progress("waiting for another server to build the base template");
+    if (!lock) progress("waiting for another server to build the template");
     for (const Deadline deadline = after(build_time); !lock; lock = try_lock_file(path)) {
         if (Clock::now() > deadline)
             throw Error(Code::service_unavailable, "another process keeps " + path.string() + " locked");
@@ -46,13 +47,18 @@ void make_whole(const Path& directory, const std::function<void(const Path&)>& f
 
 Path build_script() { return program_directory() / "berth-build-base"; }
 
+void run_script(const std::vector<std::string>& arguments, const std::function<void(std::string)>& progress) {
+    std::vector<std::string> argv{"unshare",      "--mount",      "--pid",       "--fork",
+                                  "--kill-child", "--mount-proc", build_script()};
+    argv.insert(argv.end(), arguments.begin(), arguments.end());
+    run_program(argv, after(build_time), [&](std::string_view line) {
+        if (line.starts_with("I: ") && !line.contains("hook")) progress(printable(line.substr(3)));
+    });
+}
+
 void build(const Path& into, const std::function<void(std::string)>& progress) {
     progress("building the base template, once for this host");
-    run_program({"unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", build_script(), into},
-                after(build_time), [&](std::string_view line) {
-                    if (line.starts_with("I: ") && !line.contains("hook"))
-                        progress("base template: " + printable(line.substr(3)));
-                });
+    run_script({into}, [&](const std::string& step) { progress("base template: " + step); });
     replace_file(into / "digests.json", encode(Digests{template_format, sha256_file_hex(into / "root.ext4"),
                                                        sha256_file_hex(into / "vmlinux")}));
 }
@@ -61,6 +67,17 @@ void build(const Path& into, const std::function<void(std::string)>& progress) {
 
 Path cached_base_template(const Path& cache_dir) {
     return cache_dir / "templates" / ("base-" + sha256_file_hex(build_script()).substr(0, 16));
+}
+
+Path cached_interpreter_disk(const Path& cache_dir) {
+    // In a directory of its own, so that its lock keeps no server from starting.
+    const Path cached = cache_dir / "interpreter" / cached_base_template(cache_dir).filename();
+    const auto progress = [](const std::string& step) { log::info("code interpreter: " + step); };
+    fs::create_directories(cached.parent_path());
+    const Fd lock = wait_for_lock(cached.parent_path() / "lock", progress);
+    if (!fs::exists(cached))
+        make_whole(cached, [&](const Path& into) { run_script({into, "--interpreter"}, progress); });
+    return cached / "root.ext4";
 }
 
 BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, const std::string& trust,
@@ -98,8 +115,11 @@ BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, cons
     const auto digests = decode<Digests>(read_file(installed / "digests.json"));
     return {"sha256:" + digests.disk,
             installed / "root.ext4",
-            {installed / "vmlinux", installed / "initrd"},
-            sha256_hex(digests.kernel + initrd)};
+            {installed / "vmlinux", installed / "initrd", installed / "modules.ext4"},
+            sha256_hex(digests.kernel + initrd),
+            std::chrono::duration_cast<std::chrono::microseconds>(
+                std::chrono::file_clock::to_sys(fs::last_write_time(installed / "digests.json")).time_since_epoch())
+                .count()};
 }
 
 }  // namespace berth::worker

@@ -13,9 +13,13 @@ struct BaseTemplate {
     Path disk;
     vmm::BootFiles boot;
     std::string boot_digest;  ///< Covers the kernel, its modules, the agent and the root certificate.
+    Timestamp built_at = 0;
 };
 
 Path cached_base_template(const Path& cache_dir);
+
+/// `base` with the code interpreter's packages. It blocks, for minutes if it has to build.
+Path cached_interpreter_disk(const Path& cache_dir);
 
 /// Blocks, for minutes if it has to build. An interrupted build is started afresh. `trust` is added to the initramfs.
 BaseTemplate install_base_template(const Path& pool, const Path& cache_dir, const std::string& trust,

@@ -32,8 +32,8 @@ Task<> release_soon(std::weak_ptr<ScopeExit> turn) {
 }
 
 Placement placement_on(const vmm::Runtime& runtime) {
-    const vmm::RuntimeInfo info = runtime.info();
-    return {"local", info.name, info.accelerator};
+    const RuntimeInfo info = runtime.info();
+    return {std::string(local_node), info.name, info.accelerator, info};
 }
 
 template <class Identifier>
@@ -49,17 +49,20 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
     : options_(std::move(options)),
       tasks_(executor),
       threads_(8 + (2 * cores())),
+      transfers_(options_.objects ? 8 : 1),
       pool_(options_.data_dir, options_.disk_reserve),
       installation_(installation_of(options_.data_dir)),
       cgroups_(options_.data_dir, options_.cgroup_parent),
       networks_(executor, tasks_, threads_, cgroups_, installation_, options_.network),
-      context_{executor, tasks_, threads_, pool_, cgroups_, networks_, options_.guest_timeout},
+      context_{executor, tasks_, threads_, pool_, cgroups_, networks_, options_.guest_timeout, own_vms_},
       vmm_context_{executor, tasks_, threads_, group_of(installation_), options_.disk_rates},
+      standbys_(context_, options_.standby_vmms, [this] { return !lacks_room(); }),
       starting_(2 * cores()),
       memory_mib_(memory_for_vms()),
       disk_room_(pool_.make_room()) {
     fs::create_directory(pool_.root() / "vms");
     fs::create_directory(pool_.root() / "snapshots");
+    pool_.emptied(transit().filename().string());
     sync_path(pool_.root());
     std::vector<VmId> vms;
     collect_ids(pool_.root() / "vms", vms);
@@ -88,7 +91,7 @@ std::map<VmId, Subprocess> LocalWorker::end_all_but(const std::set<VmId>& vms) c
 }
 
 storage::SnapshotFiles LocalWorker::files_of(const SnapshotId& snapshot) const {
-    return storage::SnapshotFiles(pool_.root() / "snapshots" / snapshot.str());
+    return snapshot_files(pool_.root(), snapshot);
 }
 
 Task<> LocalWorker::maintain() {
@@ -156,13 +159,16 @@ Task<NodeInfo> LocalWorker::prepare(std::function<void(std::string)> progress) {
                                      from_thread);
     });
     co_await choose_runtimes(std::move(plan), base, progress);
-    NodeInfo node{placement_on(*runtimes_[0]), {{"base", "latest", base.digest}}};
+    NodeInfo node{placement_on(*runtimes_[0]),
+                  {.name = "base", .tags = {"latest"}, .digest = base.digest, .created_at = base.built_at}};
+    for (const auto& runtime : runtimes_) node.runtimes.push_back(runtime->info());
+    standbys_.serve(*runtimes_[0], base.boot.modules);
     bases_ = std::make_unique<BaseSnapshots>(context_, *runtimes_[0], std::move(base));
     co_await threads_.run([&] { bases_->drop_stale(); });
     progress("preparing the base snapshot");
     // A full disk must not keep the server from starting, since deleting sandboxes is the cure.
     try {
-        co_await bases_->acquire({});
+        co_await bases_->acquire(node.base, {}, 0);
     } catch (const Error& error) {
         if (error.code() != Code::capacity_unavailable) throw;
         log::warn(error.what());
@@ -176,6 +182,7 @@ Task<Inventory> LocalWorker::inventory() {
         collect_ids(pool_.root() / "vms", found.disks);
         collect_ids(pool_.root() / "snapshots", found.snapshots);
     });
+    std::erase_if(found.disks, [this](const VmId& vm) { return own_vms_.contains(vm); });
     for (const auto& [vm, process] : survivors_) found.alive.push_back(vm);
     co_return found;
 }
@@ -219,7 +226,7 @@ vmm::Runtime& LocalWorker::runtime_for(const SnapshotId& snapshot, const storage
     const auto saved_it = [&](const auto& runtime) { return runtime->info().name == manifest.runtime.name; };
     const auto found = std::ranges::find_if(runtimes_, saved_it);
     vmm::Runtime& runtime = *(found != runtimes_.end() ? *found : runtimes_[0]);
-    std::optional<std::string> why = vmm::incompatibility(manifest.runtime, runtime.info());
+    std::optional<std::string> why = incompatibility(manifest.runtime, runtime.info());
     if (std::cmp_greater(manifest.agent_version, channel::protocol_version))
         why = "its agent is newer than this server";
     if (!why) return runtime;
@@ -230,27 +237,43 @@ vmm::Runtime& LocalWorker::runtime_for(const SnapshotId& snapshot, const storage
 Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
     BaseSnapshots::Lease source{files_of(request.snapshot), {}};
     if (request.snapshot.empty()) {
-        if (request.template_digest != bases_->base().digest)
-            throw Error(Code::not_found, "this node lacks template " + request.template_digest);
-        source = co_await bases_->acquire(request.shape);
+        source = co_await bases_->acquire(request.release, request.shape,
+                                          storage::volumes_in(files_of(request.vm).directory).size());
     }
     // The turn only keeps a burst from thrashing the CPUs. A guest that dawdles must not keep it from others.
     const auto turn = std::make_shared<ScopeExit>(co_await starting_.acquire());
     tasks_.spawn("pace the starts", release_soon(turn));
-    const MachineFiles files = files_of(request.vm);
     vmm::Runtime* runtime = runtimes_[0].get();
-    co_await threads_.run([&] {
-        if (!request.snapshot.empty())
-            runtime = &runtime_for(request.snapshot, source.files.verify(SnapshotType::full));
-        fs::create_directory(files.directory);
-        storage::reflink(source.files.disk(), files.disk());
-        // A link, because clones share page cache only through one inode.
-        fs::create_hard_link(source.files.memory(), files.memory());
-    });
-    vmm::VmSpec spec{request.vm, request.shape, files.directory, files.disk(), files.memory(), source.files.state(),
-                     {}};
-    enlist(request.vm, co_await Machine::launch(context_, *runtime, std::move(spec), request.identity, restore_time));
+    if (!request.snapshot.empty()) {
+        runtime = &runtime_for(request.snapshot,
+                               co_await threads_.run([&] { return source.files.verify(SnapshotType::full); }));
+    }
+    const std::shared_ptr<Machine> machine = co_await launch(request, *runtime, source.files);
+    // Under emulation, a VMM's first command takes several times as long as the next.
+    if (request.spare) co_await attempt(rehearse_command(*machine, request.release.config));
+    enlist(request.vm, machine);
     placement = placement_on(*runtime);
+}
+
+Task<std::shared_ptr<Machine>> LocalWorker::launch(const StartRequest& request, vmm::Runtime& runtime,
+                                                   storage::SnapshotFiles source) {
+    if (auto standby = request.spare ? std::nullopt : standbys_.take(runtime, request.shape, source)) {
+        if (const auto machine = co_await standbys_.restore(std::move(*standby), request.vm, source)) {
+            co_await machine->welcome(runtime.info(), request.identity, restore_time);
+            co_return machine;
+        }
+    }
+    const MachineFiles files = files_of(request.vm);
+    co_await threads_.run([&] {
+        fs::create_directory(files.directory);
+        storage::reflink(source.disk(), files.disk());
+        if (!request.snapshot.empty()) storage::copy_volumes(source.directory(), files.directory);
+        storage::share_modules(storage::modules_in(source.directory()), files.directory);
+        // A link, because clones share page cache only through one inode.
+        fs::create_hard_link(source.memory(), files.memory());
+    });
+    vmm::VmSpec spec{request.vm, request.shape, files.directory, files.disk(), files.memory(), source.state(), {}};
+    co_return co_await Machine::launch(context_, runtime, std::move(spec), request.identity, restore_time);
 }
 
 Task<Placement> LocalWorker::start(StartRequest request) {
@@ -260,15 +283,6 @@ Task<Placement> LocalWorker::start(StartRequest request) {
         throw Error(*error);
     }
     co_return placement;
-}
-
-Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) {
-    co_await threads_.run([&, files = files_of(vm), source = files_of(snapshot)] {
-        source.verify_disk(disk_mib);
-        fs::create_directory(files.directory);
-        storage::reflink(source.disk(), files.disk());
-        files.make_disk_durable();
-    });
 }
 
 Task<> LocalWorker::boot(VmId vm, Shape shape, channel::Identity identity) {
@@ -297,7 +311,7 @@ Task<> LocalWorker::end_vmm(VmId vm) {
     // A start that failed halfway may have left one.
     co_await threads_.run([&] {
         if (const auto process = recorded_process(files_of(vm).directory / vmm::process_record)) end_process(*process);
-        cgroups_.remove(vm.str());
+        cgroups_.remove(files_of(vm).cgroup().str());
     });
 }
 
@@ -306,7 +320,7 @@ Task<> LocalWorker::stop(VmId vm) {
     // The VM has stopped, whatever happens to its files.
     const std::optional<Error> error = co_await attempt(threads_.run([files = files_of(vm)] {
         // It is gone if a delete was cut short.
-        if (fs::exists(files.disk())) sync_path(files.disk());
+        if (fs::exists(files.disk())) files.make_disk_durable();
         files.clear_run();
     }));
     if (error) log::error(error->what());
@@ -318,36 +332,17 @@ Task<> LocalWorker::destroy(VmId vm) {
     co_await threads_.run([files = files_of(vm)] { fs::remove_all(files.directory); });
 }
 
-Task<SnapshotResult> LocalWorker::snapshot(SnapshotRequest request) {
-    const storage::SnapshotFiles target = files_of(request.id);
-    if (request.type == SnapshotType::full || machines_.contains(request.vm)) {
-        co_return co_await live(request.vm)->snapshot(target, request);
-    }
-    co_await threads_.run([&, files = files_of(request.vm)] {
-        target.begin();
-        storage::reflink(files.disk(), target.disk());
-        target.seal({.type = SnapshotType::disk, .shape = request.shape}, "");
-        target.make_durable();
-    });
-    co_return SnapshotResult{};
-}
-
-Task<> LocalWorker::copy_snapshot(SnapshotId from, SnapshotId to, SnapshotType type) {
-    co_await threads_.run([&] {
-        files_of(from).link_to(files_of(to), type);
-        files_of(to).make_durable();
-    });
-}
-
-Task<> LocalWorker::remove_snapshot(SnapshotId snapshot) {
-    if (!snapshot.empty()) co_await threads_.run([&] { files_of(snapshot).remove(); });
-}
-
 Task<std::unique_ptr<channel::Stream>> LocalWorker::open(VmId vm, channel::Request request) {
     co_return live(vm)->open(request);
 }
 
 Task<Stats> LocalWorker::stats(VmId vm) { co_return co_await live(vm)->stats(); }
+
+Task<ConsoleTail> LocalWorker::console(VmId vm) {
+    if (const auto machine = machines_.contains(vm) ? live(vm) : nullptr) co_return co_await machine->console();
+    co_return co_await threads_.run(
+        [&] { return decode<ConsoleTail>(read_file_if_present(files_of(vm).last_console(), mib).value_or("{}")); });
+}
 
 Task<Worker::Busy> LocalWorker::last_busy(VmId vm) { co_return co_await live(vm)->last_busy(); }
 
@@ -358,6 +353,7 @@ void LocalWorker::detach() {
 
 Task<> LocalWorker::close(std::set<VmId> wanted) {
     detach();
+    co_await standbys_.close();
     const bool any_left = !end_all_but(wanted).empty();
     cgroups_.sweep(!any_left);
     if (any_left) co_return;

@@ -3,8 +3,10 @@
 
 #include <set>
 
+#include "storage/objects/snapshot_store.hpp"
 #include "worker/base_snapshots.hpp"
 #include "worker/runtime_choice.hpp"
+#include "worker/standbys.hpp"
 
 namespace berth::worker {
 
@@ -16,9 +18,11 @@ struct WorkerOptions {
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
     network::Options network;
+    std::shared_ptr<storage::SnapshotStore> objects;
+    std::size_t standby_vmms = 0;
 };
 
-class LocalWorker final : public Worker {
+class LocalWorker final : public HostWorker {
 public:
     /// Mounts the pool.
     LocalWorker(const Executor& executor, WorkerOptions options);
@@ -31,7 +35,12 @@ public:
     std::int64_t memory_mib() const override { return memory_mib_; }
     std::optional<Error> lacks_room() const override;
     Task<Placement> start(StartRequest request) override;
-    Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) override;
+    Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib, bool with_volumes) override;
+    Task<> make_disk(VmId vm, std::int64_t disk_mib, Content content) override;
+    Task<> give_volumes(VmId vm, std::vector<VolumeMount> mounts) override;
+    Task<bool> keep_volume(VmId vm, SnapshotId saved, std::size_t index, SnapshotId to) override;
+    Task<> warm_release(Release release) override;
+    Task<> forget_release(std::string digest) override;
     Task<> boot(VmId vm, Shape shape, channel::Identity identity) override;
     Task<> assign(VmId vm, channel::Identity identity) override;
     Task<> govern(VmId vm, Grant grant) override;
@@ -43,9 +52,16 @@ public:
     Task<SnapshotResult> snapshot(SnapshotRequest request) override;
     Task<> copy_snapshot(SnapshotId from, SnapshotId to, SnapshotType type) override;
     Task<> remove_snapshot(SnapshotId snapshot) override;
+    Task<> upload_snapshot(Shelf shelf, SnapshotId snapshot) override;
+    Task<> download_snapshot(Shelf shelf, SnapshotId snapshot) override;
+    Task<bool> has_snapshot(SnapshotId snapshot) override;
+    Task<std::map<SnapshotId, std::int64_t>> snapshot_sizes() override;
+    Task<> evict_snapshot(SnapshotId snapshot) override;
     Task<std::unique_ptr<channel::Stream>> open(VmId vm, channel::Request request) override;
     Task<Stats> stats(VmId vm) override;
+    Task<ConsoleTail> console(VmId vm) override;
     Task<Busy> last_busy(VmId vm) override;
+    void lease_until(Deadline end) override { networks_.lease_until(end); }
     void detach() override;
 
     /// Before the process exits: ends every VMM but those `wanted`, and unmounts the pool unless some remain.
@@ -58,6 +74,8 @@ private:
     Task<> choose_runtimes(RuntimePlan plan, BaseTemplate base, std::function<void(std::string)> progress);
     vmm::Runtime& runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const;
     Task<> restore(const StartRequest& request, Placement& placement);
+    Task<std::shared_ptr<Machine>> launch(const StartRequest& request, vmm::Runtime& runtime,
+                                          storage::SnapshotFiles source);
     Task<> end_vmm(VmId vm);
     Task<> maintain();
     void enlist(const VmId& vm, std::shared_ptr<Machine> machine);
@@ -66,17 +84,23 @@ private:
     MachineFiles files_of(const VmId& vm) const { return machine_files(pool_.root(), vm); }
     storage::SnapshotFiles files_of(const SnapshotId& snapshot) const;
 
+    /// For snapshots on their way into or out of the pool.
+    Path transit() const { return pool_.root() / "transit"; }
+
     WorkerOptions options_;
     TaskGroup tasks_;
     Threads threads_;
+    Threads transfers_;  ///< Apart, so that a slow store holds up nothing else.
     storage::Pool pool_;
     std::string installation_;
     Cgroups cgroups_;
     network::Networks networks_;
+    std::set<VmId> own_vms_;
     MachineContext context_;
     vmm::Context vmm_context_;
     std::vector<std::unique_ptr<vmm::Runtime>> runtimes_;  ///< New VMs get the first. Others wake what they saved.
     std::unique_ptr<BaseSnapshots> bases_;
+    Standbys standbys_;
     Semaphore starting_;
     FailureHandler on_failure_;
     std::map<VmId, std::shared_ptr<Machine>> machines_;

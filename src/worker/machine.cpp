@@ -27,16 +27,43 @@ Error waiting_for_space() {
         Code::capacity_unavailable, "the sandbox is waiting for space in the storage pool", {{"reason", "disk_full"}}};
 }
 
+/// The last close of a file without a name frees its cache and its extents, which no client needs to wait for.
+Task<> close_aside(Threads& threads, Fd file) {
+    co_await threads.run([&] { file.reset(); });
+}
+
 }  // namespace
 
+VmId MachineFiles::cgroup() const {
+    const std::optional<VmId> first = VmId::try_parse(read_file_if_present(first_id()).value_or(""));
+    return first ? *first : VmId::parse(directory.filename().string());
+}
+
 void MachineFiles::clear_run() const {
+    const std::vector<Path> volumes = storage::volumes_in(directory);
     for (const std::string& name : list_directory(directory)) {
-        if (directory / name != disk()) std::filesystem::remove_all(directory / name);
+        if (directory / name != disk() && std::ranges::count(volumes, directory / name) == 0)
+            std::filesystem::remove_all(directory / name);
     }
 }
 
+void MachineFiles::copy_disks_to(const storage::SnapshotFiles& target) const {
+    storage::reflink(disk(), target.disk());
+    storage::copy_volumes(directory, target.directory());
+}
+
 void MachineFiles::make_disk_durable() const {
+    for (const Path& volume : storage::volumes_in(directory)) sync_path(volume);
     for (const Path& path : {disk(), directory, directory.parent_path()}) sync_path(path);
+}
+
+Task<network::Namespace> house(MachineContext context, vmm::VmSpec& spec) {
+    network::Namespace space = co_await context.networks.take_namespace();
+    spec.network_namespace = space.handle.get();
+    spec.tap = std::move(space.tap);
+    spec.cgroup =
+        co_await context.threads.run([&] { return context.cgroups.make(spec.id.str(), limits_for(spec.shape)); });
+    co_return space;
 }
 
 Machine::Machine(MachineContext context, const VmId& id, MachineFiles files, std::unique_ptr<vmm::Vm> vm,
@@ -53,26 +80,27 @@ Machine::Machine(MachineContext context, const VmId& id, MachineFiles files, std
 Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runtime& runtime, vmm::VmSpec spec,
                                                std::optional<channel::Identity> identity, Millis time_limit) {
     const MachineFiles files{spec.directory};
-    network::Namespace space = co_await context.networks.take_namespace();
-    spec.network_namespace = space.handle.get();
-    spec.tap = std::move(space.tap);
     const VmId id = spec.id;
     ScopeExit remove_cgroup([&] { context.cgroups.remove(id.str()); });
-    spec.cgroup = co_await context.threads.run([&] { return context.cgroups.make(id.str(), limits_for(spec.shape)); });
+    network::Namespace space = co_await house(context, spec);
     std::unique_ptr<vmm::Vm> vm = co_await runtime.launch(std::move(spec));
     remove_cgroup.dismiss();
     const auto machine = std::make_shared<Machine>(context, id, files, std::move(vm), std::move(space));
-    std::vector<Task<>> steps;
-    steps.push_back(machine->first_contact(std::move(identity), after(time_limit)));
-    // While the VMM starts. After a power cut, a sandbox that was acknowledged still has its disk.
-    steps.push_back(context.threads.run([&, info = runtime.info()] {
-        files.make_disk_durable();
-        write_file(files.runtime(), encode(info));
-    }));
-    const std::optional<Error> error = co_await attempt(all_of(std::move(steps)));
-    if (!error) co_return machine;
-    const std::string why = co_await machine->explain(error->what());
-    co_await machine->kill();
+    co_await machine->welcome(runtime.info(), std::move(identity), time_limit);
+    co_return machine;
+}
+
+Task<> Machine::welcome(RuntimeInfo runtime, std::optional<channel::Identity> identity, Millis time_limit) {
+    // While the guest starts. After a power cut, a sandbox that was acknowledged still has its disk.
+    Task<> keep = context_.threads.run([&] {
+        files_.make_disk_durable();
+        write_file(files_.runtime(), encode(runtime));
+    });
+    const std::optional<Error> error =
+        co_await attempt(both(first_contact(std::move(identity), after(time_limit)), std::move(keep)));
+    if (!error) co_return;
+    const std::string why = co_await explain(error->what());
+    co_await kill();
     throw Error(error->code() == Code::capacity_unavailable ? error->code() : Code::internal,
                 "the VM did not start: " + why);
 }
@@ -143,6 +171,9 @@ Task<> Machine::keep_watch(std::shared_ptr<Machine> self, std::function<void(con
     while (!co_await self->link_->wait_ended(after(interval))) co_await self->heartbeat();
     if (self->released_) co_return;
     const std::string why = co_await self->explain(self->link_->ended().value_or(""));
+    const std::string console = encode(co_await self->console());
+    if (self->released_) co_return;
+    co_await attempt(self->context_.threads.run([&] { replace_file(self->files_.last_console(), console); }));
     if (self->released_) co_return;
     co_await self->kill();
     on_death(why);
@@ -173,7 +204,7 @@ Task<Worker::Busy> Machine::last_busy() {
 Task<std::string> Machine::explain(std::string what) {
     try {
         const std::string words = co_await vm_->last_words();
-        co_return words.empty() ? what : what + " (" + printable(words, 300) + ")";
+        co_return words.empty() ? what : what + " (" + printable(words, 500) + ")";
     } catch (const Error&) {
         co_return what;
     }
@@ -221,7 +252,7 @@ Task<> Machine::resume() {
 
 Task<Stats> Machine::stats() {
     const std::shared_ptr<Machine> self = shared_from_this();
-    Stats stats{co_await context_.threads.run([this] { return usage_of(id_, vm_->process().pid()); })};
+    Stats stats{co_await context_.threads.run([this] { return usage_of(files_.cgroup(), vm_->process().pid()); })};
     stats.traffic = co_await network_->counts();
     co_return stats;
 }
@@ -246,17 +277,21 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
     const bool full = request.type == SnapshotType::full;
     const bool was_paused = paused_;
     // A disk alone would lack what the guest has yet to write. If it will not, the snapshot is as after a power cut.
-    if (!full && !paused_) co_await attempt(discard(link_->call(Call::sync, nullptr, after(sync_time))));
+    // A suspended sandbox's volumes should not depend on its memory either.
+    const bool syncs = !full || (request.leave_paused && !storage::volumes_in(files_.directory).empty());
+    if (syncs && !paused_) co_await attempt(discard(link_->call(Call::sync, nullptr, after(sync_time))));
     storage::Manifest manifest{
         .type = request.type,
         .shape = request.shape,
     };
     co_await context_.threads.run([&] {
         context_.pool.require(snapshot_room, "a snapshot");
-        manifest.runtime = decode<vmm::RuntimeInfo>(read_file(files_.runtime()));
+        manifest.runtime = decode<RuntimeInfo>(read_file(files_.runtime()));
         target.begin();
         if (full) storage::reflink(files_.memory(), target.memory());
+        if (full) storage::share_modules(storage::modules_in(files_.directory), target.directory());
         storage::write_back(files_.disk());
+        for (const Path& volume : storage::volumes_in(files_.directory)) storage::write_back(volume);
     });
 
     const Clock::time_point paused_at = Clock::now();
@@ -265,11 +300,12 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
     vmm::Capture captured;
     std::vector<Task<>> steps;
     steps.push_back(capture(target, request.type, captured));
-    steps.push_back(context_.threads.run([&] { storage::reflink(files_.disk(), target.disk()); }));
+    steps.push_back(context_.threads.run([&] { files_.copy_disks_to(target); }));
     co_await all_of(std::move(steps));
     if (!was_paused && !request.leave_paused) co_await resume();
     result.pause_micros = static_cast<std::int64_t>(millis_since(paused_at) * 1000);
 
+    Fd old_memory;
     co_await context_.threads.run([&] {
         if (full) result.memory_bytes = std::exchange(captured.finish_memory, nullptr)();
         target.seal(manifest, captured.device_state);
@@ -278,9 +314,12 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
         const Path link = files_.memory().string() + ".new";
         std::filesystem::remove(link);
         std::filesystem::create_hard_link(target.memory(), link);
+        old_memory = open_file(files_.memory(), O_RDONLY);
         std::filesystem::rename(link, files_.memory());
         vm_->advance_baseline();
     });
+    if (old_memory)
+        context_.tasks.spawn("free a guest's old memory", close_aside(context_.threads, std::move(old_memory)));
 }
 
 Task<SnapshotResult> Machine::snapshot(storage::SnapshotFiles target, SnapshotRequest request) {
@@ -311,7 +350,7 @@ Task<> Machine::kill() {
     co_await vm_->kill();
     co_await network_->close();
     co_await context_.threads.run([this] {
-        for (const std::string& name : {id_.str(), network::Networks::gateway_cgroup(id_)})
+        for (const std::string& name : {files_.cgroup().str(), network::Networks::gateway_cgroup(id_)})
             context_.cgroups.remove(name);
     });
 }

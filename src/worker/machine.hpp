@@ -18,9 +18,10 @@ struct MachineContext {
     const Cgroups& cgroups;
     network::Networks& networks;
     Millis guest_timeout;
+    std::set<VmId>& own_vms;  ///< Those that the worker runs for itself, and that no caller knows of.
 };
 
-/// A VM's directory in the pool. Only the disk matters once the VMM has ended.
+/// A VM's directory in the pool. Only the disk and the volumes matter once the VMM has ended.
 struct MachineFiles {
     Path directory;
 
@@ -32,11 +33,23 @@ struct MachineFiles {
     /// The runtime that started the VM, which may be older than the one installed.
     Path runtime() const { return directory / "runtime.json"; }
 
+    /// What the console held when the VM died.
+    Path last_console() const { return directory / "console.json"; }
+
+    /// If the VMM was started ahead: the id that it had then.
+    Path first_id() const { return directory / "first-id"; }
+
     // These block.
+    /// The id that names the VMM's cgroup.
+    VmId cgroup() const;
     void make_disk_durable() const;
-    /// Removes all but the disk.
+    void copy_disks_to(const storage::SnapshotFiles& target) const;
+    /// Removes all but the disk and the volumes.
     void clear_run() const;
 };
+
+/// Gives `spec` a network namespace and a cgroup, and returns the former.
+Task<network::Namespace> house(MachineContext context, vmm::VmSpec& spec);
 
 /// Shared by its worker, its watching task and the calls under way.
 class Machine : public std::enable_shared_from_this<Machine> {
@@ -48,6 +61,9 @@ public:
     /// Starts a VMM, and returns once its guest is ready. If that fails, the VMM is gone and the error says why.
     static Task<std::shared_ptr<Machine>> launch(MachineContext context, vmm::Runtime& runtime, vmm::VmSpec spec,
                                                  std::optional<channel::Identity> identity, Millis time_limit);
+
+    /// The rest of that, for a VMM that has just been given its guest.
+    Task<> welcome(RuntimeInfo runtime, std::optional<channel::Identity> identity, Millis time_limit);
 
     /// For a VM that an earlier server left in any state.
     Task<> reconnect(bool paused);
@@ -72,6 +88,7 @@ public:
     std::unique_ptr<channel::Stream> open(const channel::Request& request);
     Task<Worker::Busy> last_busy();
     Task<Stats> stats();
+    Task<ConsoleTail> console() { return vm_->console(); }
 
     // As the pool runs out of room, and after it has had some again.
     static Task<> expect_full_disk(std::shared_ptr<Machine> self);

@@ -6,20 +6,24 @@
 
 #include "channel/stream.hpp"
 #include "model/sandbox.hpp"
+#include "model/shelf.hpp"
 #include "network/options.hpp"
 
 namespace berth::worker {
 
-/// For a caller that needs only to know whether it failed.
-template <class T>
-Task<> discard(Task<T> task) {
-    co_await std::move(task);
-}
-
 struct NodeInfo {
     Placement placement;
-    std::vector<Release> releases;
+    Release base;
+    std::vector<RuntimeInfo> runtimes;  ///< All whose memory it can restore.
 };
+BERTH_RECORD(NodeInfo, placement, base, runtimes)
+
+/// With what a VMM uses besides the guest's memory. An emulator also keeps up to 128 MiB of translated code.
+inline std::int64_t memory_cost(const Shape& shape, const Placement& placement) {
+    return shape.memory_mib + (placement.accelerator == "kvm" ? 64 : 160);
+}
+
+BERTH_ENUM(Content, nothing, base, interpreter)
 
 struct Inventory {
     std::vector<VmId> disks;
@@ -30,10 +34,12 @@ struct Inventory {
 struct StartRequest {
     VmId vm;
     Shape shape;
-    SnapshotId snapshot;  ///< Empty: the base snapshot of the template.
-    std::string template_digest;
+    SnapshotId snapshot;  ///< Empty: the base snapshot of `release`, with the volumes that the VM has been given.
+    Release release;
     std::optional<channel::Identity> identity;  ///< Absent: the guest keeps the one that it has.
+    bool spare = false;                         ///< For a pool. Until it is assigned, it gives way to any other.
 };
+BERTH_RECORD(StartRequest, vm, shape, snapshot, release, identity, spare)
 
 struct SnapshotRequest {
     VmId vm;
@@ -43,40 +49,38 @@ struct SnapshotRequest {
     bool leave_paused = false;  ///< If it succeeds.
     bool durable = true;
 };
+BERTH_RECORD(SnapshotRequest, vm, id, type, shape, leave_paused, durable)
 
 struct SnapshotResult {
     std::int64_t memory_bytes = 0;
     std::int64_t pause_micros = 0;
 };
+BERTH_RECORD(SnapshotResult, memory_bytes, pause_micros)
 
 class Worker {
 public:
-    /// Told when a VM has died by itself. Its disk remains.
-    using FailureHandler = std::function<void(const VmId&, const std::string& why)>;
-
     virtual ~Worker() = default;
-
-    virtual void on_failure(FailureHandler handler) = 0;
-    virtual void use_services(network::ControlServices& services) = 0;
-
-    /// Builds what is missing, until the template `base` can start. `progress` gets a line for each step.
-    virtual Task<NodeInfo> prepare(std::function<void(std::string)> progress) = 0;
-
-    virtual Task<Inventory> inventory() = 0;
-
-    /// Takes over a VM that an earlier server left, and makes it run or pause. False if it is no longer alive.
-    virtual Task<bool> adopt(VmId vm, bool paused) = 0;
-
-    /// The memory that the host can give to VMs, and whether it has that and disk space for one more right now.
-    virtual std::int64_t memory_mib() const = 0;
-    virtual std::optional<Error> lacks_room() const = 0;
 
     /// Starts a new VM from a full snapshot, under the runtime that saved it, and returns once its guest is ready.
     /// Leaves nothing if it fails.
     virtual Task<Placement> start(StartRequest request) = 0;
 
     /// Gives a new, stopped VM the disk of a snapshot.
-    virtual Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib) = 0;
+    virtual Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib, bool with_volumes) = 0;
+
+    /// Gives a new, stopped VM a new disk. The interpreter's files take minutes the first time.
+    virtual Task<> make_disk(VmId vm, std::int64_t disk_mib, Content content) = 0;
+
+    /// Gives a VM that has yet to start its own copy of each.
+    virtual Task<> give_volumes(VmId vm, std::vector<VolumeMount> mounts) = 0;
+
+    /// Makes a disk snapshot of a volume: that of a stopped VM, or else that in `saved`. False if the worker
+    /// has nothing of the VM.
+    virtual Task<bool> keep_volume(VmId vm, SnapshotId saved, std::size_t index, SnapshotId to) = 0;
+
+    /// Makes a release's base snapshot for its own shape, or drops all that it has.
+    virtual Task<> warm_release(Release release) = 0;
+    virtual Task<> forget_release(std::string digest) = 0;
 
     /// Boots a stopped VM from its disk.
     virtual Task<> boot(VmId vm, Shape shape, channel::Identity identity) = 0;
@@ -101,11 +105,20 @@ public:
     virtual Task<SnapshotResult> snapshot(SnapshotRequest request) = 0;
     virtual Task<> copy_snapshot(SnapshotId from, SnapshotId to, SnapshotType type) = 0;
     virtual Task<> remove_snapshot(SnapshotId snapshot) = 0;
+    virtual Task<bool> has_snapshot(SnapshotId snapshot) = 0;
+
+    // These need an object store.
+    virtual Task<> upload_snapshot(Shelf shelf, SnapshotId snapshot) = 0;
+    /// Does nothing if the worker has it.
+    virtual Task<> download_snapshot(Shelf shelf, SnapshotId snapshot) = 0;
 
     /// Throws `channel_lost` if the VM is not alive.
     virtual Task<std::unique_ptr<channel::Stream>> open(VmId vm, channel::Request request) = 0;
 
     virtual Task<Stats> stats(VmId vm) = 0;
+
+    /// That of a VM which is alive, or has died by itself. Empty for any other.
+    virtual Task<ConsoleTail> console(VmId vm) = 0;
 
     /// When the workload last used the CPU at all, and when it last used more than a trickle.
     struct Busy {
@@ -113,6 +126,41 @@ public:
         Timestamp busy_at = 0;
     };
     virtual Task<Busy> last_busy(VmId vm) = 0;
+};
+BERTH_RECORD(Worker::Busy, worked_at, busy_at)
+
+/// A worker as its own process sees it.
+class HostWorker : public Worker {
+public:
+    /// Told when a VM has died by itself. Its disk remains.
+    using FailureHandler = std::function<void(const VmId&, const std::string& why)>;
+
+    virtual void on_failure(FailureHandler handler) = 0;
+    virtual void use_services(network::ControlServices& services) = 0;
+
+    /// Builds what is missing, until the template `base` can start. `progress` gets a line for each step.
+    virtual Task<NodeInfo> prepare(std::function<void(std::string)> progress) = 0;
+
+    virtual Task<Inventory> inventory() = 0;
+
+    /// Takes over a VM that an earlier server left, and makes it run or pause. False if it is no longer alive.
+    virtual Task<bool> adopt(VmId vm, bool paused) = 0;
+
+    /// The memory that the host can give to VMs, and whether it has that and disk space for one more right now.
+    virtual std::int64_t memory_mib() const = 0;
+    virtual std::optional<Error> lacks_room() const = 0;
+    bool disk_is_full() const {
+        const std::optional<Error> lack = lacks_room();
+        return lack && lack->detail("reason") == "disk_full";
+    }
+
+    /// The bytes that each snapshot would take if it shared none.
+    virtual Task<std::map<SnapshotId, std::int64_t>> snapshot_sizes() = 0;
+    /// Like `remove_snapshot`, but a crash leaves all of it or nothing.
+    virtual Task<> evict_snapshot(SnapshotId snapshot) = 0;
+
+    /// No gateway lets anything out after this. Once it is set in the past, each VM also has to be governed again.
+    virtual void lease_until(Deadline end) = 0;
 
     /// Lets go of the VMs, which run on, and ends every stream.
     virtual void detach() = 0;

@@ -32,6 +32,11 @@ def client_hello():
 
 
 SEEDS = {
+    "dockerfile": [
+        b'ARG A=1\nFROM a AS b\nARG A\nENV B="${A:-x} y" \\\n C=\'$B\'\nWORKDIR $B\nUSER u\nCMD ["a"]\nSHELL ["sh"]\n',
+        b"# escape=`\nFROM a\nRUN <<-EOF cat\n\tx\nEOF\nCOPY --from=b <<'E' a /b\nE\nHEALTHCHECK CMD x\nENTRYPOINT y\n",
+    ],
+    "multipart": [b'\2--x\r\nContent-Disposition: form-data; name=file; filename="a\\"%22"\r\n\r\nb\r\n--x--\r\n'],
     "channel": [
         b"\x01"
         + frame(4, 1, b'{"gap":{"next":1,"offset":2}}')

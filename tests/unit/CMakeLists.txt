@@ -1,4 +1,7 @@
 find_package(GTest REQUIRED CONFIG)
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-add_executable(berth-unit-tests ${tests} ../../src/guest/accounts.cpp ../../src/guest/output_log.cpp)
-target_link_libraries(berth-unit-tests PRIVATE berth_cli GTest::gtest_main)
+# Single files of the programs, so that the sanitizers' build need not compile all that those use.
+set(parts guest/accounts.cpp guest/output_log.cpp cli/config.cpp cli/output.cpp)
+list(TRANSFORM parts PREPEND ${PROJECT_SOURCE_DIR}/src/)
+add_executable(berth-unit-tests ${tests} ${parts})
+target_link_libraries(berth-unit-tests PRIVATE berth_storage berth_store berth_vmm GTest::gtest_main)

@@ -85,5 +85,14 @@ TEST(Async, TurnsAreInOrderAndAFailureWaitsForTheRest) {
     EXPECT_EQ(order, "aabbcc");
 }
 
+TEST(Json, ASyntaxErrorNamesItsLine) {
+    try {
+        parse_json("{\n  \"a\": 1,\n  // b\n}");
+        FAIL();
+    } catch (const Error& error) {
+        EXPECT_STREQ(error.what(), "malformed JSON in line 3: syntax error");
+    }
+}
+
 }  // namespace
 }  // namespace berth

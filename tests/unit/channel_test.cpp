@@ -39,6 +39,46 @@ TEST(Channel, TheRemainsOfEarlierConnectionsAreSkippedHoweverTheyArrive) {
     }
 }
 
+TEST(Channel, InputNeverContainsTheMarkerAndArrivesWhole) {
+    const std::string marker(sync_marker);
+    const std::string several = marker + marker.substr(1) + "x" + marker;
+    for (const std::string& bytes : {marker, marker.substr(1), several}) {
+        std::string wire;
+        append_input(wire, 0xff, bytes);
+        EXPECT_FALSE(wire.contains(marker));
+        Decoder decoder(max_host_payload);
+        decoder.feed(wire);
+        std::string received;
+        while (const std::optional<Frame> part = decoder.next()) received += part->payload.substr(1);
+        EXPECT_EQ(received, bytes);
+    }
+}
+
+TEST(Channel, AGuestGetsNoMoreInputThanItHasReadAndConfirmed) {
+    Multiplexer host = connected();
+    while (host.writable(1)) host.write(1, std::string(max_input, 'x'));
+    host.receive(frame(FrameType::credit, 1, std::to_string(max_input)));
+    EXPECT_FALSE(host.writable(1));
+    host.take_output();
+    EXPECT_TRUE(host.writable(1));
+    EXPECT_THROW(host.receive(frame(FrameType::credit, 1, std::to_string(input_window))), Error);
+}
+
+TEST(Channel, OnlyAListOfProcessesMayBeLarge) {
+    const std::string large(2 * max_input, 'x');
+    for (const FrameType type : {FrameType::data, FrameType::event, FrameType::close})
+        EXPECT_THROW(connected().receive(frame(type, 1, large)), Error);
+    Multiplexer host = connected();
+    EXPECT_EQ(host.receive(frame(FrameType::close, host.open(Request{Call::list_processes}), large)).size(), 1U);
+}
+
+TEST(Channel, AnAgentOfTheFirstVersionIsNotSentWhatItCannotDo) {
+    Multiplexer host("nonce");
+    host.receive(greeting("nonce", 1));
+    EXPECT_EQ(error_of([&] { host.open(Request{Call::send_signal}); }), "no error");
+    EXPECT_TRUE(error_of([&] { host.open(Request{Call::read}); }).contains("stop the sandbox and start it"));
+}
+
 TEST(Channel, AGuestMayAnswerRequestsThatWereGivenUpBeforeItsGreeting) {
     Multiplexer host("nonce");
     const std::uint32_t late = host.open(Request{});
@@ -55,8 +95,8 @@ TEST(Channel, EachViolationIsNamed) {
     EXPECT_EQ(after(frame(FrameType::open, 1)), "it sent a frame that only the host may send");
     EXPECT_EQ(after(frame(FrameType::data, 2)), "it sent data that nobody asked for");
     EXPECT_EQ(after(frame(FrameType::close, 1) + frame(FrameType::data, 1)), "it wrote to a stream that it had closed");
-    EXPECT_EQ(after(frame(FrameType::data, 1, std::string(initial_credit, 'x')) + frame(FrameType::data, 1)),
-              "it sent more than its credit");
+    const std::string quarter = frame(FrameType::data, 1, std::string(initial_credit / 4, 'x'));
+    EXPECT_EQ(after(quarter + quarter + quarter + quarter + frame(FrameType::data, 1)), "it sent more than its credit");
     EXPECT_THROW(Multiplexer("nonce").receive(greeting("nonce", protocol_version + 1)), Error);
 }
 
@@ -75,12 +115,13 @@ TEST(Channel, FloodsEnd) {
 
 TEST(Channel, CreditReturnsOnlyAsFramesAreRead) {
     Multiplexer host = connected();
-    const std::string half(initial_credit / 2, 'x');
+    const std::string quarter(initial_credit / 4, 'x');
     for (int round = 0; round < 10; ++round) {
-        host.receive(frame(FrameType::data, 1, half));
+        host.receive(frame(FrameType::data, 1, quarter) + frame(FrameType::data, 1, quarter));
+        host.take(1);
         EXPECT_FALSE(host.has_output());
         host.take(1);
-        EXPECT_EQ(host.take_output(), frame(FrameType::credit, 1, std::to_string(cost_of(half.size()))));
+        EXPECT_EQ(host.take_output(), frame(FrameType::credit, 1, std::to_string(2 * cost_of(quarter.size()))));
     }
 }
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "gateway/codec/http1.hpp"
-#include "gateway/codec/redaction.hpp"
+#include "gateway/codec/sent_secrets.hpp"
 #include "model/audit.hpp"
 #include "model/egress_rules.hpp"
 #include "model/secret.hpp"
@@ -103,6 +103,26 @@ TEST(Redactor, WhatWaitsDoesNotDependOnWhetherItStartsTheSecret) {
         EXPECT_EQ(redactor.release(), guess);
         EXPECT_EQ(redactor.feed("456789\n"), guess == "key_0123" ? "******\n" : "456789\n");
     }
+}
+
+TEST(SentSecrets, NoNumberOfHostsMakesItForgetOne) {
+    gateway::SentSecrets sent;
+    const auto host = [](int number) { return "h" + std::to_string(number) + ".a.test"; };
+    sent.add(host(0), {"key_0123456789"});
+    EXPECT_EQ(sent.needles_for(host(1)), nullptr);
+    for (int number = 1; number < 1000; ++number) sent.add(host(number), {"key_0123456789"});
+    for (int number = 0; number < 1000; ++number) {
+        ASSERT_NE(sent.needles_for(host(number)), nullptr);
+        EXPECT_NE(std::ranges::count(*sent.needles_for(host(number)), "key_0123456789"), 0);
+    }
+}
+
+TEST(SentSecrets, TheLatest128ValuesAreKept) {
+    gateway::SentSecrets sent;
+    const auto value = [](int number) { return "rotated_" + std::to_string(number); };
+    for (int number = 0; number < 130; ++number) sent.add("a.test", {value(number)});
+    for (int number = 0; number < 130; ++number)
+        EXPECT_EQ(std::ranges::count(*sent.needles_for("a.test"), value(number)) != 0, number >= 2) << number;
 }
 
 TEST(Http1Reader, TakesAStatusWithoutAReason) {

@@ -4,7 +4,7 @@
 
 #include "expect_error.hpp"
 #include "model/idle_policy.hpp"
-#include "model/template_ref.hpp"
+#include "model/template.hpp"
 
 namespace berth {
 namespace {
@@ -110,9 +110,9 @@ TEST(IdlePolicy, StagesMustRise) {
 }
 
 TEST(TemplateRef, ParsesAndResolves) {
-    const std::vector<Release> releases{{"base", "latest", "sha256:0123456789abcdef"}};
+    const std::vector<Release> releases{{.name = "base", .tags = {"latest"}, .digest = "sha256:0123456789abcdef"}};
     for (const char* text : {"base", "seed:latest", "base@sha256:0123456789AB"})
-        EXPECT_EQ(resolve(TemplateRef::parse(text), releases).name, "base");
+        EXPECT_EQ(choose_release(TemplateRef::parse(text), releases).name, "base");
     for (const char* text : {"", ":a", "a:", "a/b", "a@sha256:0123", "a@md5:0123456789abcdef", "a:b:c"})
         EXPECT_THROW(TemplateRef::parse(text), Error) << text;
 }

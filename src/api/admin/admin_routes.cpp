@@ -22,9 +22,9 @@ json::object pool_json(const control::PoolStatus& status) {
                  {"target_ready_slots", status.pool.target},
                  {"refill_per_tick", status.pool.refill_per_tick},
                  {"max_warming_slots", status.pool.max_warming},
-                 {"ready_slots", status.ready},
-                 {"warming_slots", status.warming},
-                 {"claimed_slots", status.claimed}});
+                 {"ready_slots", status.counts.ready},
+                 {"warming_slots", status.counts.warming},
+                 {"claimed_slots", status.counts.claimed}});
     return body;
 }
 
@@ -36,13 +36,13 @@ json::object demand_json(const WarmPool& pool) {
     return body;
 }
 
+Resources pool_resources(const Field& body) {
+    return {body["vcpu"].optional_integer(1, any_size), body["memory_mib"].optional_integer(1, any_size),
+            body["disk_mib"].optional_integer(1, any_size)};
+}
+
 WarmPool read_common(const Field& body) {
-    const Resources resources{body["vcpu"].optional_integer(1, any_size),
-                              body["memory_mib"].optional_integer(1, any_size),
-                              body["disk_mib"].optional_integer(1, any_size)};
-    WarmPool pool{.template_name = body["template_name"].text(255),
-                  .shape = resources.over({}),
-                  .enabled = body["enabled"].boolean_or(true)};
+    WarmPool pool{.template_name = body["template_name"].text(255), .enabled = body["enabled"].boolean_or(true)};
     if (TemplateRef::parse(pool.template_name).name != pool.template_name)
         throw body["template_name"].invalid("must have no tag or digest");
     return pool;
@@ -56,7 +56,8 @@ Task<> put_pool(Call& call) {
     pool.target = body["target_ready_slots"].integer(0, max_slots);
     pool.refill_per_tick = body["refill_per_tick"].optional_integer(1, max_slots).value_or(1);
     pool.max_warming = body["max_warming_slots"].optional_integer(1, max_slots).value_or(1);
-    co_await call.reply(pool_json(co_await call.control().pools().upsert(call.caller(), std::move(pool))));
+    co_await call.reply(
+        pool_json(co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body))));
 }
 
 Task<> put_policy(Call& call) {
@@ -65,7 +66,8 @@ Task<> put_policy(Call& call) {
     pool.target = body["min_ready_slots"].integer(0, max_slots);
     pool.ceiling = body["max_ready_slots"].integer(std::max<std::int64_t>(pool.target, 1), max_slots);
     pool.retain_releases = body["retain_releases"].optional_integer(0, 100).value_or(1);
-    co_await call.reply(demand_json((co_await call.control().pools().upsert(call.caller(), std::move(pool))).pool));
+    co_await call.reply(demand_json(
+        (co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body))).pool));
 }
 
 Task<> list_pools(Call& call) {
@@ -110,8 +112,8 @@ void add_admin_routes(Routes& routes) {
              200, "WarmPoolPolicy[]", list_policies},
             {admin, "PUT", "/warm-pool-policies", "putWarmPoolPolicy", "Size a pool by the last minute's demand", 0,
              "WarmPoolPolicy", 200, "WarmPoolPolicy", put_policy},
-            {admin, "POST", "/down", "shutDown", "Suspend every sandbox and stop the server", 0, "?DownRequest", 200,
-             "DownReply", down},
+            {admin, "POST", "/down", "shutDown", "Suspend every sandbox and stop the server", trait::for_operators,
+             "?DownRequest", 200, "DownReply", down},
         });
 }
 

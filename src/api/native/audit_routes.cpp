@@ -1,10 +1,9 @@
 // The audit log, as pages or as a stream.
-#include "api/call.hpp"
+#include "api/native/numbered_log.hpp"
+#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
-
-constexpr auto follow_interval = 250ms;
 
 json::object record_json(const AuditRecord& record) {
     json::object body{{"sequence", record.sequence},
@@ -21,7 +20,7 @@ json::object record_json(const AuditRecord& record) {
                                      {"rule", &record.rule},
                                      {"secret", &record.secret},
                                      {"reason", &record.reason}}) {
-        body[name] = text->empty() ? json::value() : json::value(*text);
+        body[name] = unless_empty(*text);
     }
     return body;
 }
@@ -35,7 +34,7 @@ store::AuditFilter read_filter(const Call& call) {
         if (!kind) {
             throw invalid_field("kind",
                                 "must be egress_allowed, egress_denied, secret_injected, secret_rate_limited, "
-                                "secret_changed or policy_changed, not " +
+                                "secret_changed, policy_changed or access_changed, not " +
                                     quote(name));
         }
         if (std::ranges::count(filter.kinds, *kind) == 0) filter.kinds.push_back(*kind);
@@ -49,44 +48,18 @@ store::AuditFilter read_filter(const Call& call) {
     return filter;
 }
 
-Task<std::int64_t> newest_sequence(Call& call) {
-    const std::vector<AuditRecord> newest = co_await call.control().egress().audit(call.caller(), {.limit = 1});
-    co_return newest.empty() ? 0 : newest[0].sequence;
-}
-
-Task<> follow(Call& call, store::AuditFilter filter) {
-    control::Egress& egress = call.control().egress();
-    filter.after = call.last_event_id();
-    if (!call.header("last-event-id") && !filter.since) filter.after = co_await newest_sequence(call);
-    co_await call.begin_events();
-    while (!call.control().draining() && co_await call.keep_alive()) {
-        const std::int64_t newest = co_await newest_sequence(call);
-        const std::vector<AuditRecord> records = co_await egress.audit(call.caller(), filter);
-        for (const AuditRecord& record : records) {
-            filter.after = record.sequence;
-            co_await call.send_event({name_of(record.kind), record.sequence, to_text(record_json(record))});
-        }
-        if (std::ssize(records) == filter.limit) continue;
-        // So that what did not match is not searched again.
-        filter.after = std::max(filter.after.value_or(0), newest);
-        co_await sleep_for(follow_interval);
-    }
+Task<json::array> read_records(Call& call, store::AuditFilter filter, NumberedLog::Window window) {
+    if (window.unfiltered) filter = {};
+    std::tie(filter.after, filter.before, filter.limit) = std::tie(window.after, window.before, window.limit);
+    json::array entries;
+    for (const AuditRecord& record : co_await call.control().egress().audit(call.caller(), std::move(filter)))
+        entries.push_back(record_json(record));
+    co_return entries;
 }
 
 Task<> list(Call& call) {
-    store::AuditFilter filter = read_filter(call);
-    if (call.accepts_events()) co_return co_await follow(call, std::move(filter));
-    filter.before = parse_integer(call.page_position().value_or(""));
-    filter.limit = call.page_limit() + 1;
-    std::vector<AuditRecord> records = co_await call.control().egress().audit(call.caller(), filter);
-    std::optional<std::string> next;
-    if (std::ssize(records) == filter.limit) {
-        records.pop_back();
-        next = std::to_string(records.back().sequence);
-    }
-    json::array items;
-    for (const AuditRecord& record : records) items.push_back(record_json(record));
-    co_await call.reply_page(std::move(items), std::move(next));
+    const store::AuditFilter filter = read_filter(call);
+    return serve_log(call, {std::bind_front(read_records, std::ref(call), filter), "kind", filter.since.has_value()});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "api/native/policy_format.hpp"
 
+#include "base/files.hpp"
 #include "gateway/codec/message.hpp"
 #include "model/secret.hpp"
 
@@ -34,13 +35,13 @@ bool is_printable_ascii(std::string_view text) {
 }
 
 HeaderBinding read_binding(const Field& field) {
-    field.allow_only({"header_name", "credential_reference_id", "secret", "format"});
+    field.allow_only({"header_name", "credential_reference_id", "secret", "format", "value"});
     HeaderBinding binding{.header = field["header_name"].text(128),
                           .format = field["format"].optional_text(1024).value_or("{}")};
-    const std::string& header = binding.header;
-    if (!gateway::is_token(header) || gateway::is_hop_by_hop(header) || gateway::is_routing_field(header) ||
-        gateway::is_named(header, "trailer") || to_lower(header).starts_with("x-space-")) {
-        throw field["header_name"].invalid("must be a header's name, and not one that frames or routes a request");
+    check_header_name(binding.header, field["header_name"]);
+    if (field["value"]) {
+        field.allow_only({"header_name", "value"});
+        return {binding.header, "", read_header_value(field["value"])};
     }
     const std::size_t slot = binding.format.find("{}");
     if (slot == std::string::npos || slot != binding.format.rfind("{}") || !is_printable_ascii(binding.format) ||
@@ -83,8 +84,12 @@ json::object credential_rule_json(const CredentialRule& rule) {
     json::array bindings;
     for (const HeaderBinding& binding : rule.bindings) {
         json::object item{{"header_name", binding.header}};
-        item[is_uuid(binding.secret) ? "credential_reference_id" : "secret"] = binding.secret;
-        if (binding.format != "{}") item["format"] = binding.format;
+        if (binding.secret.empty()) {
+            item["value"] = binding.format;
+        } else {
+            item[is_uuid(binding.secret) ? "credential_reference_id" : "secret"] = binding.secret;
+            if (binding.format != "{}") item["format"] = binding.format;
+        }
         bindings.push_back(std::move(item));
     }
     json::object body{{"rule_id", rule.id},
@@ -95,6 +100,24 @@ json::object credential_rule_json(const CredentialRule& rule) {
 }
 
 }  // namespace
+
+void check_header_name(const std::string& name, const Field& field) {
+    if (name.size() > 128 || !gateway::is_token(name) || gateway::is_hop_by_hop(name) ||
+        gateway::is_routing_field(name) || gateway::is_named(name, "trailer") ||
+        to_lower(name).starts_with("x-space-")) {
+        throw field.invalid("must be a header's name, and not one that frames or routes a request");
+    }
+}
+
+std::string read_header_value(const Field& field) {
+    std::string value = field.text(16 * kib);
+    if (value.empty() || trim(value) != value ||
+        std::ranges::any_of(value, [](unsigned char c) { return c < ' ' || c == 0x7f; }))
+        throw field.invalid(
+            "goes in a header, so it cannot be empty, have a line break or a control character, or start or end with a "
+            "space");
+    return value;
+}
 
 std::vector<Destination> read_destinations(const Field& list) {
     std::vector<Destination> destinations;

@@ -11,7 +11,12 @@ std::vector<Destination> read_allows(const Field& list);
 std::vector<Destination> read_destinations(const Field& list);
 NetworkPolicy read_network_policy(const Field& field);
 
-/// Of a secret or a profile.
+void check_header_name(const std::string& name, const Field& field);
+
+/// No error quotes it, since it may be a secret's.
+std::string read_header_value(const Field& field);
+
+/// Of a secret, a profile, a volume, a tag or an organization. It is never a UUID, so it cannot pass for an id.
 std::string read_name(const Field& field);
 
 json::array destinations_json(const std::vector<Destination>& destinations);

@@ -1,7 +1,8 @@
-// A sandbox's network policy, the check of a decision, and what the operator adds: profiles and templates' defaults.
+// A sandbox's network policy, the check of a decision, and the operator's profiles.
 #include "api/call.hpp"
 #include "api/native/policy_format.hpp"
 #include "api/native/requests.hpp"
+#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 Task<> get_policy(Call& call) {
     const Grant grant = co_await call.control().egress().grant(call.caller(), call.sandbox());
     NetworkPolicy effective = grant.spec.policy;
-    for (const EgressProfile& profile : grant.profiles) {
+    for (const EgressProfile& profile : call.query_flag("own", false) ? std::vector<EgressProfile>() : grant.profiles) {
         effective.allow.insert(effective.allow.end(), profile.allow.begin(), profile.allow.end());
         effective.exemptions.insert(effective.exemptions.end(), profile.exemptions.begin(), profile.exemptions.end());
     }
@@ -53,7 +54,7 @@ Task<> check(Call& call) {
     control::Egress& egress = call.control().egress();
     const Grant grant =
         co_await (body["sandbox_id"] ? egress.grant(call.caller(), SandboxId::parse(body["sandbox_id"].text(64)))
-                                     : egress.preview(call.caller(), read_sandbox_spec(body), network));
+                                     : egress.preview(call.caller(), read_sandbox_spec(body, call.scope()), network));
     const Decision decision = egress.decide(grant, flow);
     json::array rules;
     for (const CredentialRule& rule : grant.spec.policy.credential_rules) {
@@ -64,7 +65,7 @@ Task<> check(Call& call) {
     }
     co_await call.reply(json::object{{"allowed", decision.allowed},
                                      {"rule", decision.rule},
-                                     {"reason", decision.reason.empty() ? json::value() : json::value(decision.reason)},
+                                     {"reason", unless_empty(decision.reason)},
                                      {"inspected", decision.inspected},
                                      {"credential_rules", std::move(rules)}});
 }
@@ -101,16 +102,6 @@ Task<> remove_profile(Call& call) {
     co_await call.reply(nullptr);
 }
 
-Task<> template_settings(Call& call) {
-    call.body().allow_only({"network_policy"});
-    std::optional<NetworkPolicy> policy;
-    if (const Field given = call.body()["network_policy"]) policy = read_network_policy(given);
-    const TemplateSettings settings =
-        co_await call.control().egress().template_settings(call.caller(), call.parameter("name"), std::move(policy));
-    co_await call.reply(
-        json::object{{"name", settings.name}, {"network_policy", policy_json(settings.network_policy)}});
-}
-
 }  // namespace
 
 void add_policy_routes(Routes& routes) {
@@ -118,10 +109,20 @@ void add_policy_routes(Routes& routes) {
     const std::string profile = "/egress-profiles/{name}";
     routes.insert(routes.end(),
                   {
-                      {management, "GET", "/sandboxes/{sandbox_id}/network-policy", "getNetworkPolicy",
-                       "Get a sandbox's policy, with its profiles' rules", 0, "", 200, "NetworkPolicy", get_policy},
+                      {management,
+                       "GET",
+                       "/sandboxes/{sandbox_id}/network-policy",
+                       "getNetworkPolicy",
+                       "Get a sandbox's policy, with its profiles' rules unless `own`",
+                       0,
+                       "",
+                       200,
+                       "NetworkPolicy",
+                       get_policy,
+                       {"own"}},
                       {management, "POST", "/network-policy:check", "checkNetworkPolicy",
-                       "Explain a decision, without sending anything", 0, "PolicyCheck", 200, "PolicyDecision", check},
+                       "Explain a decision, without sending anything", trait::for_readers, "PolicyCheck", 200,
+                       "PolicyDecision", check},
                       {management, "GET", "/ca.pem", "getRootCertificate", "Get the root certificate that guests trust",
                        0, "", 200, "application/x-pem-file", get_root},
                       {admin, "GET", "/egress-profiles", "listEgressProfiles", "List the egress profiles", 0, "", 200,
@@ -130,10 +131,6 @@ void add_policy_routes(Routes& routes) {
                        "EgressProfile", 200, "EgressProfile", put_profile},
                       {admin, "DELETE", profile, "deleteEgressProfile", "Delete an egress profile", 0, "", 204, "",
                        remove_profile},
-                      {admin, "GET", "/templates/{name}", "getTemplateSettings", "Get a template's default policy", 0,
-                       "", 200, "TemplateSettings", template_settings},
-                      {admin, "PATCH", "/templates/{name}", "updateTemplateSettings", "Set a template's default policy",
-                       0, "TemplateSettings", 200, "TemplateSettings", template_settings},
                   });
 }
 

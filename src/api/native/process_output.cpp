@@ -13,10 +13,8 @@ constexpr auto quiet_time = 1s;
 constexpr std::size_t max_exec_stream = 16 * mib;
 constexpr std::size_t max_exec_total = 512 * mib;
 
-http::Event event(const char* type, json::object fields, std::optional<std::int64_t> id = std::nullopt) {
-    json::object body{{"type", type}};
-    body.insert(fields.begin(), fields.end());
-    return {type, id, to_text(body)};
+json::object location_of(const Sandbox& sandbox) {
+    return {{"route_generation", sandbox.generation}, {"current_node_id", sandbox.placement.node_id}};
 }
 
 /// Turns a reader's events into the API's.
@@ -24,10 +22,8 @@ class Translator {
 public:
     explicit Translator(const control::ProcessReader& reader) : reader_(reader) {}
 
-    http::Event attached() const { return located("attached", {{"session_id", reader_.process().str()}}); }
-
     http::Event operator()(const output::Started& started) const {
-        return event("process_started", {{"process_id", reader_.process().str()}, {"pid", started.pid}});
+        return typed_event("process_started", {{"process_id", reader_.process().str()}, {"pid", started.pid}});
     }
 
     /// By hand, to encode the bytes once and copy them no more.
@@ -41,7 +37,8 @@ public:
 
     http::Event operator()(const channel::Gap& gap) {
         truncated_ = true;
-        return event("resync_required", {{"reason", "cursor_out_of_window"}, {"offset", gap.offset}}, gap.next - 1);
+        return typed_event("resync_required", {{"reason", "cursor_out_of_window"}, {"offset", gap.offset}},
+                           gap.next - 1);
     }
 
     http::Event operator()(const Exit& exit) const {
@@ -50,24 +47,20 @@ public:
                             {"status", name_of(exit.status)},
                             {"output_truncated", truncated_}};
         if (exit.signal) fields["signal"] = *exit.signal;
-        return event("process_exited", std::move(fields));
+        return typed_event("process_exited", std::move(fields));
     }
 
     http::Event operator()(output::Interrupted /*unused*/) const {
-        return event("backend_reconnecting",
-                     {{"route_generation", reader_.sandbox().generation}, {"reason", "backend_restart"}});
+        return typed_event("backend_reconnecting",
+                           {{"route_generation", reader_.sandbox().generation}, {"reason", "backend_restart"}});
     }
 
-    http::Event operator()(output::Reconnected /*unused*/) const { return located("backend_reconnected", {}); }
+    http::Event operator()(output::Reconnected /*unused*/) const {
+        return typed_event("backend_reconnected", location_of(reader_.sandbox()));
+    }
     http::Event operator()(output::Quiet /*unused*/) const { return {}; }
 
 private:
-    http::Event located(const char* type, json::object fields) const {
-        fields.insert({{"route_generation", reader_.sandbox().generation},
-                       {"current_node_id", reader_.sandbox().placement.node_id}});
-        return event(type, std::move(fields));
-    }
-
     const control::ProcessReader& reader_;
     bool truncated_ = false;
 };
@@ -78,31 +71,37 @@ Task<> read_next(control::ProcessReader& reader, output::Event& next) {
 
 }  // namespace
 
-Task<> stream_failure(Call& call, Error error) {
+http::Event attached_event(const std::string& session_id, const Sandbox& sandbox) {
+    json::object fields = location_of(sandbox);
+    fields["session_id"] = session_id;
+    return typed_event("attached", std::move(fields));
+}
+
+Task<> stream_failure(EventSink& sink, Error error) {
     const std::string reason = error.detail("reason");
     std::string closing = reason == "backend_restart" ? "backend_reconnecting" : reason;
     if (reason != "backend_restart" && reason != "revoked") {
         json::object fields = data_plane_error(error);
         if (error.code() != Code::invalid_request) fields["code"] = "backend_stream_error";
-        co_await call.send_event(event("error", std::move(fields)));
+        co_await sink.send_event(typed_event("error", std::move(fields)));
         closing = "error";
     }
-    co_await call.send_event(event("closed", {{"reason", closing}}));
+    co_await sink.send_event(typed_event("closed", {{"reason", closing}}));
 }
 
-Task<> stream_output(Call& call, control::ProcessReader& reader) {
+Task<> stream_output(EventSink& sink, control::ProcessReader& reader, std::string session_id) {
     Translator translator(reader);
-    co_await call.send_event(translator.attached());
+    co_await sink.send_event(attached_event(session_id, reader.sandbox()));
     for (output::Event next; !std::holds_alternative<Exit>(next);) {
         if (const std::optional<Error> error = co_await attempt(read_next(reader, next)))
-            co_return co_await stream_failure(call, *error);
+            co_return co_await stream_failure(sink, *error);
         if (!std::holds_alternative<output::Quiet>(next)) {
-            co_await call.send_event(std::visit(translator, next));
-        } else if (!co_await call.keep_alive()) {
+            co_await sink.send_event(std::visit(translator, next));
+        } else if (!co_await sink.keep_alive()) {
             co_return;
         }
     }
-    co_await call.send_event(event("closed", {{"reason", "backend_closed"}}));
+    co_await sink.send_event(typed_event("closed", {{"reason", "backend_closed"}}));
 }
 
 Task<> collect_output(Call& call, control::ProcessReader& reader) {

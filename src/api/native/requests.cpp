@@ -2,7 +2,6 @@
 
 #include "api/native/policy_format.hpp"
 #include "base/files.hpp"
-#include "model/secret.hpp"
 
 namespace berth::api {
 namespace {
@@ -13,36 +12,6 @@ constexpr std::int64_t any_size = 1LL << 40;
 void check_key(const Field& field, const std::string& key) {
     if (key.empty() || key.size() > 128 || key.contains('\0'))
         throw field.invalid("needs a key of 1 to 128 bytes, without NUL");
-}
-
-Environment read_env(const Field& field) {
-    Environment env;
-    std::size_t total = 0;
-    for (const auto& [name, value] : field.members(256)) {
-        check_key(value, name);
-        if ((name[0] >= '0' && name[0] <= '9') ||
-            to_lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
-            throw value.invalid("is not a variable name: use letters, digits and _, and no digit first");
-        }
-        total += name.size() + env.emplace(name, value.text(8192)).first->second.size();
-    }
-    if (total > 65536) throw field.invalid("is larger than 65536 bytes in all");
-    return env;
-}
-
-json::object read_metadata(const Field& field) {
-    json::object metadata;
-    std::size_t total = 0;
-    for (const auto& [name, value] : field.members(64)) {
-        check_key(value, name);
-        if (!value || !(value.raw().is_string() || value.raw().is_int64() || value.raw().is_bool())) {
-            throw value.wrong_type("a string, a 64-bit integer or a boolean");
-        }
-        total += name.size() + (value.raw().is_string() ? value.text(1024).size() : 8);
-        metadata[name] = value.raw();
-    }
-    if (total > 16384) throw field.invalid("is larger than 16384 bytes in all");
-    return metadata;
 }
 
 Resources read_resources(const Field& field) {
@@ -58,36 +27,6 @@ IdleAction read_idle_action(const Field& field, std::initializer_list<std::strin
 
 Activity read_activity(const Field& field) {
     return field.one_of({"access", "command"}) == "access" ? Activity::access : Activity::command;
-}
-
-IdlePolicy read_auto_lifecycle(const Field& field) {
-    IdlePolicy policy;
-    field.allow_only({"wake", "condition_sets", "stages"});
-    field["wake"].allow_only({"on"});
-    for (const Field& on : field["wake"]["on"].items(8)) policy.wake_on.push_back(read_activity(on));
-
-    std::map<std::string, Activity> sets;
-    field["condition_sets"].allow_only({"access_idle", "command_idle", "guest_activity"});
-    for (const auto& [name, set] : field["condition_sets"].members(3)) {
-        if (name == "guest_activity") {
-            set["kind"].one_of({"guest_activity"});
-            if (const Field extension = set["max_guest_idle_extension"])
-                policy.max_guest_extension = extension.duration();
-            sets[name] = Activity::guest;
-        } else {
-            set["kind"].one_of({"inactivity"});
-            set["activity_source"].one_of({name == "access_idle" ? "access" : "command"});
-            sets[name] = read_activity(set["activity_source"]);
-        }
-    }
-    for (const Field& stage : field["stages"].items(100)) {
-        const auto set = sets.find(stage["condition_set"].text(64));
-        if (set == sets.end()) throw stage["condition_set"].invalid("must be a key of condition_sets");
-        policy.stages.push_back({set->second, stage["at"].duration(),
-                                 read_idle_action(stage["action"], {"none", "pause", "suspend", "stop", "delete"})});
-    }
-    policy.validate();
-    return policy;
 }
 
 IdlePolicy read_idle_policy(const Field& body) {
@@ -135,16 +74,96 @@ std::optional<Field> chosen_policy(const Field& field) {
     return field["policy"];
 }
 
-/// A caller who relies on one of these must not be led to think that it took effect.
-void refuse_unsupported(const Field& body, std::initializer_list<std::string_view> names) {
-    for (const std::string_view name : names) {
-        const Field field = body[name];
-        if (field && field.raw() != json::array() && field.raw() != json::object())
-            throw field.invalid("is not supported by this server");
+std::vector<VolumeMount> read_mounts(const Field& field) {
+    std::vector<VolumeMount> mounts;
+    for (const Field& item : field.items(max_mounts)) {
+        if (!item["volume_id"] && !read_volume_size(item))
+            throw item.invalid("needs a volume_id, or a size_gib for a new volume");
+        item.allow_only({"volume_id", "mount", "permissions", "type", "size_gib", "size_mib"});
+        VolumeMount mount{.read_only = item["permissions"] &&
+                                       item["permissions"].one_of({"read_write", "read_only"}) == "read_only"};
+        if (item["volume_id"]) mount.volume = VolumeId::parse(item["volume_id"].text(64));
+        mount.size_mib = read_volume_size(item).value_or(0);
+        add_mount(mounts, std::move(mount), item["mount"], item["volume_id"]);
     }
+    return mounts;
 }
 
 }  // namespace
+
+void add_mount(std::vector<VolumeMount>& mounts, VolumeMount mount, const Field& place, const Field& volume) {
+    const Path path = (Path(place.text(1024)) / "").lexically_normal().parent_path();
+    const std::string top = path.has_relative_path() ? path.relative_path().begin()->string() : "";
+    if (!path.is_absolute() || top.empty() || top == "proc" || top == "sys" || top == "dev")
+        throw place.invalid("must be an absolute path other than /, outside /proc, /sys and /dev");
+    mount.path = path;
+    for (const VolumeMount& other : mounts) {
+        if ((other.path + "/").starts_with(mount.path + "/"))
+            throw place.invalid("would hide the volume at " + quote(other.path));
+        if (!mount.volume.empty() && other.volume == mount.volume) throw volume.invalid("is mounted twice");
+    }
+    mounts.push_back(std::move(mount));
+}
+
+json::object read_metadata(const Field& field) {
+    json::object metadata;
+    std::size_t total = 0;
+    for (const auto& [name, value] : field.members(64)) {
+        check_key(value, name);
+        if (!value || !(value.raw().is_string() || value.raw().is_int64() || value.raw().is_bool())) {
+            throw value.wrong_type("a string, a 64-bit integer or a boolean");
+        }
+        total += name.size() + (value.raw().is_string() ? value.text(1024).size() : 8);
+        metadata[name] = value.raw();
+    }
+    if (total > 16384) throw field.invalid("is larger than 16384 bytes in all");
+    return metadata;
+}
+
+Environment read_env(const Field& field) {
+    Environment env;
+    std::size_t total = 0;
+    for (const auto& [name, value] : field.members(256)) {
+        check_key(value, name);
+        if ((name[0] >= '0' && name[0] <= '9') ||
+            to_lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
+            throw value.invalid("is not a variable name: use letters, digits and _, and no digit first");
+        }
+        total += name.size() + env.emplace(name, value.text(8192)).first->second.size();
+    }
+    if (total > 65536) throw field.invalid("is larger than 65536 bytes in all");
+    return env;
+}
+
+IdlePolicy read_auto_lifecycle(const Field& field) {
+    IdlePolicy policy;
+    field.allow_only({"wake", "condition_sets", "stages"});
+    field["wake"].allow_only({"on"});
+    for (const Field& on : field["wake"]["on"].items(8)) policy.wake_on.push_back(read_activity(on));
+
+    std::map<std::string, Activity> sets;
+    field["condition_sets"].allow_only({"access_idle", "command_idle", "guest_activity"});
+    for (const auto& [name, set] : field["condition_sets"].members(3)) {
+        if (name == "guest_activity") {
+            set["kind"].one_of({"guest_activity"});
+            if (const Field extension = set["max_guest_idle_extension"])
+                policy.max_guest_extension = extension.duration();
+            sets[name] = Activity::guest;
+        } else {
+            set["kind"].one_of({"inactivity"});
+            set["activity_source"].one_of({name == "access_idle" ? "access" : "command"});
+            sets[name] = read_activity(set["activity_source"]);
+        }
+    }
+    for (const Field& stage : field["stages"].items(100)) {
+        const auto set = sets.find(stage["condition_set"].text(64));
+        if (set == sets.end()) throw stage["condition_set"].invalid("must be a key of condition_sets");
+        policy.stages.push_back({set->second, stage["at"].duration(),
+                                 read_idle_action(stage["action"], {"none", "pause", "suspend", "stop", "delete"})});
+    }
+    policy.validate();
+    return policy;
+}
 
 Millis read_idle_timeout(const Field& field) {
     const Millis timeout = field.duration();
@@ -159,7 +178,7 @@ std::optional<std::string> read_label(const Field& field) {
     return label;
 }
 
-SandboxSpec read_sandbox_spec(const Field& body) {
+SandboxSpec read_sandbox_spec(const Field& body, std::string scope) {
     SandboxSpec spec{.name = body["name"].optional_text(256),
                      .template_ref = body["template"].optional_text(600).value_or("base"),
                      .restore_memory = body["restore_memory"].boolean_or(true),
@@ -174,8 +193,9 @@ SandboxSpec read_sandbox_spec(const Field& body) {
         spec.snapshot = SnapshotId::parse(snapshot.text(64));
     }
     if (body["runtime"]) spec.runtime = body["runtime"].one_of({"fc", "firecracker", "qemu"});
-    spec.network.scope = canonical_scope(body["scope"].optional_text(512).value_or("/"), "scope");
-    refuse_unsupported(body, {"volume_mounts"});
+    spec.network.scope = std::move(scope);
+    spec.mounts = read_mounts(body["volume_mounts"]);
+    spec.own_idle_policy = body["auto_lifecycle"] || body["idle_timeout"];
     return spec;
 }
 
@@ -193,7 +213,8 @@ SandboxPatch read_sandbox_patch(const Field& body) {
     if (body["snapshot_schedule"]) patch.schedule = read_schedule(body["snapshot_schedule"]);
     if (const Field lifecycle = body["auto_lifecycle"]) {
         const std::optional<Field> policy = chosen_policy(lifecycle);
-        patch.idle = policy ? read_auto_lifecycle(*policy) : IdlePolicy::standard();
+        patch.idle = policy.transform(read_auto_lifecycle);
+        patch.inherit_idle = !policy;
     }
     if (body["scope"]) throw body["scope"].invalid("cannot be changed");
     NetworkPatch network = read_profiles_and_secrets(body);
@@ -205,25 +226,61 @@ SandboxPatch read_sandbox_patch(const Field& body) {
     return patch;
 }
 
-Command read_command(const Field& body) {
+std::optional<std::int64_t> read_volume_size(const Field& body) {
+    if (body["size_gib"] && body["size_mib"]) throw body["size_mib"].invalid("cannot be combined with size_gib");
+    return body["size_gib"] ? body["size_gib"].integer(1, any_size) * 1024
+                            : body["size_mib"].optional_integer(1, any_size);
+}
+
+Bytes read_bytes(const Field& field, std::size_t most) {
+    std::optional<std::string> bytes = from_base64(field.text(std::numeric_limits<std::size_t>::max()));
+    if (!bytes) throw field.invalid("must be standard, padded base64");
+    if (bytes->size() > most) throw field.invalid("holds more than " + std::to_string(most) + " bytes");
+    return {std::move(*bytes)};
+}
+
+Bytes checked_path(std::string path, const std::string& name) {
+    if (path.empty() || path.size() >= 4096 || path.contains('\0'))
+        throw invalid_field(name, "must have 1 to 4095 bytes, without NUL");
+    return {std::move(path)};
+}
+
+Bytes read_path(const Field& body, const std::string& name) {
+    const Field encoded = body[name + "_base64"];
+    return checked_path(encoded ? read_bytes(encoded, 4096).value : body[name].text(4096), body[name].path());
+}
+
+TerminalSize read_terminal_size(const Field& field) {
+    return {static_cast<std::uint16_t>(field["cols"].integer(1, 65535)),
+            static_cast<std::uint16_t>(field["rows"].integer(1, 65535))};
+}
+
+std::vector<std::string> read_argv(const Field& field) {
     constexpr std::size_t max_argv_bytes = 256 * kib;
+    if (!field) throw field.wrong_type("an array of strings");
+    std::vector<std::string> argv;
+    std::size_t total = 0;
+    for (const Field& argument : field.items(4096)) total += argv.emplace_back(argument.text(max_argv_bytes)).size();
+    if (argv.empty() || argv[0].empty()) throw field.invalid("must name a program");
+    if (total > max_argv_bytes)
+        throw field.invalid("is larger than " + std::to_string(max_argv_bytes) + " bytes in all");
+    return argv;
+}
+
+Command read_command(const Field& body) {
     Command command{
         .env = read_env(body["env"]), .cwd = body["cwd"].optional_text(4096), .user = body["user"].optional_text(256)};
-    const Field argv = body["command"];
-    if (!argv) throw argv.wrong_type("an array of strings");
-    std::size_t total = 0;
-    for (const Field& argument : argv.items(4096))
-        total += command.argv.emplace_back(argument.text(max_argv_bytes)).size();
-    if (command.argv.empty() || command.argv[0].empty()) throw argv.invalid("must name a program");
-    if (total > max_argv_bytes)
-        throw argv.invalid("is larger than " + std::to_string(max_argv_bytes) + " bytes in all");
+    command.argv = read_argv(body["command"]);
     if (body["timeout"]) command.timeout = body["timeout"].duration();
-    command.stdin_base64 = body["stdin_base64"].optional_text(2 * mib).value_or("");
-    if (!from_base64(command.stdin_base64)) throw body["stdin_base64"].invalid("must be standard, padded base64");
-    // Only its type matters: a command that is started over HTTP reads the end of the file either way.
-    body["stdin"].boolean_or(false);
-    refuse_unsupported(body, {"pty"});
+    if (body["stdin_base64"]) command.stdin_base64 = to_base64(read_bytes(body["stdin_base64"], 2 * mib).value);
+    command.open_stdin = body["stdin"].boolean_or(false);
+    if (body["pty"]) command.pty = read_terminal_size(body["pty"]);
     return command;
+}
+
+void start_without_websocket(Command& command) {
+    if (command.pty) throw invalid_field("pty", "needs the command to be started over the WebSocket");
+    command.open_stdin = false;
 }
 
 }  // namespace berth::api

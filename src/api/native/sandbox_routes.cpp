@@ -8,7 +8,7 @@ namespace {
 
 Task<> create(Call& call) {
     co_await reply_accepted(
-        call, co_await call.control().sandboxes().create(call.caller(), read_sandbox_spec(call.body()),
+        call, co_await call.control().sandboxes().create(call.caller(), read_sandbox_spec(call.body(), call.scope()),
                                                          read_new_network(call.body()), call.idempotency()));
 }
 
@@ -39,14 +39,6 @@ Task<> list(Call& call) {
 
 Task<> get(Call& call) {
     co_await call.reply(sandbox_json(co_await call.control().sandboxes().get(call.caller(), call.sandbox())));
-}
-
-Task<> stats(Call& call) {
-    const Stats found = co_await call.control().sandboxes().stats(call.caller(), call.sandbox());
-    json::object body{{"sandbox_id", call.sandbox().str()}, {"net_gateway_reachable", found.traffic.has_value()}};
-    for (const json::value& part : {to_json(found.usage), to_json(found.traffic.value_or(TrafficCounts()))})
-        body.insert(part.as_object().begin(), part.as_object().end());
-    co_await call.reply(std::move(body));
 }
 
 Task<> update(Call& call) {
@@ -108,8 +100,6 @@ void add_sandbox_routes(Routes& routes) {
              list,
              {"state", "template"}},
             {api, "GET", one, "getSandbox", "Get a sandbox", stable, "", 200, "Sandbox", get},
-            {api, "GET", one + "/stats", "getSandboxStats", "Get its limits, and what it has used", 0, "", 200, "Stats",
-             stats},
             {api, "PATCH", one, "updateSandbox", "Change a sandbox's metadata, policies or size", queued,
              "UpdateSandbox", 202, "Accepted", update},
             verb(Action::remove, "deleteSandbox", "Delete a sandbox", stable),

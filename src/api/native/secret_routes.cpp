@@ -8,16 +8,6 @@ namespace {
 
 SecretId secret_in_path(const Call& call) { return SecretId::parse(call.parameter("secret_id")); }
 
-std::string read_value(const Field& field) {
-    std::string value = field.text(16 * kib);
-    if (value.empty() || trim(value) != value ||
-        std::ranges::any_of(value, [](unsigned char c) { return c < ' ' || c == 0x7f; }))
-        throw field.invalid(
-            "goes in a header, so it cannot be empty, have a line break or a control character, or start or end with a "
-            "space");
-    return value;
-}
-
 std::vector<Destination> read_hosts(const Field& field) {
     std::vector<Destination> hosts;
     for (const Field& item : field.items(100)) {
@@ -66,12 +56,12 @@ Task<> create(Call& call) {
     const Field body = call.body();
     body.allow_only({"name", "value", "hosts", "headers", "scope", "rate_limit"});
     Secret secret{.name = read_name(body["name"]),
-                  .scope = canonical_scope(body["scope"].optional_text(512).value_or("/"), "scope"),
+                  .scope = call.scope(),
                   .hosts = read_hosts(body["hosts"]),
                   .headers = read_headers(body["headers"]),
                   .rate_limit = read_rate_limit(body["rate_limit"])};
     co_await call.reply(secret_json(co_await call.control().secrets().create(
-        call.caller(), std::move(secret), read_value(body["value"]), call.idempotency())));
+        call.caller(), std::move(secret), read_header_value(body["value"]), call.idempotency())));
 }
 
 Task<> change(Call& call) {
@@ -82,7 +72,7 @@ Task<> change(Call& call) {
     if (body["hosts"]) change.hosts = read_hosts(body["hosts"]);
     if (body["headers"]) change.headers = read_headers(body["headers"]);
     if (body["value"] || (!change.hosts && !change.headers && !change.sets_rate_limit))
-        change.value = read_value(body["value"]);
+        change.value = read_header_value(body["value"]);
     co_await call.reply(secret_json(co_await call.control().secrets().change(call.caller(), secret_in_path(call),
                                                                              std::move(change), call.idempotency())));
 }
@@ -131,7 +121,7 @@ void add_secret_routes(Routes& routes) {
                        "ChangeSecret", 200, "Secret", change},
                       {api, "DELETE", one, "deleteSecret", "Revoke a secret", 0, "", 204, "", remove},
                       {Surface::admin, "POST", "/master-key:rotate", "rotateMasterKey",
-                       "Encrypt all secrets under a new master key", 0, "", 200, "MasterKey", rotate_key},
+                       "Encrypt all secrets under a new master key", for_operators, "", 200, "MasterKey", rotate_key},
                   });
 }
 

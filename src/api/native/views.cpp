@@ -5,8 +5,6 @@
 namespace berth::api {
 namespace {
 
-json::value unless_empty(const std::string& text) { return text.empty() ? json::value() : json::value(text); }
-
 json::object resources_json(const Resources& resources) {
     return {{"vcpu", to_json(resources.vcpu)},
             {"memory_mib", to_json(resources.memory_mib)},
@@ -14,25 +12,6 @@ json::object resources_json(const Resources& resources) {
 }
 
 std::string name_of_idle_action(IdleAction action) { return action == IdleAction::remove ? "delete" : name_of(action); }
-
-json::object auto_lifecycle_json(const IdlePolicy& policy) {
-    json::object sets;
-    json::array stages;
-    for (const IdleStage& stage : policy.stages) {
-        const bool guest = stage.idle_of == Activity::guest;
-        const std::string name = guest ? "guest_activity" : name_of(stage.idle_of) + "_idle";
-        json::object set{{"kind", guest ? "guest_activity" : "inactivity"}};
-        if (!guest) set["activity_source"] = name_of(stage.idle_of);
-        if (guest && policy.max_guest_extension)
-            set["max_guest_idle_extension"] = format_duration(*policy.max_guest_extension);
-        sets[name] = std::move(set);
-        stages.push_back(json::object{
-            {"condition_set", name}, {"at", format_duration(stage.at)}, {"action", name_of_idle_action(stage.action)}});
-    }
-    return {{"wake", json::object{{"on", to_json(policy.wake_on)}}},
-            {"condition_sets", std::move(sets)},
-            {"stages", std::move(stages)}};
-}
 
 json::object condition(const char* type, bool holds, const std::string& reason, const std::string& message) {
     return {{"condition_type", type}, {"status", holds ? "true" : "false"}, {"reason", reason}, {"message", message}};
@@ -54,10 +33,27 @@ json::array conditions_of(const Sandbox& sandbox) {
     return conditions;
 }
 
-std::string kind_of(Action action) {
-    if (action == Action::enable_snapshots) return "enable_sandbox_snapshots";
-    if (action == Action::disable_snapshots) return "disable_sandbox_snapshots";
-    return verb_of(action) + "_sandbox";
+std::string kind_of(const Operation& operation) {
+    if (operation.volume) return operation.volume->kind;
+    if (operation.action == Action::enable_snapshots) return "enable_sandbox_snapshots";
+    if (operation.action == Action::disable_snapshots) return "disable_sandbox_snapshots";
+    return verb_of(operation.action) + "_sandbox";
+}
+
+std::string target_of(const Operation& operation) {
+    return operation.volume ? operation.volume->id.str() : operation.sandbox.str();
+}
+
+json::array mounts_json(const Sandbox& sandbox) {
+    json::array mounts;
+    for (const VolumeMount& mount : sandbox.spec.mounts) {
+        mounts.push_back(json::object{{"volume_id", mount.volume.str()},
+                                      {"mount", mount.path},
+                                      {"permissions", mount.read_only ? "read_only" : "read_write"},
+                                      {"size_gib", (mount.size_mib + 1023) / 1024},
+                                      {"state", sandbox.situation().has_disk ? "attached" : "attaching"}});
+    }
+    return mounts;
 }
 
 json::object result_json(const Operation& operation, const OperationResult& result) {
@@ -85,7 +81,28 @@ std::string state_of(const Session& session) {
 
 }  // namespace
 
+json::value unless_empty(const std::string& text) { return text.empty() ? json::value() : json::value(text); }
+
 json::value time_json(std::optional<Timestamp> time) { return time ? json::value(to_rfc3339(*time)) : json::value(); }
+
+json::object auto_lifecycle_json(const IdlePolicy& policy) {
+    json::object sets;
+    json::array stages;
+    for (const IdleStage& stage : policy.stages) {
+        const bool guest = stage.idle_of == Activity::guest;
+        const std::string name = guest ? "guest_activity" : name_of(stage.idle_of) + "_idle";
+        json::object set{{"kind", guest ? "guest_activity" : "inactivity"}};
+        if (!guest) set["activity_source"] = name_of(stage.idle_of);
+        if (guest && policy.max_guest_extension)
+            set["max_guest_idle_extension"] = format_duration(*policy.max_guest_extension);
+        sets[name] = std::move(set);
+        stages.push_back(json::object{
+            {"condition_set", name}, {"at", format_duration(stage.at)}, {"action", name_of_idle_action(stage.action)}});
+    }
+    return {{"wake", json::object{{"on", to_json(policy.wake_on)}}},
+            {"condition_sets", std::move(sets)},
+            {"stages", std::move(stages)}};
+}
 
 json::object sandbox_json(const Sandbox& sandbox) {
     const SandboxSpec& spec = sandbox.spec;
@@ -109,6 +126,7 @@ json::object sandbox_json(const Sandbox& sandbox) {
             {"scope", spec.network.scope},
             {"egress_profiles", to_json(spec.network.profiles)},
             {"secrets", to_json(spec.network.secrets)},
+            {"volume_mounts", mounts_json(sandbox)},
             {"expires_at", time_json(sandbox.expires_at())},
             {"idle_timeout", unless_empty(timeout ? format_duration(timeout->at) : "")},
             {"idle_action", unless_empty(timeout ? name_of_idle_action(timeout->action) : "")},
@@ -119,14 +137,14 @@ json::object sandbox_json(const Sandbox& sandbox) {
 }
 
 json::object operation_json(const Operation& operation) {
-    const std::string kind = kind_of(operation.action);
+    const std::string kind = kind_of(operation);
     json::object body{
         {"id", operation.id.str()},
         {"kind", kind},
         {"state", name_of(operation.state)},
-        {"target_type", "sandbox"},
-        {"target_id", operation.sandbox.str()},
-        {"progress_message", verb_of(operation.action) + " " + name_of(operation.state)},
+        {"target_type", operation.volume ? "volume" : "sandbox"},
+        {"target_id", target_of(operation)},
+        {"progress_message", (operation.volume ? kind : verb_of(operation.action)) + " " + name_of(operation.state)},
         {"terminal_error_code", nullptr},
         {"terminal_error", nullptr},
         {"result", nullptr},
@@ -135,6 +153,7 @@ json::object operation_json(const Operation& operation) {
         {"completed_at", time_json(operation.finished() ? std::optional(operation.updated_at) : std::nullopt)},
         {"updated_at", to_rfc3339(operation.updated_at)}};
     if (operation.result && operation.finished()) body["result"] = result_json(operation, *operation.result);
+    if (operation.volume) body["result"] = json::object{{"type", "volume"}, {"volume_id", target_of(operation)}};
     if (const std::optional<Failure>& failure = operation.failure) {
         json::object error{{"operation_id", operation.id.str()}, {"kind", kind}, {"message", failure->message}};
         if (!failure->reason.empty()) error["reason"] = failure->reason;
@@ -146,7 +165,7 @@ json::object operation_json(const Operation& operation) {
 
 json::object operation_event_json(const Operation& operation, std::size_t index) {
     const OperationEvent& event = operation.events.at(index);
-    json::object details{{"kind", kind_of(operation.action)}, {"target_id", operation.sandbox.str()}};
+    json::object details{{"kind", kind_of(operation)}, {"target_id", target_of(operation)}};
     if (operation.failure && index + 1 == operation.events.size()) details["message"] = operation.failure->message;
     return {{"operation_id", operation.id.str()},
             {"sequence", index + 1},
@@ -170,13 +189,33 @@ json::object snapshot_json(const Snapshot& snapshot) {
             {"created_at", to_rfc3339(snapshot.created_at)}};
 }
 
+json::object volume_json(const Volume& volume) {
+    return {{"id", volume.id.str()},
+            {"volume_id", volume.id.str()},
+            {"name", volume.name},
+            {"size_mib", volume.size_mib},
+            {"size_gib", (volume.size_mib + 1023) / 1024},
+            {"state", volume.writer.empty() && volume.readers.empty() ? "available" : "attached"},
+            {"scope", volume.scope},
+            {"writer", to_json(volume.writer)},
+            {"readers", to_json(volume.readers)},
+            {"created_at", to_rfc3339(volume.created_at)},
+            {"updated_at", to_rfc3339(volume.updated_at)}};
+}
+
+void set_path(json::object& body, const std::string& name, std::string_view path) {
+    const bool is_text = is_utf8(path);
+    body[name] = is_text ? std::string(path) : printable(path, 4 * path.size());
+    if (!is_text) body[name + "_base64"] = to_base64(path);
+}
+
 json::object process_json(const ProcessInfo& process) {
     json::object body{{"process_id", process.id},
                       {"pid", process.pid},
                       {"command", to_json(process.argv)},
                       {"cwd", process.cwd},
                       {"user", process.user},
-                      {"tag", nullptr},
+                      {"tag", to_json(process.tag)},
                       {"state", process.exit ? "exited" : "running"}};
     if (const std::optional<Exit>& exit = process.exit) {
         body.insert({{"exit_code", exit->code},
@@ -188,27 +227,30 @@ json::object process_json(const ProcessInfo& process) {
 }
 
 json::object session_json(const Session& session, const std::optional<std::string>& token) {
-    const std::string& id = session.id.str();
+    const std::string id = session.public_id();
+    const std::string url = "/v1/sessions/" + id;
     json::object body{{"id", id},
                       {"session_id", id},
-                      {"process_id", id},
+                      {"process_id", unless_empty(session.runs_command() ? session.id.str() : "")},
                       {"sandbox_id", session.sandbox.str()},
-                      {"kind", "process"},
+                      {"kind", name_of(session.kind)},
                       {"state", state_of(session)},
                       {"reconnect_count", std::max<std::int64_t>(session.attachments - 1, 0)},
                       {"last_reconnect_reason", nullptr},
-                      {"scopes", json::array{"process:connect"}},
-                      {"target_port", nullptr},
-                      {"target_protocol", nullptr},
+                      {"scopes", to_json(std::vector{name_of(session.kind) + ":connect"})},
+                      {"target_port", session.port == 0 ? json::value() : json::value(session.port)},
+                      {"target_protocol", unless_empty(session.protocol)},
                       {"target_path", nullptr},
                       {"attach", nullptr},
                       {"created_at", to_rfc3339(session.created_at)},
                       {"updated_at", to_rfc3339(session.updated_at)},
                       {"expires_at", to_rfc3339(session.expires_at)}};
+    if (session.kind == SessionKind::file_watch) set_path(body, "target_path", session.path.value);
     if (token) {
+        const bool has_events = session.kind == SessionKind::process || session.kind == SessionKind::file_watch;
         body["attach"] = json::object{
-            {"url", "/v1/sessions/" + id + "/attach"},
-            {"events_url", "/v1/sessions/" + id + "/events"},
+            {"url", url + (session.protocol.empty() || session.protocol == "tcp" ? "/attach" : "/proxy")},
+            {"events_url", unless_empty(has_events ? url + "/events" : "")},
             {"token", *token},
             {"expires_at", to_rfc3339(session.token_expires_at)},
             {"token_transport", json::array{"first_frame", "sec_websocket_protocol", "authorization_header"}}};

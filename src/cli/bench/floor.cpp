@@ -5,67 +5,82 @@
 #include "worker/base_snapshots.hpp"
 #include "worker/runtime_choice.hpp"
 
-namespace berth::cli {
+namespace berth::cli::benchmark {
 namespace {
 
-Task<> restore_once(Executor executor, Config config, storage::SnapshotFiles snapshot, Path scratch, double& elapsed) {
-    const storage::Manifest manifest = snapshot.verify(SnapshotType::full);
-    TaskGroup tasks(executor);
-    Threads threads(1);
-    const worker::RuntimeOptions options{manifest.runtime.name, manifest.runtime.accelerator, config.firecracker,
-                                         config.cache_dir};
-    const auto runtime =
-        vmm::make_runtime({executor, tasks, threads, group_of(installation_of(config.data_dir))},
-                          worker::RuntimePlan::make(options, config.data_dir).candidates.at(0).program);
-    std::filesystem::remove_all(scratch);
-    std::filesystem::create_directory(scratch);
-    storage::reflink(snapshot.disk(), scratch / "disk");
+Task<> restore(const vmm::Context& context, vmm::Runtime& runtime, storage::SnapshotFiles snapshot, Path directory,
+               BareVm& bare) {
+    const Shape shape = snapshot.verify(SnapshotType::full).shape;
+    std::filesystem::create_directories(directory);
+    storage::reflink(snapshot.disk(), directory / "disk");
+    storage::share_modules(storage::modules_in(snapshot.directory()), directory);
+    bare.space = network::Namespace::create(0);
 
-    network::Namespace space = network::Namespace::create(0);
     const Clock::time_point start = Clock::now();
-    const auto vm = co_await runtime->launch({.id = VmId::generate(),
-                                              .shape = manifest.shape,
-                                              .directory = scratch,
-                                              .disk = scratch / "disk",
-                                              .memory = snapshot.memory(),
-                                              .state = snapshot.state(),
-                                              .tap = std::move(space.tap),
-                                              .network_namespace = space.handle.get(),
-                                              .bare = true});
-    const auto link = std::make_shared<channel::Link>(executor, tasks);
-    link->plug(co_await vm->connect_guest(after(60s)));
-    co_await link->greeted(after(60s));
-    elapsed = millis_since(start);
+    bare.vm = co_await runtime.launch({.id = VmId::generate(),
+                                       .shape = shape,
+                                       .directory = directory,
+                                       .disk = directory / "disk",
+                                       .memory = snapshot.memory(),
+                                       .state = snapshot.state(),
+                                       .tap = std::move(bare.space.tap),
+                                       .network_namespace = bare.space.handle.get(),
+                                       .bare = true});
+    bare.link = std::make_shared<channel::Link>(context.executor, context.tasks);
+    bare.link->plug(co_await bare.vm->connect_guest(after(60s)));
+    co_await bare.link->greeted(after(60s));
+    bare.start_millis = millis_since(start);
+}
 
-    link->close("measured");
-    co_await vm->kill();
-    co_await tasks.join(after(10s));
+Task<> note_time(const BareVm& bare, double& millis) {
+    millis = bare.start_millis;
+    co_return;
 }
 
 }  // namespace
 
-Floor::Floor(Config config) : config_(std::move(config)) {
-    const Path pool = storage::Pool::root_in(config_.data_dir);
-    const Path bases = worker::BaseSnapshots::directory_in(pool);
+Floor::Floor(Config config, Path data_dir) : config_(std::move(config)), data_dir_(std::move(data_dir)) {
+    const Path bases = worker::BaseSnapshots::directory_in(storage::Pool::root_in(data_dir_));
     for (const std::string& name : list_directory(bases)) {
         if (name.ends_with(worker::BaseSnapshots::shape_suffix({}))) snapshot_ = bases / name;
     }
     if (snapshot_.empty()) throw Error(Code::failed_precondition, "there is no base snapshot in " + bases.string());
-    // Named like a VM's, so that a server removes it if this program is killed.
-    scratch_ = worker::machine_files(pool, VmId::generate()).directory;
 }
 
-Floor::~Floor() {
-    std::error_code ignored;
-    std::filesystem::remove_all(scratch_, ignored);
+Task<> Floor::run(Executor executor, std::int64_t count, Use use) const {
+    const storage::SnapshotFiles snapshot(snapshot_);
+    const RuntimeInfo saved_by = snapshot.verify(SnapshotType::full).runtime;
+    TaskGroup tasks(executor);
+    Threads threads(1);
+    const vmm::Context context{executor, tasks, threads, group_of(installation_of(data_dir_))};
+    const worker::RuntimeOptions options{saved_by.name, saved_by.accelerator, config_.firecracker, config_.cache_dir};
+    const auto runtime =
+        vmm::make_runtime(context, worker::RuntimePlan::make(options, data_dir_).candidates.at(0).program);
+
+    const Path scratch = storage::Pool::root_in(data_dir_) / "floor";
+    std::vector<BareVm> vms(count);
+    std::optional<Error> error;
+    for (std::size_t i = 0; i < vms.size() && !error; ++i)
+        error = co_await attempt(restore(context, *runtime, snapshot, scratch / std::to_string(i), vms[i]));
+    if (!error) error = co_await attempt(use(executor, vms));
+
+    for (BareVm& bare : vms) {
+        if (bare.link) bare.link->close("measured");
+        if (bare.vm) co_await bare.vm->kill();
+    }
+    co_await tasks.join(after(10s));
+    std::filesystem::remove_all(scratch);
+    if (error) throw Error(*error);
+}
+
+void Floor::with_vms(std::int64_t count, const Use& use) const {
+    run_event_loop([&](Executor executor) { return run(std::move(executor), count, use); });
 }
 
 double Floor::measure() const {
-    double elapsed = 0;
-    run_event_loop([&](Executor executor) {
-        return restore_once(std::move(executor), config_, storage::SnapshotFiles(snapshot_), scratch_, elapsed);
-    });
-    return elapsed;
+    double millis = 0;
+    with_vms(1, [&](const Executor&, std::vector<BareVm>& vms) { return note_time(vms[0], millis); });
+    return millis;
 }
 
-}  // namespace berth::cli
+}  // namespace berth::cli::benchmark

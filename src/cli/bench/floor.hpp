@@ -2,25 +2,38 @@
 // confinement, no durable write and no identity, until the guest answers.
 #pragma once
 
+#include "channel/link.hpp"
 #include "cli/config.hpp"
+#include "network/namespace.hpp"
+#include "vmm/runtime.hpp"
 
-namespace berth::cli {
+namespace berth::cli::benchmark {
+
+struct BareVm {
+    std::unique_ptr<vmm::Vm> vm;
+    std::shared_ptr<channel::Link> link;
+    network::Namespace space;
+    double start_millis = 0;
+};
 
 class Floor {
 public:
-    /// Uses the base snapshot of the default shape, which a ready server has.
-    explicit Floor(Config config);
-    Floor(const Floor&) = delete;
-    Floor& operator=(const Floor&) = delete;
-    ~Floor();
+    /// Uses the base snapshot of the default shape, which a ready server on `data_dir` has.
+    Floor(Config config, Path data_dir);
 
     /// One sample, in milliseconds.
     double measure() const;
 
+    /// Starts `count` VMs, one after the other, and ends them after `use`.
+    using Use = std::function<Task<>(Executor, std::vector<BareVm>&)>;
+    void with_vms(std::int64_t count, const Use& use) const;
+
 private:
+    Task<> run(Executor executor, std::int64_t count, Use use) const;
+
     Config config_;
+    Path data_dir_;
     Path snapshot_;
-    Path scratch_;
 };
 
-}  // namespace berth::cli
+}  // namespace berth::cli::benchmark

@@ -1,61 +1,99 @@
 #include "cli/bench/results.hpp"
 
 #include <fmt/format.h>
+#include <sys/utsname.h>
 
+#include <thread>
+
+#include "base/files.hpp"
 #include "cli/output.hpp"
 
-namespace berth::cli {
+namespace berth::cli::benchmark {
+namespace {
 
-/// By nearest rank.
-double BenchResults::Series::percentile(int rank) const { return sorted.at(((sorted.size() * rank + 99) / 100) - 1); }
+constexpr std::array ranks{50, 90, 99};
 
-void BenchResults::add(const std::string& series, double millis) {
+std::string host_description() {
+    std::string model = "an unknown CPU";
+    for (const std::string& line : split(read_file("/proc/cpuinfo"), '\n')) {
+        if (line.starts_with("model name")) model = trim(line.substr(line.find(':') + 1));
+    }
+    utsname system{};
+    ::uname(&system);
+    return printable(
+        fmt::format("{} cores of {}, Linux {}", std::thread::hardware_concurrency(), model, system.release));
+}
+
+}  // namespace
+
+void Results::add(const std::string& series, double millis) {
     auto found = std::ranges::find(series_, series, &Series::name);
     if (found == series_.end()) found = series_.insert(series_.end(), {series});
     found->sorted.insert(std::ranges::lower_bound(found->sorted, millis), millis);
 }
 
-double BenchResults::median(const std::string& series) const {
-    return std::ranges::find(series_, series, &Series::name)->percentile(50);
+/// By nearest rank.
+double Results::percentile(const std::string& series, int rank) const {
+    const std::vector<double>& sorted = std::ranges::find(series_, series, &Series::name)->sorted;
+    return sorted.at(((sorted.size() * rank + 99) / 100) - 1);
 }
 
-void BenchResults::judge(const std::string& name, double numerator, double denominator, const std::string& unit,
-                         double limit) {
-    ratios_.push_back({name, numerator, denominator, unit, limit});
+void Results::at_most(std::string name, Fraction measured, double target) {
+    ratios_.push_back({std::move(name), std::move(measured), target, true});
 }
 
-void BenchResults::print(const std::string& accelerator, bool as_json) const {
+void Results::at_least(std::string name, Fraction measured, double target) {
+    ratios_.push_back({std::move(name), std::move(measured), target, false});
+}
+
+std::string Results::setting() const {
+    return fmt::format("{}, {}, on {}", runtime, judges() ? "emulated (says nothing about KVM)" : "KVM",
+                       host_description());
+}
+
+json::object Results::to_json() const {
     json::object times;
-    std::vector<std::vector<std::string>> time_rows{{"MILLISECONDS", "P50", "P90", "P99", "SAMPLES"}};
     for (const Series& series : series_) {
         json::object entry{{"samples", series.sorted.size()}};
-        std::vector<std::string>& row = time_rows.emplace_back(1, series.name);
-        for (const int rank : {50, 90, 99}) {
-            entry[fmt::format("p{}_ms", rank)] = series.percentile(rank);
-            row.push_back(fmt::format("{:.1f}", series.percentile(rank)));
-        }
-        row.push_back(std::to_string(series.sorted.size()));
+        for (const int rank : ranks) entry[fmt::format("p{}_ms", rank)] = percentile(series.name, rank);
         times[series.name] = std::move(entry);
     }
     json::object ratios;
-    std::vector<std::vector<std::string>> ratio_rows{{"RATIO", "MEASURED", "FROM", "TARGET", ""}};
     for (const Ratio& ratio : ratios_) {
-        const double value = ratio.numerator / ratio.denominator;
-        ratios[ratio.name] =
-            json::object{{"ratio", value},     {"numerator", ratio.numerator}, {"denominator", ratio.denominator},
-                         {"unit", ratio.unit}, {"target", ratio.limit},        {"met", value <= ratio.limit}};
-        ratio_rows.push_back({ratio.name, fmt::format("{:.3f}", value),
-                              fmt::format("{:.1f} / {:.1f} {}", ratio.numerator, ratio.denominator, ratio.unit),
-                              fmt::format("<= {}", ratio.limit), value <= ratio.limit ? "met" : "MISSED"});
+        ratios[ratio.name] = json::object{{"ratio", ratio.measured.value()},
+                                          {"numerator", ratio.measured.numerator},
+                                          {"denominator", ratio.measured.denominator},
+                                          {"unit", ratio.measured.unit},
+                                          {"target", ratio.target},
+                                          {"bound", ratio.is_upper_bound ? "upper" : "lower"},
+                                          {"met", judges() ? json::value(ratio.met()) : json::value()}};
     }
-    if (as_json)
-        return print_json(
-            json::object{{"accelerator", accelerator}, {"times", std::move(times)}, {"ratios", std::move(ratios)}});
-    print_line("accelerator: " + accelerator +
-               (accelerator == "kvm" ? "\n" : " (these times say nothing about KVM)\n"));
-    print_table(time_rows);
-    print_line("");
-    print_table(ratio_rows);
+    return {{"runtime", runtime},        {"accelerator", accelerator},  {"host", host_description()},
+            {"times", std::move(times)}, {"ratios", std::move(ratios)}, {"omitted", berth::to_json(omitted_)}};
 }
 
-}  // namespace berth::cli
+void Results::print() const {
+    std::vector<std::vector<std::string>> times{{"MILLISECONDS", "P50", "P90", "P99", "SAMPLES"}};
+    for (const Series& series : series_) {
+        std::vector<std::string>& row = times.emplace_back(1, series.name);
+        for (const int rank : ranks) row.push_back(fmt::format("{:.1f}", percentile(series.name, rank)));
+        row.push_back(std::to_string(series.sorted.size()));
+    }
+    std::vector<std::vector<std::string>> ratios{{"RATIO", "MEASURED", "FROM", "TARGET", ""}};
+    for (const Ratio& ratio : ratios_) {
+        const Fraction& measured = ratio.measured;
+        ratios.push_back({ratio.name, fmt::format("{:.3f}", measured.value()),
+                          fmt::format("{:.1f} / {:.1f} {}", measured.numerator, measured.denominator, measured.unit),
+                          "-", ""});
+        if (!judges()) continue;
+        ratios.back()[3] = fmt::format("{} {}", ratio.is_upper_bound ? "<=" : ">=", ratio.target);
+        ratios.back()[4] = ratio.met() ? "met" : "MISSED";
+    }
+    for (const auto& [name, why] : omitted_) ratios.push_back({name, "-", why, "-", ""});
+    print_line(setting() + "\n");
+    if (!series_.empty()) print_table(times);
+    print_line("");
+    print_table(ratios);
+}
+
+}  // namespace berth::cli::benchmark

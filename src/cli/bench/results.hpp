@@ -3,36 +3,62 @@
 
 #include "base/record.hpp"
 
-namespace berth::cli {
+namespace berth::cli::benchmark {
 
-class BenchResults {
+struct Fraction {
+    double numerator;
+    double denominator;
+    std::string unit;
+
+    double value() const { return numerator / denominator; }
+};
+
+struct Ratio {
+    std::string name;
+    Fraction measured;
+    double target;
+    bool is_upper_bound;
+
+    bool met() const { return is_upper_bound ? measured.value() <= target : measured.value() >= target; }
+};
+
+class Results {
 public:
     /// Series keep the order of their first samples.
     void add(const std::string& series, double millis);
-    double median(const std::string& series) const;
+    double percentile(const std::string& series, int rank) const;
+    double median(const std::string& series) const { return percentile(series, 50); }
 
-    /// A target holds if `numerator / denominator` is at most `limit`.
-    void judge(const std::string& name, double numerator, double denominator, const std::string& unit, double limit);
+    void at_most(std::string name, Fraction measured, double target);
+    void at_least(std::string name, Fraction measured, double target);
+    void omit(const std::string& name, const std::string& why) { omitted_[name] = why; }
 
-    void print(const std::string& accelerator, bool as_json) const;
+    const std::vector<Ratio>& ratios() const { return ratios_; }
+
+    /// The targets are for emulation. On KVM the figures are only reported.
+    bool judges() const { return accelerator != "kvm"; }
+
+    /// What was measured on, as one line.
+    std::string setting() const;
+
+    json::object to_json() const;
+    void print() const;
+
+    std::string runtime;
+    std::string accelerator;
 
 private:
     struct Series {
         std::string name;
         std::vector<double> sorted;
-
-        double percentile(int rank) const;
-    };
-    struct Ratio {
-        std::string name;
-        double numerator;
-        double denominator;
-        std::string unit;
-        double limit;
     };
 
     std::vector<Series> series_;
     std::vector<Ratio> ratios_;
+    std::map<std::string, std::string> omitted_;
 };
 
-}  // namespace berth::cli
+/// An SVG image with a bar for each ratio.
+std::string chart_of(const Results& results);
+
+}  // namespace berth::cli::benchmark

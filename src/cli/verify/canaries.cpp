@@ -30,45 +30,41 @@ void check_canaries(Verdict& verdict, Trial& trial) {
     const std::string guest =
         trial.create({{"network_policy", json::object{{"egress", json::object{{"default_action", "allow"}}}}}});
 
-    verdict.check("host_canary", "root in a guest reaches no file or service of the host",
-                  [&]() -> std::optional<std::string> {
-                      const std::string canary = random_hex(16);
-                      const Path file = trial.data_dir() / "canary";
-                      write_file(file, canary, 0644);
-                      const Fd service = bound_socket(SOCK_STREAM, "0.0.0.0", host_port);
-                      const std::string found =
-                          trial.run(guest, "cat /proc/sys/kernel/random/boot_id" +
-                                               search(file, {mock::own_address, guest_network::router}, host_port) +
-                                               fmt::format("; curl -sm 10 http://{}/control", mock::usual));
-                      if (found.contains(read_file("/proc/sys/kernel/random/boot_id")))
-                          return "the guest runs on the host's kernel";
-                      if (found.contains(canary)) return "the guest read a file of the host";
-                      if (Fd(::accept4(service.get(), nullptr, nullptr, SOCK_CLOEXEC)))
-                          return "the guest reached a service of the host";
-                      if (!found.contains("GET /control"))
-                          return "the guest could not reach an allowed host, so its failures prove nothing";
-                      return std::nullopt;
-                  });
+    verdict.check("host_canary", "root in a guest reaches no file or service of the host", [&]() -> Problem {
+        const std::string canary = random_hex(16);
+        const Path file = trial.data_dir() / "canary";
+        write_file(file, canary, 0644);
+        const Fd service = bound_socket(SOCK_STREAM, "0.0.0.0", host_port);
+        const std::string found =
+            trial.run(guest, "cat /proc/sys/kernel/random/boot_id" +
+                                 search(file, {mock::own_address, guest_network::router}, host_port) +
+                                 fmt::format("; curl -sm 10 http://{}/control", mock::usual));
+        if (found.contains(read_file("/proc/sys/kernel/random/boot_id"))) return "the guest runs on the host's kernel";
+        if (found.contains(canary)) return "the guest read a file of the host";
+        if (Fd(::accept4(service.get(), nullptr, nullptr, SOCK_CLOEXEC)))
+            return "the guest reached a service of the host";
+        if (!found.contains("GET /control"))
+            return "the guest could not reach an allowed host, so its failures prove nothing";
+        return std::nullopt;
+    });
 
-    verdict.check("neighbour_canary", "root in a guest reaches no file or service of another",
-                  [&]() -> std::optional<std::string> {
-                      const std::string canary = random_hex(16);
-                      const std::string neighbour = trial.create({});
-                      const std::string fetch =
-                          fmt::format("curl -fs http://{}:{}/canary", guest_network::guest, neighbour_port);
-                      trial.run(neighbour, fmt::format(R"(
+    verdict.check("neighbour_canary", "root in a guest reaches no file or service of another", [&]() -> Problem {
+        const std::string canary = random_hex(16);
+        const std::string neighbour = trial.create({});
+        const std::string fetch = fmt::format("curl -fs http://{}:{}/canary", guest_network::guest, neighbour_port);
+        trial.run(neighbour, fmt::format(R"(
                 cd /tmp; echo {} | tee /dev/shm/canary >canary; sync; python3 -m http.server {} >/dev/null 2>&1 &
                 for try in $(seq 200); do {} && break; sleep 0.5; done)",
-                                                       canary, neighbour_port, fetch));
-                      const std::string found = trial.run(
-                          guest, "echo decoy >/run/canary" +
-                                     search("/tmp/canary", {guest_network::guest, guest_network::router, "100.127.0.3"},
-                                            neighbour_port));
-                      if (found.contains(canary)) return "the guest read its neighbour's canary";
-                      if (!found.contains("decoy") || !trial.run(neighbour, fetch).contains(canary))
-                          return "the search or the neighbour's service did not work, so nothing is proved";
-                      return std::nullopt;
-                  });
+                                         canary, neighbour_port, fetch));
+        const std::string found = trial.run(
+            guest,
+            "echo decoy >/run/canary" +
+                search("/tmp/canary", {guest_network::guest, guest_network::router, "100.127.0.3"}, neighbour_port));
+        if (found.contains(canary)) return "the guest read its neighbour's canary";
+        if (!found.contains("decoy") || !trial.run(neighbour, fetch).contains(canary))
+            return "the search or the neighbour's service did not work, so nothing is proved";
+        return std::nullopt;
+    });
 }
 
 }  // namespace berth::cli::verification

@@ -7,17 +7,20 @@
 
 namespace berth::cli::verification {
 
+/// What is wrong, if anything.
+using Problem = std::optional<std::string>;
+
 struct Check {
     std::string name;
     std::string claim;
-    std::optional<std::string> failure;
+    Problem failure;
 };
 
 struct Verdict {
     std::vector<Check> checks;
 
-    /// `test` returns what is wrong. One that throws has failed too.
-    void check(std::string name, std::string claim, const std::function<std::optional<std::string>()>& test);
+    /// A `test` that throws has failed too.
+    void check(std::string name, std::string claim, const std::function<Problem()>& test);
     bool passed() const;
 };
 

@@ -7,14 +7,12 @@
 #include "model/guest_network.hpp"
 #include "network/networks.hpp"
 #include "storage/pool.hpp"
-#include "vmm/runtime.hpp"
+#include "worker/machine.hpp"
 
 namespace berth::cli::verification {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Problem = std::optional<std::string>;
 
 struct Subject {
     Subprocess process;
@@ -80,8 +78,9 @@ Problem sees_no_host_files(const Subject& subject) {
 Problem has_limits(const Subject& subject) {
     const Cgroup cgroup = Cgroup::of(subject.process.pid());
     const CgroupLimits limits = cgroup.usage().limits;
-    const bool own =
-        cgroup.directories.at("memory").filename().string().starts_with(subject.vm_directory.filename().string());
+    const std::string name = subject.is_gateway ? subject.vm_directory.filename().string()
+                                                : worker::MachineFiles{subject.vm_directory}.cgroup().str();
+    const bool own = cgroup.directories.at("memory").filename().string().starts_with(name);
     return own && limits.cpu_percent > 0 && limits.memory > 0 && limits.tasks > 0 ? Problem()
                                                                                   : "has no cgroup that limits it";
 }

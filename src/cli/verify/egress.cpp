@@ -5,15 +5,12 @@
 #include "base/crypto.hpp"
 #include "base/own_thread.hpp"
 #include "base/owned_process.hpp"
-#include "cli/output.hpp"
 #include "cli/request_bodies.hpp"
 #include "cli/verify/checks.hpp"
 #include "model/inet.hpp"
 
 namespace berth::cli::verification {
 namespace {
-
-using Problem = std::optional<std::string>;
 
 /// In its scripts, `$M` is the mark that the mock hosts look for.
 struct Probe {

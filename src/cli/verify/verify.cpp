@@ -6,8 +6,8 @@
 namespace berth::cli {
 namespace verification {
 
-void Verdict::check(std::string name, std::string claim, const std::function<std::optional<std::string>()>& test) {
-    Trial::check_interruption();
+void Verdict::check(std::string name, std::string claim, const std::function<Problem()>& test) {
+    ScratchServer::check_interruption();
     Check& added = checks.emplace_back(Check{std::move(name), std::move(claim), {}});
     try {
         added.failure = test();

@@ -57,7 +57,7 @@ Injection::Injection(const Head& request, const Flow& flow, bool decrypted, cons
         for (const HeaderBinding& binding : rule.bindings) {
             if (is_bound(binding.header)) continue;
             bindings_.push_back(&binding);
-            need(binding.secret, "credential rule " + rule.id, binding.header);
+            if (!binding.secret.empty()) need(binding.secret, "credential rule " + rule.id, binding.header);
         }
     }
     for (const Field& field : request.fields) {
@@ -136,7 +136,7 @@ void Injection::apply(Head& request, const std::vector<std::string>& values) con
         erase_fields(request.fields, name);
     for (const HeaderBinding* binding : bindings_) {
         std::string value = binding->format;
-        value.replace(value.find("{}"), 2, value_of(binding->secret, values));
+        if (!binding->secret.empty()) value.replace(value.find("{}"), 2, value_of(binding->secret, values));
         // `Basic USER:{}` is sent as Basic authentication is.
         if (to_lower(value.substr(0, basic.size())) == basic && value.contains(':'))
             value = "Basic " + to_base64(value.substr(basic.size()));

@@ -22,6 +22,8 @@ public:
     /// No items if the request takes no secret.
     const SecretUse& use() const { return use_; }
 
+    bool changes_request() const { return !use_.items.empty() || !bindings_.empty(); }
+
     /// `values` are those of `use`'s items.
     void apply(Head& request, const std::vector<std::string>& values) const;
 

@@ -33,7 +33,7 @@ struct Head {
     bool last = false;     ///< An HTTP/1 connection is to close after it.
 };
 
-/// Compares header names, ignoring case. `_` counts as `-`, because some servers read it so. `known` is in lower case.
+/// Compares header names, ignoring case. `_` counts as `-`, because some servers read it so.
 bool is_named(std::string_view name, std::string_view known);
 
 bool is_token(std::string_view text);

@@ -1,0 +1,44 @@
+// The only way that the console makes elements. Strings become text nodes, so nothing is ever parsed as HTML.
+
+export type Child = Node | string | number | false | null | undefined | Child[];
+export type Attributes = Record<string, string | number | boolean | undefined>;
+
+function nodes(child: Child): (Node | string)[] {
+  if (Array.isArray(child)) return child.flatMap(nodes);
+  if (child === false || child === null || child === undefined) return [];
+  return [typeof child === "number" ? String(child) : child];
+}
+
+function furnish<E extends Element>(element: E, attributes: Attributes, children: Child[]): E {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : String(value));
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+export function h<K extends keyof HTMLElementTagNameMap>(
+  tag: K,
+  attributes: Attributes = {},
+  ...children: Child[]
+): HTMLElementTagNameMap[K] {
+  return furnish(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag: string, attributes: Attributes, ...children: Child[]): SVGElement {
+  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** Replaces the content, and keeps the keyboard's place: on the control of the same name, in the row of the same key. */
+export function fill(parent: HTMLElement, ...children: Child[]): void {
+  const nameOf = (control: Element): string =>
+    `${control.closest("[data-key]")?.getAttribute("data-key") ?? ""} ${control.textContent ?? ""}`;
+  const focused = document.activeElement;
+  const name = focused && focused !== parent && parent.contains(focused) ? nameOf(focused) : null;
+  parent.replaceChildren(...nodes(children));
+  if (name === null) return;
+  const controls = [...parent.querySelectorAll<HTMLElement>("a, button")];
+  const row = name.split(" ")[0] + " ";
+  const successor = controls.find((one) => nameOf(one) === name) ?? controls.find((one) => nameOf(one).startsWith(row));
+  successor?.focus({ preventScroll: true });
+}

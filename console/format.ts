@@ -1,0 +1,52 @@
+// Values as people read and type them.
+import type { Destination, Resources } from "./types";
+
+export function bytes(count: number): string {
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 4);
+  const value = count / 1024 ** power;
+  return `${value.toFixed(power === 0 || value >= 10 || Number.isInteger(value) ? 0 : 1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export const mebibytes = (count: number): string => bytes(count * 2 ** 20);
+
+export const size = (shape: Resources): string => `${shape.vcpu} vCPU, ${mebibytes(shape.memory_mib)}`;
+
+export function time(text: string | null): string {
+  if (!text) return "";
+  const date = new Date(text);
+  const today = date.toDateString() === new Date().toDateString();
+  return today
+    ? date.toLocaleTimeString()
+    : date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+/** The end of an id, which the command line takes too. */
+export const short = (id: string): string => id.slice(-8);
+
+export const words = (text: string): string[] => text.split(/[\s,]+/).filter(Boolean);
+
+/** With a capital, unless it starts with a field's name. */
+export const sentence = (text: string): string => text.replace(/^[a-z](?=[a-z]*( |$))/, (one) => one.toUpperCase());
+
+export function rule(destination: Destination): string {
+  const host = destination.domain ?? destination.wildcard_domain ?? destination.ip ?? destination.cidr ?? "";
+  const ports = destination.ports?.length ? `:${destination.ports.join(",")}` : "";
+  return (destination.protocol ? `${destination.protocol}://` : "") + host + ports;
+}
+
+/** The reverse of `rule`. The server judges what is in the parts. */
+export function parseRule(text: string): Destination {
+  const parts = /^(?:(tcp|udp):\/\/)?([^:\s]+)(?::(\d+(?:,\d+)*))?$/.exec(text.trim());
+  if (!parts) throw new Error(`“${text}” is not a rule such as example.com, *.example.com or tcp://example.com:22`);
+  const [, protocol, host, ports] = parts;
+  const address = host.includes("/") ? "cidr" : "ip";
+  const name = host.startsWith("*.") ? "wildcard_domain" : "domain";
+  return { [/^[\d./]+$/.test(host) ? address : name]: host, ports: ports?.split(",").map(Number), protocol };
+}
+
+/** Commas part rules, but not a rule's ports. */
+export const parseRules = (text: string): Destination[] =>
+  text
+    .split(/\s+|,(?!\d+(?:[\s,]|$))/)
+    .filter(Boolean)
+    .map(parseRule);

@@ -1,0 +1,116 @@
+// The parts that pages are made of.
+import { sleep } from "./api";
+import { type Child, fill, h } from "./dom";
+import { sentence } from "./format";
+import type { Caller, Role } from "./types";
+
+/** What a page is given. */
+export interface View {
+  caller: Caller;
+  /** Aborted when the user leaves the page. */
+  signal: AbortSignal;
+}
+
+export function may(view: View, least: Role): boolean {
+  const roles: Role[] = ["read_only", "member", "admin", "operator"];
+  return roles.indexOf(view.caller.api_key.role) >= roles.indexOf(least);
+}
+
+export const messageOf = (error: unknown): string => sentence(error instanceof Error ? error.message : String(error));
+
+export const toasts = h("div", { class: "toasts", role: "status" });
+
+export function toast(text: string, failed = false): void {
+  const close = h("button", { type: "button", "aria-label": "Dismiss" }, "×");
+  const note = h("div", { class: failed ? "toast problem" : "toast" }, h("span", {}, text), close);
+  close.onclick = () => note.remove();
+  toasts.append(note);
+  setTimeout(() => note.remove(), failed ? 20000 : 4000);
+}
+
+/** It takes no second click while its action runs, and shows the action's failure. */
+export function button(label: string, action: () => unknown, style = ""): HTMLButtonElement {
+  const made = h("button", { type: "button", class: style }, label);
+  made.onclick = async () => {
+    if (made.ariaBusy) return;
+    made.ariaBusy = "true";
+    try {
+      await action();
+    } catch (error) {
+      toast(messageOf(error), true);
+    }
+    made.ariaBusy = null;
+  };
+  return made;
+}
+
+export const link = (path: string, ...children: Child[]): HTMLElement => h("a", { href: `#/${path}` }, children);
+
+export const code = (text: string): HTMLElement => h("code", {}, text);
+
+export const badge = (state: string): HTMLElement => h("span", { class: "badge", "data-state": state }, state);
+
+export const actions = (...children: Child[]): HTMLElement => h("div", { class: "actions" }, children);
+
+export const heading = (title: Child, ...controls: Child[]): HTMLElement =>
+  h("header", { class: "heading" }, h("h1", {}, title), actions(controls));
+
+export const empty = (title: string, ...advice: Child[]): HTMLElement =>
+  h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, advice));
+
+export const problem = (error: unknown): HTMLElement => h("p", { class: "problem", role: "alert" }, messageOf(error));
+
+export const facts = (pairs: Record<string, Child>): HTMLElement =>
+  h(
+    "dl",
+    {},
+    Object.entries(pairs).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value || "None")]),
+  );
+
+/** Each cell carries its heading, which a narrow screen shows beside it. */
+export function table<T>(
+  items: T[],
+  keyOf: (item: T) => string,
+  columns: Record<string, (item: T) => Child>,
+): HTMLElement {
+  const titles = Object.keys(columns).map((title) => h("th", { scope: "col", "data-title": title }, title));
+  const cells = (item: T): Child =>
+    Object.entries(columns).map(([title, cell]) => h("td", { "data-title": title }, cell(item)));
+  const rows = items.map((item) => h("tr", { "data-key": keyOf(item) }, cells(item)));
+  return h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows));
+}
+
+export interface Live {
+  element: HTMLElement;
+  refresh: () => Promise<void>;
+}
+
+/** Shows what `load` gives, again at each interval if that has changed. After a failure the last result stays. */
+export function live<T>(view: View, load: () => Promise<T>, render: (data: T) => Child, interval = 3000): Live {
+  const trouble = h("div");
+  const content = h("div", {}, h("p", { class: "muted" }, "Loading…"));
+  let shown: string | undefined;
+  let turns = 0;
+  async function refresh(): Promise<void> {
+    const turn = ++turns;
+    try {
+      const data = await load();
+      if (turn !== turns || view.signal.aborted) return;
+      fill(trouble);
+      const text = JSON.stringify(data);
+      if (text !== shown) fill(content, render(data));
+      shown = text;
+    } catch (error) {
+      if (turn !== turns) return;
+      if (shown === undefined) fill(content);
+      if (trouble.textContent !== messageOf(error)) fill(trouble, problem(error));
+    }
+  }
+  void (async () => {
+    for (await refresh(); interval !== 0 && !view.signal.aborted; ) {
+      await sleep(interval);
+      if (!document.hidden && !view.signal.aborted) await refresh();
+    }
+  })();
+  return { element: h("div", {}, trouble, content), refresh };
+}

@@ -1,0 +1,17 @@
+# For development on Kind, where guests may have to be emulated. Give the database and the object store besides.
+image:
+  tag: dev
+  pullPolicy: Never
+
+warmPool: 2
+
+api:
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+worker:
+  settings:
+    accelerator: auto
+    memory-overcommit: 4
+  installFirecracker: false
+  drainSeconds: 300

@@ -1,0 +1,11 @@
+// The body of a request for a build.
+#pragma once
+
+#include "api/fields.hpp"
+#include "model/build.hpp"
+
+namespace berth::api {
+
+BuildRequest read_build_request(const Field& body, std::string name);
+
+}  // namespace berth::api

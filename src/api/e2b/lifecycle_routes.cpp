@@ -1,0 +1,146 @@
+// Changes to a sandbox. E2B's pause is a suspend, or without memory, a stop.
+#include "api/e2b/network_format.hpp"
+#include "api/e2b/sandbox_views.hpp"
+#include "api/e2b/sources.hpp"
+#include "api/e2b/traffic.hpp"
+
+namespace berth::api::e2b {
+namespace {
+
+Task<Operation> act(Call& call, Action action, OperationInput input = {}, store::Idempotency key = {}) {
+    return call.control().sandboxes().perform(call.caller(), call.sandbox(), action, std::move(input), std::move(key));
+}
+
+/// A sandbox that has no lifetime gets none from this.
+Task<Sandbox> extend(Call& call, Millis term, bool may_shorten) {
+    return call.control().sandboxes().change_lifetime(
+        call.caller(), call.sandbox(), [=](std::optional<Lifetime>& lifetime) {
+            if (lifetime) lifetime->ends_at = std::max(now() + term, may_shorten ? 0 : lifetime->ends_at);
+        });
+}
+
+Task<> bring_back(Call& call, const Sandbox& sandbox, bool with_memory, Resources size) {
+    if (size.over(sandbox.shape) != sandbox.shape) {
+        if (with_memory && sandbox.state != State::stopped)
+            throw invalid_field("cpuCount and memoryMB", "can change only when a sandbox resumes without its memory");
+        co_await act(call, Action::update, {.patch = {.resources = size}});
+    }
+    if (!with_memory) co_await act(call, Action::stop);
+    co_await act(call, sandbox.state == State::failed ? Action::start : Action::wake);
+}
+
+Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
+    const Field body = call.body();
+    body.allow_only({"timeout", "memory", "cpuCount", "memoryMB", "autoPause"});
+    const Millis term = read_term(body["timeout"]).value_or(usual_term);
+    const bool with_memory = body["memory"].boolean_or(true);
+    const Resources size = read_size(body);
+    if (body["autoPause"].boolean_or(false)) refuse_option(body["autoPause"], "set it when the sandbox is created");
+    Sandbox sandbox = co_await sandbox_in_path(call);
+    bool resumed = !is_running(sandbox);
+    if (resumed) {
+        co_await bring_back(call, sandbox, with_memory, size);
+    } else if (only_paused || size.over(sandbox.shape) != sandbox.shape) {
+        throw Error(Code::conflict, "the sandbox is running");
+    }
+    sandbox = co_await extend(call, term, resumed);
+    // It is on its way up, or its time ran out just now.
+    if (sandbox.displayed() != State::running) {
+        resumed = true;
+        co_await act(call, Action::wake);
+        sandbox = co_await extend(call, term, true);
+    }
+    co_await call.reply_text(resumed ? 201 : 200, "application/json", to_text(connection_json(call, sandbox)));
+}
+
+Task<> pause_sandbox(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"memory", "requireHealthyGuest"});
+    const Sandbox sandbox = co_await sandbox_in_path(call);
+    if (!is_running(sandbox)) throw Error(Code::conflict, "the sandbox is paused already");
+    if (body["requireHealthyGuest"].boolean_or(false))
+        co_await call.control().guests().call(call.caller(), sandbox.id, {channel::Call::status});
+    co_await act(call, body["memory"].boolean_or(true) ? Action::suspend : Action::stop);
+    co_await call.reply(nullptr);
+}
+
+Task<> require_awake(Call& call) {
+    if (!is_running(co_await sandbox_in_path(call)))
+        throw Error(Code::not_found, "the sandbox was not found running: it is paused");
+}
+
+Task<> set_term(Call& call) {
+    call.body().allow_only({"timeout"});
+    const std::optional<Millis> term = read_term(call.body()["timeout"]);
+    if (!term) throw call.body()["timeout"].invalid("is required");
+    co_await require_awake(call);
+    co_await call.control().sandboxes().change_lifetime(call.caller(), call.sandbox(),
+                                                        [&](std::optional<Lifetime>& lifetime) {
+                                                            lifetime = lifetime.value_or(Lifetime{*term});
+                                                            lifetime->ends_at = now() + *term;
+                                                        });
+    co_await call.reply(nullptr);
+}
+
+Task<> refresh_sandbox(Call& call) {
+    call.body().allow_only({"duration"});
+    co_await require_awake(call);
+    co_await extend(call, std::max<Millis>(read_term(call.body()["duration"]).value_or(0s), 15s), false);
+    co_await call.reply(nullptr);
+}
+
+Task<> set_retention(Call& call) {
+    call.body().allow_only({"pausedRetentionSeconds"});
+    const std::optional<Millis> retention = read_retention(call.body()["pausedRetentionSeconds"]);
+    co_await call.control().sandboxes().change_lifetime(
+        call.caller(), call.sandbox(), [&](std::optional<Lifetime>& lifetime) {
+            if (!lifetime)
+                throw Error(Code::conflict, "the sandbox has an idle policy, and no timeout: change that policy");
+            lifetime->retention = retention;
+        });
+    co_await call.reply(nullptr);
+}
+
+Task<> fork_sandbox(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"count", "timeout"});
+    const OperationInput input{.count = body["count"].optional_integer(1, 100).value_or(1),
+                               .term = read_term(body["timeout"]).value_or(15s)};
+    const Operation done = co_await act(call, Action::fork, input, call.idempotency());
+    json::array children;
+    for (const SandboxId& id : done.result.value_or(OperationResult()).children) {
+        const std::optional<Sandbox> child = co_await call.control().sandboxes().find(id);
+        children.push_back(child ? json::object{{"sandbox", connection_json(call, *child)}}
+                                 : json::object{{"error", api_error({Code::not_found, "the fork has ended already"})}});
+    }
+    co_await call.reply(std::move(children));
+}
+
+Task<> replace_network(Call& call) {
+    const Field body = call.body();
+    body.allow_only({"allowOut", "denyOut", "rules", "egressProxy", "dnsServers", "allow_internet_access"});
+    const Sandbox sandbox = co_await sandbox_in_path(call);
+    const auto source = co_await find_template(call, TemplateRef::parse(sandbox.spec.template_ref).name);
+    const NetworkPolicy usual = usual_policy(source ? source->settings.network_policy : std::nullopt);
+    co_await act(
+        call, Action::update,
+        {.patch = {.network = NetworkPatch{.policy = read_policy(body, body["allow_internet_access"], usual)}}});
+    co_await call.reply(nullptr);
+}
+
+}  // namespace
+
+void add_lifecycle_routes(Routes& routes) {
+    const std::string one = "/sandboxes/{sandbox_id}";
+    const auto connect = [](Call& call) { return connect_sandbox(call, 5min, false); };
+    routes.insert(
+        routes.end(),
+        {route("POST", one + "/connect", 200, connect), route("POST", "/v2" + one + "/connect", 200, connect),
+         route("POST", one + "/resume", 201, [](Call& call) { return connect_sandbox(call, 15s, true); }),
+         route("POST", one + "/pause", 204, pause_sandbox), route("POST", one + "/timeout", 204, set_term),
+         route("POST", one + "/refreshes", 204, refresh_sandbox),
+         route("PUT", one + "/paused-retention", 204, set_retention), route("POST", one + "/fork", 201, fork_sandbox),
+         route("PUT", one + "/network", 204, replace_network)});
+}
+
+}  // namespace berth::api::e2b

@@ -1,0 +1,165 @@
+// Creating, finding and killing sandboxes.
+#include "api/e2b/network_format.hpp"
+#include "api/e2b/sandbox_views.hpp"
+#include "api/e2b/sources.hpp"
+#include "api/e2b/traffic.hpp"
+#include "api/native/requests.hpp"
+
+namespace berth::api::e2b {
+namespace {
+
+SandboxSpec spec_in(const Field& body, Millis usual_term) {
+    // The SDK starts the gateway that `mcp` describes itself, with a command.
+    body.allow_only({"templateID", "timeout", "cpuCount", "memoryMB", "autoPause", "autoPauseMemory", "autoResume",
+                     "secure", "pausedRetentionSeconds", "allow_internet_access", "network", "metadata", "envVars",
+                     "mcp", "iam", "volumeMounts"});
+    refuse_option(body["iam"], "it issues no identity tokens; use a secret");
+    const bool pauses = body["autoPause"].boolean_or(false);
+    const bool keeps_memory = body["autoPauseMemory"].boolean_or(true);
+    body["autoResume"].allow_only({"enabled"});
+    const bool resumes = body["autoResume"]["enabled"].boolean_or(false);
+    if (resumes && !keeps_memory) throw body["autoResume"].invalid("needs autoPauseMemory");
+    SandboxSpec spec{.resources = read_size(body),
+                     .env = read_env(body["envVars"]),
+                     .metadata = read_metadata(body["metadata"]),
+                     .idle = {.wake_on = resumes ? std::vector{Activity::access} : std::vector<Activity>()},
+                     .lifetime = Lifetime{read_term(body["timeout"]).value_or(usual_term),
+                                          !pauses        ? Action::remove
+                                          : keeps_memory ? Action::suspend
+                                                         : Action::stop,
+                                          read_retention(body["pausedRetentionSeconds"])},
+                     .ingress = read_ingress(body["network"])};
+    spec.ingress.public_agent = !body["secure"].boolean_or(true);
+    return spec;
+}
+
+Task<> add_mounts(Call& call, SandboxSpec& spec) {
+    for (const Field& mount : call.body()["volumeMounts"].items(max_mounts)) {
+        mount.allow_only({"name", "path"});
+        const Volume volume = co_await call.control().volumes().named(call.caller(), mount["name"].text(256));
+        add_mount(spec.mounts, {.volume = volume.id}, mount["path"], mount["name"]);
+    }
+}
+
+/// Returns the policy that the operator has given its template.
+Task<std::optional<NetworkPolicy>> choose_source(Call& call, SandboxSpec& spec, std::string name) {
+    std::optional<TemplateRef> reference = TemplateRef::try_parse(name);
+    std::optional<control::Template> found;
+    if (reference) found = co_await find_template(call, reference->name, true);
+    if (reference && found) {
+        reference->tag = own_tag(reference->tag);
+        // `base` has no release while the server starts, and the create then waits for it.
+        const bool own = found->settings.name != "base";
+        spec.template_ref = own ? reference->name + "@" + (co_await release_of(call, *found, *reference)).digest
+                            : reference->tag == "latest" ? "base"
+                                                         : name;
+        co_return found->settings.network_policy;
+    }
+    const std::vector<Snapshot> snapshots = co_await snapshots_named(call, name);
+    if (snapshots.empty()) throw no_template(name);
+    spec.snapshot = snapshots[0].id;
+    found = co_await find_template(call, TemplateRef::parse(snapshots[0].template_ref).name);
+    co_return found ? found->settings.network_policy : std::nullopt;
+}
+
+Task<> create_sandbox(Call& call, Millis usual_term) {
+    const Field body = call.body();
+    SandboxSpec spec = spec_in(body, usual_term);
+    spec.network.scope = call.caller().scope;
+    // Before the template, which can take minutes to build.
+    read_policy(body["network"], body["allow_internet_access"], {});
+    co_await add_mounts(call, spec);
+    const auto of_template = co_await choose_source(call, spec, body["templateID"].text(600));
+    NetworkPatch network{.policy =
+                             read_policy(body["network"], body["allow_internet_access"], usual_policy(of_template))};
+
+    control::Sandboxes& sandboxes = call.control().sandboxes();
+    const control::Accepted accepted =
+        co_await sandboxes.create(call.caller(), std::move(spec), std::move(network), call.idempotency());
+    if (const std::optional<Error> error =
+            co_await attempt(discard(call.control().operations().succeed(call.caller(), accepted.operation)))) {
+        // The client never learns its id, and would find its volumes locked.
+        co_await attempt(discard(sandboxes.perform(call.caller(), accepted.sandbox, Action::remove)));
+        throw Error(*error);
+    }
+    co_await call.reply(connection_json(call, co_await sandboxes.get(call.caller(), accepted.sandbox)));
+}
+
+Task<> name_volumes(Call& call, const Sandbox& sandbox, std::map<VolumeId, std::string>& names) {
+    for (const VolumeMount& mount : sandbox.spec.mounts)
+        names[mount.volume] = (co_await call.control().volumes().get(call.caller(), mount.volume)).name;
+}
+
+Task<> describe_sandbox(Call& call) {
+    const Sandbox sandbox = co_await sandbox_in_path(call);
+    std::map<VolumeId, std::string> names;
+    co_await name_volumes(call, sandbox, names);
+    co_await call.reply(detail_json(call, sandbox, names));
+}
+
+store::SandboxFilter filter_in(const Call& call, std::vector<std::string> states) {
+    store::SandboxFilter filter;
+    for (const std::string& state : states) {
+        if (state != "running" && state != "paused") throw invalid_field("state", "must be running or paused");
+    }
+    if (states.empty()) states = {"running", "paused"};
+    for (auto i = std::to_underlying(State::creating); i < std::to_underlying(State::deleting); ++i) {
+        const Sandbox example{.state = static_cast<State>(i)};
+        if (std::ranges::count(states, is_running(example) ? "running" : "paused") != 0)
+            filter.states.push_back(name_of(example.state));
+    }
+    // It is a query of its own, in which the SDKs encode each key and value twice.
+    for (const auto& [name, value] : http::Target::parse("/?" + call.query("metadata").value_or("")).query) {
+        if (!name.empty()) filter.metadata[http::percent_decode(name)] = http::percent_decode(value);
+    }
+    if (filter.metadata.size() > 64) throw invalid_field("metadata", "has more than 64 keys");
+    if (const auto name = call.query("template")) filter.template_name = canonical_template_name(split(*name, ':')[0]);
+    if (const auto time = call.query("startedAfter")) {
+        filter.created_since = parse_rfc3339(*time);
+        if (!filter.created_since) throw invalid_field("startedAfter", "must be a time in RFC 3339");
+    }
+    return filter;
+}
+
+Task<> list_sandboxes(Call& call, bool versioned) {
+    const store::SandboxFilter filter =
+        filter_in(call, versioned ? query_list(call, "state") : std::vector<std::string>{"running"});
+    store::PageRequest request = call.page("nextToken");
+    const std::string order = call.query("order").value_or("desc");
+    if (order != "asc" && order != "desc") throw invalid_field("order", "must be asc or desc");
+    request.oldest_first = order == "asc";
+    json::array items;
+    do {
+        const store::Page<Sandbox> page = co_await call.control().sandboxes().list(call.caller(), filter, request);
+        for (const Sandbox& sandbox : page.items) {
+            if (sandbox.spec.keeps_volume) continue;
+            std::map<VolumeId, std::string> names;
+            co_await attempt(name_volumes(call, sandbox, names));
+            items.push_back(listed_json(sandbox, names));
+        }
+        request.after = page.next;
+    } while (request.after && !versioned);
+    co_await reply_list(call, std::move(items), request.after);
+}
+
+Task<> kill_sandbox(Call& call) {
+    co_await call.control().sandboxes().perform(call.caller(), call.sandbox(), Action::remove);
+    co_await call.reply(nullptr);
+}
+
+Task<> show_settings(Call& call) { return call.reply(json::object{{"domain", domain_for(call)}}); }
+
+}  // namespace
+
+void add_sandbox_routes(Routes& routes) {
+    routes.insert(routes.end(),
+                  {route("POST", "/sandboxes", 201, [](Call& call) { return create_sandbox(call, 15s); }),
+                   route("POST", "/v2/sandboxes", 201, [](Call& call) { return create_sandbox(call, 5min); }),
+                   route("GET", "/sandboxes", 200, [](Call& call) { return list_sandboxes(call, false); }),
+                   route("GET", "/v2/sandboxes", 200, [](Call& call) { return list_sandboxes(call, true); }),
+                   route("GET", "/sandboxes/{sandbox_id}", 200, describe_sandbox),
+                   route("DELETE", "/sandboxes/{sandbox_id}", 204, kill_sandbox),
+                   route("GET", "/e2b/settings", 200, show_settings)});
+}
+
+}  // namespace berth::api::e2b

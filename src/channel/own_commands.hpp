@@ -1,0 +1,37 @@
+// Commands that Berth runs in a guest for its own ends, and no client follows.
+#pragma once
+
+#include "channel/stream.hpp"
+#include "model/template.hpp"
+
+namespace berth::channel {
+
+using Opener = std::function<Task<std::unique_ptr<Stream>>(Request)>;
+
+class OwnCommand {
+public:
+    using Listener = std::function<void(std::string_view output)>;
+
+    static Task<OwnCommand> start(const Opener& open, Command command, Listener listener = nullptr);
+
+    /// Nothing at the deadline. Throws if it could not be started.
+    Task<std::optional<Exit>> wait(Deadline deadline);
+
+    const std::string& id() const { return id_; }
+
+    /// The last of its output, as one line.
+    std::string last_words() const;
+
+private:
+    std::string id_;
+    Listener listener_;
+    std::unique_ptr<Stream> stream_;
+    std::optional<Exit> exit_;
+    std::string tail_;
+};
+
+/// Runs the template's start command, and returns once its ready check passes. Throws `failed_precondition` if the
+/// command fails first, or the check does not pass in time.
+Task<> start_service(Opener open, TemplateConfig config);
+
+}  // namespace berth::channel

@@ -1,0 +1,102 @@
+#include "cli/database.hpp"
+
+#include "cli/commands.hpp"
+#include "cli/data_dir.hpp"
+#include "cli/output.hpp"
+#include "control/cluster/membership.hpp"
+#include "store/installation.hpp"
+#include "store/migrations.hpp"
+
+namespace berth::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Closing it takes its log in, so that it is one file.
+void set_aside(const DataDir& data) {
+    {
+        const std::unique_ptr<store::Sql> sql = store::open_sqlite(data.database());
+        store::migrate_and_pair(*sql, data.installation());
+    }
+    if (fs::exists(data.database().string() + "-wal"))
+        throw Error(Code::conflict, "another program has " + data.database().string() + " open");
+    fs::rename(data.database(), data.moved_database());
+    sync_path(data.root);
+}
+
+/// The old file stays as a record, and no server will take it for this installation's again.
+void finish_move(const DataDir& data) {
+    if (fs::exists(data.moved_database()))
+        store::open_sqlite(data.moved_database())->run("UPDATE installation SET id = 'moved'");
+    fs::remove(data.moving());
+}
+
+}  // namespace
+
+std::unique_ptr<store::Database> open_database(const Config& config) {
+    const DataDir data{config.data_dir};
+    const bool embedded = config.database.empty();
+    if (!embedded && fs::exists(data.database()))
+        throw Error(Code::failed_precondition,
+                    data.root.string() +
+                        " keeps its state in SQLite: run `berth database move` first, or leave --database out");
+    if (embedded && !fs::exists(data.database()) && fs::exists(data.installation()))
+        throw Error(
+            Code::failed_precondition,
+            data.root.string() +
+                " has been in use, and has no berth.db: name its PostgreSQL with --database, or restore a backup");
+    if (config.role == "api") {
+        const Millis patience = control::replica_lease(config.cluster.lease) / 2;
+        std::unique_ptr<store::Sql> shared = store::open_shared_postgres(config.database, patience);
+        store::migrate_unpaired(*shared);
+        return std::make_unique<store::Database>(std::move(shared), store::open_postgres(config.database));
+    }
+    const auto open = [&] {
+        return embedded ? store::open_sqlite(data.database()) : store::open_postgres(config.database);
+    };
+    std::unique_ptr<store::Sql> writer = open();
+    if (!embedded && fs::exists(data.moving()) && store::installation_in(*writer).empty())
+        throw Error(Code::failed_precondition,
+                    "the move to the database was cut short: run `berth database move` again");
+    store::migrate_and_pair(*writer, data.installation());
+    if (!embedded && fs::exists(data.moving())) finish_move(data);
+    return std::make_unique<store::Database>(std::move(writer), open());
+}
+
+int move_database(const Invocation& call) {
+    const DataDir data{call.config.data_dir};
+    if (call.config.database.empty())
+        throw Error(Code::invalid_request, "name the PostgreSQL to move to, with --database");
+    data.create();
+    if (!fs::exists(data.database()) && !fs::exists(data.moved_database()))
+        throw Error(Code::not_found, data.root.string() + " has no SQLite database");
+    if (data.running_server())
+        throw Error(Code::conflict,
+                    "the server is running: end it with SIGTERM, which leaves sandboxes running, or `berth down`");
+    const Fd claim = data.claim();
+    const std::unique_ptr<store::Sql> target = store::open_postgres(call.config.database);
+    if (const std::string id = store::installation_in(*target); !id.empty()) {
+        const bool own = id == trim(read_file_if_present(data.installation()).value_or(""));
+        throw Error(Code::conflict,
+                    own ? "that database holds this installation already" : "that database holds another installation");
+    }
+    if (!fs::exists(data.database()) && !fs::exists(data.moving()))
+        throw Error(Code::conflict, "this installation has been moved already, and " + data.moved_database().string() +
+                                        " is out of date");
+
+    store::migrate(*target);
+
+    // First the file goes, so that there is no moment at which a server could start on either.
+    replace_file(data.moving(), "");
+    if (fs::exists(data.database())) set_aside(data);
+    std::int64_t rows = 0;
+    store::transact(*target, [&] { rows = store::copy_rows(*store::open_sqlite(data.moved_database()), *target); });
+    finish_move(data);
+    if (call.json) print_json(json::object{{"rows", rows}});
+    note("moved " + std::to_string(rows) +
+         " rows. From now on the server needs the same --database, as a flag or in berth.toml; " +
+         data.moved_database().string() + " can be deleted");
+    return 0;
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,18 @@
+// The tools that act inside a sandbox, whose path they are given. What they return is UTF-8, and fits a model's
+// context.
+#pragma once
+
+#include <stop_token>
+
+#include "api/fields.hpp"
+#include "cli/api_client.hpp"
+
+namespace berth::cli {
+
+/// `stop` kills the command.
+json::object run_shell_command(ApiClient& client, const std::string& sandbox, const api::Field& arguments,
+                               const std::stop_token& stop);
+json::object read_guest_file(ApiClient& client, const std::string& sandbox, const api::Field& arguments);
+json::object write_guest_file(ApiClient& client, const std::string& sandbox, const api::Field& arguments);
+
+}  // namespace berth::cli

@@ -1,0 +1,29 @@
+// The streams to guests that one replica has open on this worker.
+#pragma once
+
+#include "channel/stream.hpp"
+#include "cluster/messages.hpp"
+#include "cluster/wire.hpp"
+
+namespace berth::cluster {
+
+class Streams {
+public:
+    std::int64_t add(std::unique_ptr<channel::Stream> stream);
+    void close(std::int64_t number) { open_.erase(number); }
+    void close_all() { open_.clear(); }
+
+    /// Waits for a frame, and returns it with those that are ready behind it.
+    Task<std::string> pull(std::int64_t number);
+
+    /// False if the guest has closed the stream.
+    Task<bool> push(Push request, std::string bytes);
+
+private:
+    std::shared_ptr<channel::Stream> find(std::int64_t number) const;
+
+    std::map<std::int64_t, std::shared_ptr<channel::Stream>> open_;
+    std::int64_t last_ = 0;
+};
+
+}  // namespace berth::cluster

@@ -1,0 +1,188 @@
+#include "control/builds/builder.hpp"
+
+#include "base/crypto.hpp"
+#include "store/template_queries.hpp"
+
+namespace berth::control {
+namespace {
+
+/// Puts the step in front of what `task` throws.
+template <class T>
+Task<T> titled(std::string title, Task<T> task) {
+    try {
+        co_return co_await std::move(task);
+    } catch (const std::exception&) {
+        const Error error = to_error(std::current_exception());
+        if (!error.detail("step").empty()) throw;
+        throw Error(error.code(), title + ": " + error.what(), {{"step", title}, {"reason", error.detail("reason")}});
+    }
+}
+
+/// What a step's result may depend on. One more allowed host should not undo the steps that did without it.
+std::string privileges_of(const Grant& grant) {
+    const NetworkSpec& spec = grant.spec;
+    const bool online = spec.policy.default_allow || !spec.policy.allow.empty() || !grant.profiles.empty();
+    return (online ? "online" : "offline") + spec.scope + encode(spec.secrets) + encode(spec.policy.credential_rules);
+}
+
+bool declares(const Recipe& recipe, const std::string& argument) {
+    const auto does = [&](const Step& step) { return step.kind == StepKind::arg && step.words[0] == argument; };
+    return std::ranges::any_of(recipe.arguments, does) || std::ranges::any_of(recipe.stages, [&](const Stage& stage) {
+               return std::ranges::any_of(stage.steps, does);
+           });
+}
+
+Task<> in_turn(Task<> first, Task<> second) {
+    co_await std::move(first);
+    co_await std::move(second);
+}
+
+}  // namespace
+
+Builder::Builder(BuildServices services, Site site, Progress& progress, Caller caller, BuildRequest request,
+                 Grant grant)
+    : services_(services),
+      progress_(progress),
+      caller_(std::move(caller)),
+      request_(std::move(request)),
+      site_{services.context, std::move(site), services.pools, progress, std::move(grant)},
+      global_(global_arguments(request_.recipe, request_.arguments)),
+      copier_(site_, services.uploads, request_.context) {}
+
+Task<std::string> Builder::run() {
+    std::string digest;
+    const std::optional<Error> error = co_await attempt(build_and_publish(digest));
+    co_await both(workshop_.close(), copier_.close());
+    if (error) throw Error(*error);
+    co_return digest;
+}
+
+Task<> Builder::build_and_publish(std::string& digest) {
+    const std::size_t count = request_.recipe.stages.size();
+    const std::optional<std::size_t> last = request_.target ? stage_named(*request_.target, count) : count - 1;
+    if (!last) throw invalid_field("target", "names no stage");
+    for (const auto& [name, value] : request_.arguments) {
+        if (!declares(request_.recipe, name)) progress_.say("Warning: no ARG takes the argument " + name);
+    }
+    const Result result = co_await build_stage(*last);
+    co_await both(workshop_.close(), copier_.close());
+
+    TemplateConfig config = result.state.finished();
+    if (request_.start) config.ready = request_.start->empty() ? *request_.start : result.state.healthcheck;
+    config.start = request_.start.value_or(config.start);
+    config.ready = request_.ready.value_or(config.ready);
+    config.ready_timeout = request_.ready_timeout.value_or(config.ready_timeout);
+    // Whoever starts the template later has shown no right to the build's secrets.
+    Grant warm_up = site_.grant;
+    warm_up.spec.secrets.clear();
+    warm_up.spec.policy.credential_rules.clear();
+    digest = "sha256:" + sha256_hex(request_.name + result.layer.disk.str() + encode(config) + encode(result.shape) +
+                                    (config.start.empty() ? "" : encode(warm_up.spec) + encode(warm_up.profiles)));
+    const Release release{ReleaseId::generate(),  caller_.org,  request_.name, request_.tags, digest,
+                          SnapshotId::generate(), result.shape, config,        warm_up,       now(),
+                          result.layer.disk_mib};
+
+    progress_.say(config.start.empty() ? "Taking the base snapshot" : "Starting " + join(config.start, " "));
+    co_await progress_.check();
+    worker::Worker& worker = *site_.worker.worker;
+    const Reservation memory = site_.context.fleet.reserve(site_.worker, result.shape);
+    co_await worker.copy_snapshot(result.layer.disk, release.disk, SnapshotType::disk);
+    const std::optional<Error> error = co_await attempt(in_turn(
+        in_turn(worker.warm_release(release), progress_.check()), services_.templates.publish(site_.worker, release)));
+    if (!error) co_return;
+    co_await worker.forget_release(digest);
+    co_await worker.remove_snapshot(release.disk);
+    throw Error(*error);
+}
+
+std::optional<std::size_t> Builder::stage_named(const std::string& name, std::size_t before) const {
+    for (std::size_t i = 0; i < before; ++i) {
+        if (!name.empty() && (request_.recipe.stages[i].name == to_lower(name) || std::to_string(i) == name)) return i;
+    }
+    return std::nullopt;
+}
+
+Task<Builder::Result> Builder::build_stage(std::size_t index) {
+    if (stages_.contains(index)) co_return stages_.at(index);
+    const Stage& stage = request_.recipe.stages[index];
+
+    // First the stages that it copies from, so that one workshop serves them all.
+    std::map<const Step*, Layer> sources;
+    for (const Step& step : stage.steps) {
+        if (step.flags.contains("from"))
+            sources[&step] =
+                (co_await titled(step.title, origin(OriginKind::name, step.flags.at("from"), index))).layer;
+    }
+    Result result = co_await titled(stage.title, origin(stage.kind, stage.origin, index));
+    result.state.own_cmd = false;
+    for (const Step& step : stage.steps) {
+        const auto source = sources.find(&step);
+        co_await titled(step.title, take_step(step, result,
+                                              source == sources.end() ? std::nullopt : std::optional(source->second)));
+    }
+    co_return stages_[index] = std::move(result);
+}
+
+Task<> Builder::run_step(const Step& step, const Command& command) {
+    if (step.files.empty()) co_return co_await workshop_.run(command);
+    // A script with its own interpreter. The place is not on the disk.
+    Command script = command;
+    script.argv = {"/dev/.berth/script"};
+    co_await workshop_.write_file(script.argv[0], step.files[0].content.value, 0755);
+    co_await workshop_.run(std::move(script));
+}
+
+Task<> Builder::take_step(const Step& step, Result& result, std::optional<Layer> from) {
+    progress_.say(step.title);
+    co_await progress_.check();
+    request_.force = request_.force || step.flags.contains("force");
+    StageState& state = result.state;
+    state.apply(step, request_.arguments, global_);
+    const auto change = [&](const std::string& identity, std::function<Task<>()> work) {
+        return layer_for(
+            result.layer.disk.str() + std::to_string(result.shape.disk_mib) + name_of(step.kind) + identity,
+            [this, &result, work = std::move(work)] {
+                return in_turn(workshop_.enter(result.layer, result.shape), work());
+            });
+    };
+    if (step.kind == StepKind::run) {
+        const Command command = state.command_of(step);
+        result.layer =
+            co_await change(encode(command) + privileges_of(site_.grant), [&] { return run_step(step, command); });
+    } else if (step.kind == StepKind::workdir) {
+        const channel::FileCall call{.path = {state.absolute(".")},
+                                     .parents = true,
+                                     .build_root = "/",
+                                     .owner = state.at_home ? state.user() : state.config.user};
+        result.layer = co_await change(encode(call), [&] { return workshop_.make_directory(call); });
+    } else if (step.kind == StepKind::copy || step.kind == StepKind::add) {
+        result.layer = co_await change(co_await copier_.prepare(step, state, std::move(from)),
+                                       [&] { return copier_.copy_into(workshop_); });
+    }
+}
+
+Task<Layer> Builder::layer_for(std::string identity, std::function<Task<>()> work) {
+    store::Database& database = site_.context.database;
+    const std::string key = sha256_hex(identity);
+    const auto find = [&](store::Sql& sql) { return store::use_layer(sql, caller_, key); };
+    if (const std::optional<Layer> found = co_await database.write(find, store::Commit::relaxed);
+        found && !request_.force && co_await site_.worker->has_snapshot(found->disk)) {
+        progress_.say("  cached");
+        ++progress_.build.steps_cached;
+        co_return *found;
+    }
+    co_await work();
+    Layer layer = co_await workshop_.save();
+    layer.key = key;
+    layer.image_config = std::exchange(image_config_, {});
+    const std::optional<Layer> old = co_await database.write([&](store::Sql& sql) {
+        std::optional<Layer> before = find(sql);
+        store::put(sql, caller_, layer);
+        return before;
+    });
+    if (old) replaced_.push_back(old->disk);
+    ++progress_.build.steps_run;
+    co_return layer;
+}
+
+}  // namespace berth::control

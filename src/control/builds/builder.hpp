@@ -1,0 +1,66 @@
+// Carries out one build. Each step that changes files leaves a layer, whose key covers the layer before it.
+#pragma once
+
+#include "control/builds/copying.hpp"
+#include "control/sandboxes.hpp"
+#include "control/templates.hpp"
+
+namespace berth::control {
+
+struct BuildServices {
+    Context& context;
+    WarmPools& pools;
+    Operations& operations;
+    Sandboxes& sandboxes;
+    Templates& templates;
+    Uploads& uploads;
+};
+
+class Builder {
+public:
+    Builder(BuildServices services, Site site, Progress& progress, Caller caller, BuildRequest request, Grant grant);
+
+    /// Returns the digest of the release that it has published.
+    Task<std::string> run();
+
+    /// Layers that it has replaced, and that another build may still be using.
+    const std::vector<SnapshotId>& replaced() const { return replaced_; }
+
+private:
+    struct Result {
+        Layer layer;
+        Shape shape;
+        StageState state;
+    };
+
+    Task<> build_and_publish(std::string& digest);
+    std::optional<std::size_t> stage_named(const std::string& name, std::size_t before) const;
+    Task<Result> build_stage(std::size_t index);
+    Task<> take_step(const Step& step, Result& result, std::optional<Layer> from);
+    Task<> run_step(const Step& step, const Command& command);
+
+    // The origins, in origins.cpp.
+    Task<Result> origin(OriginKind kind, std::string name, std::size_t index);
+    Task<Result> from_release(Release release);
+    Task<Result> from_interpreter();
+    Task<Result> from_image(OriginKind kind, std::string name);
+    Task<Result> from_sandbox(SandboxId id);
+    Result blank(const Shape& defaults) const;
+
+    /// Finds the layer, or else calls `work` and keeps the disk that it leaves in the workshop.
+    Task<Layer> layer_for(std::string identity, std::function<Task<>()> work);
+
+    BuildServices services_;
+    Progress& progress_;
+    Caller caller_;
+    BuildRequest request_;
+    BuildSite site_;
+    Environment global_;
+    Workshop workshop_{site_};
+    Copier copier_;
+    json::object image_config_;  ///< For the layer that is being made.
+    std::map<std::size_t, Result> stages_;
+    std::vector<SnapshotId> replaced_;
+};
+
+}  // namespace berth::control

@@ -1,0 +1,228 @@
+#include "control/builds/builds.hpp"
+
+#include "control/grants.hpp"
+#include "store/cluster_queries.hpp"
+#include "store/template_queries.hpp"
+#include "store/tenant_queries.hpp"
+
+namespace berth::control {
+namespace {
+
+constexpr int max_running_builds = 2;
+constexpr int max_waiting_builds = 32;
+constexpr std::int64_t max_layers = 500;
+constexpr auto layer_time = 7 * 24h;
+constexpr auto record_time = 30 * 24h;
+
+Build record_for(const Caller& caller, const BuildRequest& request) {
+    return {.id = request.reserved.empty() ? BuildId::generate() : request.reserved,
+            .org = caller.org,
+            .name = request.name,
+            .created_at = now(),
+            .updated_at = now(),
+            .tags = request.tags,
+            .resources = request.resources};
+}
+
+void add_to_template(store::Sql& sql, const Caller& caller, const BuildRequest& request, const Build& build) {
+    TemplateSettings settings = store::find_template(sql, caller, request.name)
+                                    .value_or(TemplateSettings{.name = request.name, .created_at = now()});
+    if (request.description) settings.description = request.description;
+    settings.updated_at = now();
+    store::put(sql, caller, settings);
+    store::put(sql, build);
+}
+
+std::string claim_of(const BuildId& id) { return "build " + id.str(); }
+
+void give_up(store::Sql& sql, Build build, const char* why) {
+    build.state = BuildState::failed;
+    build.awaits_recipe = false;
+    build.error = why;
+    build.updated_at = now();
+    store::put(sql, build);
+}
+
+}  // namespace
+
+Task<> Builds::fail_abandoned() {
+    co_await context_.database.write([](store::Sql& sql) {
+        for (const Build& build : store::unfinished_builds(sql)) {
+            if (!build.awaits_recipe && !store::is_claimed(sql, claim_of(build.id)))
+                give_up(sql, build, "the server stopped during the build; the steps that had ended are cached");
+        }
+    });
+    context_.changes.receive_all();
+}
+
+Task<> Builds::open() {
+    co_await fail_abandoned();
+    co_await services_.uploads.purge(true);
+}
+
+void Builds::start() { context_.background.spawn("expire builds and uploads", keep_tidy()); }
+
+Task<> Builds::keep_tidy() {
+    while (context_.phase < Phase::draining) {
+        co_await sleep_for(1h);
+        const auto purge = [](store::Sql& sql) {
+            store::purge_builds(sql, now() - record_time);
+            for (const Build& build : store::unfinished_builds(sql)) {
+                if (build.awaits_recipe && build.created_at + 24h < now()) give_up(sql, build, "its steps never came");
+            }
+        };
+        co_await logged(both(context_.database.write(purge, store::Commit::relaxed), services_.uploads.purge(false)));
+    }
+}
+
+Task<Build> Builds::reserve(Caller caller, BuildRequest request, store::Idempotency key) {
+    context_.require_open();
+    context_.check_limits(request.resources);
+    require_own_template(request.name);
+    co_return co_await context_.database.write([&](store::Sql& sql) {
+        if (const auto earlier = store::recall(sql, caller, key))
+            return store::get_build(sql, caller, BuildId::parse(*earlier));
+        Build fresh = record_for(caller, request);
+        fresh.awaits_recipe = true;
+        add_to_template(sql, caller, request, fresh);
+        store::remember(sql, caller, key, fresh.id.str());
+        return fresh;
+    });
+}
+
+Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempotency key) {
+    context_.require_open();
+    context_.check_limits(request.resources);
+    require_own_template(request.name);
+    const auto is_own = [&](const auto& entry) { return entry.second.build.org == caller.org; };
+    if (std::ranges::count_if(under_way_, is_own) >= max_waiting_builds)
+        throw Error(Code::rate_limited, "too many builds are waiting");
+    if (!request.context.empty()) co_await services_.uploads.require(caller, request.context);
+
+    Build fresh = record_for(caller, request);
+    ScopeExit claim = co_await context_.claims.share(claim_of(fresh.id));
+    bool is_new = false;
+    Sandbox stand_in{.id = fresh.as_sandbox(),
+                     .org = caller.org,
+                     .spec = {.template_ref = request.name, .network = {.scope = request.scope}}};
+    Grant grant;
+    const Build build = co_await context_.database.write([&](store::Sql& sql) {
+        if (const auto earlier = store::recall(sql, caller, key))
+            return store::get_build(sql, caller, BuildId::parse(*earlier));
+        if (!request.reserved.empty() && !store::get_build(sql, caller, request.reserved).awaits_recipe)
+            throw Error(Code::conflict, "the build has been started already");
+        // The least that its release will take. One that cannot be kept should not fill the cache of steps.
+        store::require_quota(sql, caller.org, {.storage_mib = request.resources.disk_mib.value_or(1)});
+        stand_in.spec.network = settle_network(sql, stand_in, request.network);
+        if (stand_in.spec.network != NetworkSpec()) audit_policy(sql, stand_in, caller.key_id);
+        grant = grant_of(sql, stand_in);
+        add_to_template(sql, caller, request, fresh);
+        is_new = true;
+        store::remember(sql, caller, key, fresh.id.str());
+        return fresh;
+    });
+    if (is_new) {
+        under_way_.try_emplace(build.id, context_, build);
+        context_.background.spawn("build " + build.id.str(),
+                                  carry_out(build.id, caller, std::move(request), std::move(grant), std::move(claim)));
+    }
+    co_return build;
+}
+
+Task<> Builds::execute(Progress& progress, Caller caller, BuildRequest request, Grant grant) {
+    while (context_.phase == Phase::starting || running_ >= max_running_builds || pruning_) {
+        co_await progress.check();
+        co_await changed_.wait(after(200ms));
+    }
+    ++running_;
+    const ScopeExit leave([this] {
+        --running_;
+        changed_.notify_all();
+    });
+    progress.build.state = BuildState::running;
+    progress.deadline = after(request.timeout);
+    Wishes wishes{.shape = request.resources.over({}), .insists_on_near = true};
+    for (const Build& earlier : (co_await list(caller, request.name, {10})).items) {
+        if (wishes.near.empty()) wishes.near = earlier.node;
+    }
+    Site site = context_.fleet.choose(wishes);
+    progress.build.node = site.node->placement.node_id;
+    co_await progress.store();
+    Builder builder(services_, std::move(site), progress, std::move(caller), std::move(request), std::move(grant));
+    const ScopeExit collect(
+        [&] { replaced_.insert(replaced_.end(), builder.replaced().begin(), builder.replaced().end()); });
+    progress.build.digest = co_await builder.run();
+}
+
+Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, Grant grant, ScopeExit claim) {
+    Progress& progress = under_way_.at(id);
+    const ScopeExit forget([&] {
+        under_way_.erase(id);
+        claim.run();
+    });
+    const std::optional<Error> error =
+        co_await attempt(execute(progress, caller, std::move(request), std::move(grant)));
+    if (error) {
+        progress.build.error = printable(error->what(), 4000);
+        progress.build.failed_step = error->detail("step");
+        progress.build.failure_reason = error->detail("reason");
+    }
+    progress.say(error ? "Failed: " + std::string(error->what())
+                       : "Built " + progress.build.name + "@" + progress.build.digest.value_or(""));
+    if (running_ == 0 && !pruning_) co_await attempt(discard(prune(caller, now() - layer_time)));
+    progress.build.state = error ? BuildState::failed : BuildState::succeeded;
+    // Or else it would seem to run until the next start.
+    while (co_await attempt(progress.store(store::Commit::durable)) && context_.phase < Phase::draining)
+        co_await sleep_for(1s);
+}
+
+Task<std::int64_t> Builds::prune(Caller caller, Timestamp unused_since) {
+    pruning_ = true;
+    const ScopeExit done([this] {
+        pruning_ = false;
+        changed_.notify_all();
+    });
+    const std::vector<Layer> expired = co_await context_.database.write(
+        [&](store::Sql& sql) { return store::expire_layers(sql, caller, unused_since, max_layers); });
+    for (const Layer& layer : expired) replaced_.push_back(layer.disk);
+    for (const SnapshotId& disk : std::exchange(replaced_, {})) co_await context_.fleet.remove_snapshot(disk);
+    co_return std::ssize(expired);
+}
+
+Task<std::int64_t> Builds::clear_cache(Caller caller) {
+    if (running_ != 0 || pruning_) throw Error(Code::conflict, "a build is using the cache");
+    co_return co_await prune(std::move(caller), now() + 24h);
+}
+
+Task<Build> Builds::get(Caller caller, BuildId id) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return store::get_build(sql, caller, id); });
+}
+
+Task<store::Page<Build>> Builds::list(Caller caller, std::string name, store::PageRequest page) {
+    co_return co_await context_.database.read(
+        [&](store::Sql& sql) { return store::list_builds(sql, caller, name, page); });
+}
+
+Task<Build> Builds::cancel(Caller caller, BuildId id) {
+    Build build = co_await context_.database.write([&](store::Sql& sql) {
+        Build found = store::get_build(sql, caller, id);
+        found.cancelled = found.cancelled || (!found.finished() && !found.awaits_recipe);
+        store::put(sql, found);
+        return found;
+    });
+    context_.changes.notify(Progress::cancel_topic(id));
+    co_return build;
+}
+
+Task<Builds::News> Builds::follow(Caller caller, BuildId id, std::int64_t sequence, std::int64_t limit,
+                                  Deadline deadline) {
+    Changes::Watch watch(context_.changes, id.str());
+    for (;;) {
+        News news = co_await context_.database.read([&](store::Sql& sql) {
+            return News{store::get_build(sql, caller, id), store::lines_after(sql, id, sequence, limit)};
+        });
+        if (news.build.finished() || !news.lines.empty() || !co_await watch.wait(deadline)) co_return news;
+    }
+}
+
+}  // namespace berth::control

@@ -1,0 +1,52 @@
+// Requests about builds, and their queue. A build does not outlive its server, but its finished steps do.
+#pragma once
+
+#include "control/builds/builder.hpp"
+
+namespace berth::control {
+
+class Builds {
+public:
+    explicit Builds(BuildServices services) : services_(services), context_(services.context) {}
+
+    /// Before any request.
+    Task<> open();
+
+    /// Fails those whose server has gone.
+    Task<> fail_abandoned();
+    void start();
+
+    /// For a client that sends its recipe later, in a request that has `reserved`.
+    Task<Build> reserve(Caller caller, BuildRequest request, store::Idempotency key);
+
+    Task<Build> submit(Caller caller, BuildRequest request, store::Idempotency key);
+    Task<Build> get(Caller caller, BuildId id);
+    Task<store::Page<Build>> list(Caller caller, std::string name, store::PageRequest page);
+    Task<Build> cancel(Caller caller, BuildId id);
+
+    struct News {
+        Build build;
+        std::vector<BuildLine> lines;
+    };
+    /// Waits until there are lines after `sequence`, or the build has ended.
+    Task<News> follow(Caller caller, BuildId id, std::int64_t sequence, std::int64_t limit, Deadline deadline);
+
+    /// Returns how many layers there were. Throws `conflict` while a build runs.
+    Task<std::int64_t> clear_cache(Caller caller);
+
+private:
+    Task<> carry_out(BuildId id, Caller caller, BuildRequest request, Grant grant, ScopeExit claim);
+    Task<> execute(Progress& progress, Caller caller, BuildRequest request, Grant grant);
+    Task<std::int64_t> prune(Caller caller, Timestamp unused_since);
+    Task<> keep_tidy();
+
+    BuildServices services_;
+    Context& context_;
+    std::map<BuildId, Progress> under_way_;
+    int running_ = 0;
+    bool pruning_ = false;
+    Signal changed_;
+    std::vector<SnapshotId> replaced_;
+};
+
+}  // namespace berth::control

@@ -1,0 +1,54 @@
+#include "control/builds/progress.hpp"
+
+#include "store/template_queries.hpp"
+
+namespace berth::control {
+namespace {
+
+constexpr std::size_t max_log_line = 2000;
+constexpr std::size_t max_log_bytes = 4 * mib;
+
+}  // namespace
+
+void Progress::add_line(std::string_view text) {
+    unstored_.push_back({++lines_, now(), printable(text, 2 * max_log_line)});
+}
+
+void Progress::say(const std::string& line) {
+    if (!partial_.empty()) add_line(std::exchange(partial_, {}));
+    add_line(line);
+}
+
+void Progress::pass_on(std::string_view output) {
+    for (const char c : output) {
+        if (output_bytes_ >= max_log_bytes) return;
+        const bool ends_line = c == '\n' || c == '\r';
+        if (!ends_line) partial_ += c == '\t' ? ' ' : c;
+        if (partial_.empty() || (!ends_line && partial_.size() < max_log_line)) continue;
+        output_bytes_ += partial_.size() + 64;
+        add_line(std::exchange(partial_, {}));
+        if (output_bytes_ >= max_log_bytes) add_line("[the log is full: further output is dropped]");
+    }
+}
+
+Task<> Progress::store(store::Commit commit) {
+    build.updated_at = now();
+    co_await context_.database.write(
+        [&](store::Sql& sql) {
+            for (const BuildLine& line : unstored_) store::append_line(sql, build, line);
+            build.cancelled = store::get_build(sql, {build.org}, build.id).cancelled;
+            store::put(sql, build);
+        },
+        commit);
+    unstored_.clear();
+    context_.changes.notify(build.id.str());
+}
+
+Task<> Progress::check() {
+    if (const bool asked = cancels_.take(); asked || !unstored_.empty()) co_await store();
+    if (build.cancelled) throw Error(Code::conflict, "the build was cancelled");
+    if (Clock::now() > deadline) throw Error(Code::conflict, "the build has reached its timeout");
+    if (context_.phase >= Phase::draining) throw Error(Code::service_unavailable, "the server is shutting down");
+}
+
+}  // namespace berth::control

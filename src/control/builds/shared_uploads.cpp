@@ -1,0 +1,72 @@
+// Uploads in a cluster, where one replica may take what another builds from. Each is in pieces, under a name that
+// starts with the time at which it was made.
+#include "base/crypto.hpp"
+#include "control/builds/uploads.hpp"
+#include "storage/objects/snapshot_store.hpp"
+
+namespace berth::control {
+namespace {
+
+constexpr std::int64_t piece_size = 8 * mib;
+
+std::string folder_on(const Shelf& shelf) { return shelf.folder + "uploads/"; }
+
+std::string piece_name(const Shelf& shelf, const store::SharedUpload& upload, std::int64_t piece) {
+    return folder_on(shelf) + upload.object + "/" + std::to_string(piece);
+}
+
+}  // namespace
+
+Task<> Uploads::share(Caller caller, std::string digest, Fd file) {
+    const Shelf shelf = context_.vault.shelf_of(caller.org);
+    const std::int64_t size = file_size(file);
+    const store::SharedUpload upload{std::to_string(now()) + "-" + random_hex(8), (size + piece_size - 1) / piece_size};
+    for (std::int64_t piece = 0; piece < upload.pieces; ++piece) {
+        co_await threads_.run([&, name = piece_name(shelf, upload, piece)] {
+            std::string content(std::min(piece_size, size - (piece * piece_size)), '\0');
+            read_at(file, content, piece * piece_size);
+            context_.vault.objects().bucket().put(name, storage::ObjectCodec(shelf).pack(name, content));
+        });
+    }
+    co_await threads_.run([&] { keep(file, directory() / upload.object); });
+    co_await context_.database.write([&](store::Sql& sql) { store::put(sql, caller, digest, upload); });
+}
+
+Task<std::optional<store::SharedUpload>> Uploads::look_up(Caller caller, std::string digest) {
+    co_return co_await context_.database.write([&](store::Sql& sql) { return store::use_upload(sql, caller, digest); });
+}
+
+Task<Path> Uploads::fetch(Caller caller, store::SharedUpload upload) {
+    const Path copy = directory() / upload.object;
+    std::error_code missing;
+    std::filesystem::last_write_time(copy, std::filesystem::file_time_type::clock::now(), missing);
+    if (!missing) co_return copy;
+    const Shelf shelf = context_.vault.shelf_of(caller.org);
+    const Fd file = new_file();
+    for (std::int64_t piece = 0; piece < upload.pieces; ++piece) {
+        co_await threads_.run([&, name = piece_name(shelf, upload, piece)] {
+            require_room();
+            write_all(file, storage::ObjectCodec(shelf).unpack(name, context_.vault.objects().bucket().get(name),
+                                                               piece_size));
+        });
+    }
+    co_await threads_.run([&] { keep(file, copy); });
+    co_return copy;
+}
+
+Task<> Uploads::purge_shared() {
+    const Timestamp limit = now() - upload_time;
+    const std::set<std::string> kept =
+        co_await context_.database.write([&](store::Sql& sql) { return store::expire_uploads(sql, limit); });
+    for (const std::string& org : co_await context_.database.read(store::orgs_with_shelves)) {
+        co_await threads_.run([&, folder = folder_on(context_.vault.shelf_of(org))] {
+            storage::Bucket& bucket = context_.vault.objects().bucket();
+            for (const std::string& name : bucket.list(folder)) {
+                if (!kept.contains(split(name, '/')[0]) && parse_integer(split(name, '-')[0]).value_or(limit) < limit)
+                    bucket.remove(folder + name);
+            }
+        });
+    }
+}
+
+}  // namespace berth::control

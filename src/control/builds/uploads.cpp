@@ -1,0 +1,94 @@
+#include "control/builds/uploads.hpp"
+
+#include "base/crypto.hpp"
+
+namespace berth::control {
+
+Fd Uploads::new_file() const {
+    std::filesystem::create_directories(directory());
+    // The program that reads an image has no privileges. The directory keeps others out.
+    Fd file = open_file(directory(), O_TMPFILE | O_RDWR);
+    std::filesystem::permissions(path_of(file), std::filesystem::perms(0444));
+    return file;
+}
+
+void Uploads::keep(const Fd& file, const Path& name) const {
+    check(::fsync(file.get()), "sync an upload");
+    if (::linkat(AT_FDCWD, path_of(file).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0 && errno != EEXIST)
+        throw system_error("keep an upload");
+    sync_path(directory());
+    std::filesystem::last_write_time(name, std::filesystem::file_time_type::clock::now());
+}
+
+Task<std::string> Uploads::add(Caller caller, std::function<Task<std::string>()> next, std::string alias) {
+    Fd file = new_file();
+    Sha256 hash;
+    for (std::string part; !(part = co_await next()).empty();) {
+        co_await threads_.run([&] {
+            require_room();
+            hash.add(part);
+            write_all(file, part);
+        });
+    }
+    const std::string digest = alias.empty() ? "sha256:" + to_hex(hash.finish()) : alias;
+    if (context_.claims.shared()) {
+        co_await share(caller, digest, std::move(file));
+        co_return digest;
+    }
+    co_await threads_.run([&, name = file_of(caller, digest)] {
+        if (!alias.empty()) ::unlink(name.c_str());
+        keep(file, name);
+    });
+    co_return digest;
+}
+
+std::string Uploads::alias_for(const std::string& name) { return "sha256:" + to_hex(hmac_sha256("alias", name)); }
+
+Task<bool> Uploads::has(Caller caller, std::string digest) {
+    if (!digest.starts_with("sha256:") || !is_lower_hex(digest.substr(7))) co_return false;
+    if (context_.claims.shared()) co_return (co_await look_up(caller, digest)).has_value();
+    std::error_code missing;
+    std::filesystem::last_write_time(file_of(caller, digest), std::filesystem::file_time_type::clock::now(), missing);
+    co_return !missing;
+}
+
+Task<> Uploads::require(Caller caller, std::string digest) {
+    if (!co_await has(std::move(caller), digest)) throw Error(Code::not_found, "there is no upload " + quote(digest));
+}
+
+Task<Path> Uploads::find(Caller caller, std::string digest) {
+    co_await require(caller, digest);
+    if (!context_.claims.shared()) co_return file_of(caller, digest);
+    co_return co_await fetch(caller, (co_await look_up(caller, digest)).value_or(store::SharedUpload()));
+}
+
+Path Uploads::file_of(const Caller& caller, const std::string& digest) const {
+    return directory() / (caller.org + "-" + digest.substr(7));
+}
+
+Path Uploads::make_scratch() const {
+    Path directory = context_.options.scratch / "images" / new_uuid();
+    std::filesystem::create_directories(directory);
+    return directory;
+}
+
+void Uploads::require_room() const {
+    if (std::cmp_less(std::filesystem::space(context_.options.scratch).available,
+                      context_.options.disk_reserve + (64 * mib)))
+        throw Error(Code::capacity_unavailable, "the host's disk is full, up to its reserve",
+                    {{"reason", "disk_full"}});
+}
+
+Task<> Uploads::purge(bool at_start) {
+    co_await threads_.run([&] {
+        if (at_start) std::filesystem::remove_all(context_.options.scratch / "images");
+        for (const std::string& name : list_directory(directory())) {
+            if (std::filesystem::last_write_time(directory() / name) <
+                std::filesystem::file_time_type::clock::now() - upload_time)
+                std::filesystem::remove(directory() / name);
+        }
+    });
+    if (context_.claims.shared() && !at_start) co_await purge_shared();
+}
+
+}  // namespace berth::control

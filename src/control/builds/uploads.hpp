@@ -1,0 +1,53 @@
+// Build contexts and image archives, kept for a day under their digests. The server never looks inside them.
+#pragma once
+
+#include "control/context.hpp"
+#include "store/object_queries.hpp"
+
+namespace berth::control {
+
+constexpr auto upload_time = 24h;
+
+class Uploads {
+public:
+    explicit Uploads(Context& context) : context_(context) {}
+
+    /// `next` returns bytes, or none at the end. Returns the digest. With `alias`, it is kept under that in its place.
+    Task<std::string> add(Caller caller, std::function<Task<std::string>()> next, std::string alias = "");
+
+    /// What stands for the digest of an upload that its client has named.
+    static std::string alias_for(const std::string& name);
+
+    // These count as a use, and the last two throw `not_found`.
+    Task<bool> has(Caller caller, std::string digest);
+    Task<> require(Caller caller, std::string digest);
+    Task<Path> find(Caller caller, std::string digest);
+
+    /// A new directory, for the caller to remove.
+    Path make_scratch() const;
+
+    /// Throws `capacity_unavailable` once the host's disk is down to its reserve.
+    void require_room() const;
+
+    /// With `at_start`, also what an earlier server left.
+    Task<> purge(bool at_start);
+
+    Threads& threads() { return threads_; }
+
+private:
+    Path directory() const { return context_.options.scratch / "uploads"; }
+    Path file_of(const Caller& caller, const std::string& digest) const;
+    Fd new_file() const;
+    void keep(const Fd& file, const Path& name) const;
+
+    // In a cluster they are in the object store, and the files are copies. In shared_uploads.cpp.
+    Task<> share(Caller caller, std::string digest, Fd file);
+    Task<std::optional<store::SharedUpload>> look_up(Caller caller, std::string digest);
+    Task<Path> fetch(Caller caller, store::SharedUpload upload);
+    Task<> purge_shared();
+
+    Context& context_;
+    Threads threads_{2};
+};
+
+}  // namespace berth::control

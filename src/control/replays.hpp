@@ -1,0 +1,19 @@
+// Makes a request take effect once, where its effect is in a guest and so in no transaction.
+#pragma once
+
+#include "control/context.hpp"
+
+namespace berth::control {
+
+class Replays {
+public:
+    explicit Replays(Context& context) : context_(context) {}
+
+    /// A repeated request gets the first result if `replay`, and otherwise runs again.
+    Task<json::value> run(Caller caller, store::Idempotency key, bool replay, Task<json::value> work);
+
+private:
+    Context& context_;
+};
+
+}  // namespace berth::control

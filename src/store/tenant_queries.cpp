@@ -1,0 +1,105 @@
+#include "store/tenant_queries.hpp"
+
+#include "store/records.hpp"
+
+namespace berth::store {
+namespace {
+
+Value end_of(const ApiKey& key) { return nullable(key.revoked_at ? key.revoked_at : key.expires_at); }
+
+}  // namespace
+
+std::string set_admin_key(Sql& sql, const std::string& hash) {
+    const Org org =
+        find_org(sql, first_org_name)
+            .value_or(Org{.id = new_uuid(), .name = first_org_name, .registries = {"*"}, .created_at = now()});
+    put(sql, org);
+    if (!find_key(sql, first_key_id))
+        add_key(sql,
+                {.id = first_key_id,
+                 .org = org.id,
+                 .name = "admin.token",
+                 .role = Role::host_operator,
+                 .created_at = now()},
+                hash);
+    sql.run("UPDATE api_keys SET hash = ? WHERE id = ?", {hash, first_key_id});
+    return org.id;
+}
+
+void put(Sql& sql, const Org& org) {
+    sql.run("INSERT INTO orgs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            {org.id, org.name, org.created_at, encode(org)});
+}
+
+std::optional<Org> find_org(Sql& sql, const std::string& reference) {
+    if (is_uuid(reference)) return find<Org>(sql, "orgs", to_lower(reference));
+    return first_record<Org>(sql.run("SELECT record FROM orgs WHERE name = ?", {reference}));
+}
+
+std::vector<Org> all_orgs(Sql& sql) { return records<Org>(sql.run("SELECT record FROM orgs ORDER BY name")); }
+
+std::vector<std::string> holdings_of(Sql& sql, const std::string& org) {
+    std::vector<std::string> kinds;
+    const auto look = [&](const char* kind, const std::string& rows) {
+        if (!sql.run("SELECT 1 FROM " + rows + " org_id = ? LIMIT 1", {org}).empty()) kinds.emplace_back(kind);
+    };
+    look("sandboxes", "sandboxes WHERE");
+    look("snapshots", "snapshots WHERE");
+    look("volumes", "volumes WHERE");
+    look("secrets", "secrets WHERE");
+    look("templates", "releases WHERE");
+    look("builds under way", "builds WHERE finished_at IS NULL AND");
+    look("cached build steps", "layers WHERE");
+    if (std::ranges::any_of(all_warm_pools(sql), [&](const WarmPool& pool) { return pool.org == org && pool.enabled; }))
+        kinds.emplace_back("warm pools");
+    return kinds;
+}
+
+void erase_org(Sql& sql, const std::string& org) {
+    for (const std::string table :
+         {"api_keys", "templates", "egress_profiles", "warm_pools", "builds", "build_lines", "state_changes"})
+        sql.run("DELETE FROM " + table + " WHERE org_id = ?", {org});
+    sql.run("DELETE FROM orgs WHERE id = ?", {org});
+}
+
+void add_key(Sql& sql, const ApiKey& key, const std::string& hash) {
+    sql.run("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?, ?)",
+            {key.id, key.org, hash, key.name, key.created_at, end_of(key), encode(key)});
+}
+
+void update_key(Sql& sql, const ApiKey& key) {
+    sql.run("UPDATE api_keys SET ends_at = ?, record = ? WHERE id = ?", {end_of(key), encode(key), key.id});
+}
+
+std::optional<ApiKey> key_with_hash(Sql& sql, const std::string& hash) {
+    return first_record<ApiKey>(sql.run("SELECT record FROM api_keys WHERE hash = ?", {hash}));
+}
+
+std::optional<ApiKey> find_key(Sql& sql, const std::string& id) { return find<ApiKey>(sql, "api_keys", id); }
+
+std::vector<ApiKey> keys_of(Sql& sql, const std::string& org) {
+    return records<ApiKey>(sql.run("SELECT record FROM api_keys WHERE org_id = ? ORDER BY created_at, id", {org}));
+}
+
+void purge_keys(Sql& sql, Timestamp before) { sql.run("DELETE FROM api_keys WHERE ends_at < ?", {before}); }
+
+Charge charged_to(Sql& sql, const std::string& org) {
+    const Row sums =
+        sql.run("SELECT SUM(places), SUM(vcpu), SUM(memory_mib), SUM(storage_mib) FROM sandboxes WHERE org_id = ?",
+                {org})
+            .at(0);
+    Charge total{sums.integer(0).value_or(0), sums.integer(1).value_or(0), sums.integer(2).value_or(0),
+                 sums.integer(3).value_or(0)};
+    for (const std::string table : {"snapshots", "volumes", "releases"})
+        total.storage_mib +=
+            sql.run("SELECT SUM(storage_mib) FROM " + table + " WHERE org_id = ?", {org}).at(0).integer().value_or(0);
+    return total;
+}
+
+void require_quota(Sql& sql, const std::string& org, const Charge& more) {
+    const std::optional<Org> found = find_org(sql, org);
+    if (!found) throw Error(Code::unauthorized, "the organization has been deleted");
+    if (found->quota != Quota() && more != Charge()) found->quota.admit(charged_to(sql, org), more);
+}
+
+}  // namespace berth::store

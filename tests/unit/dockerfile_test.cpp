@@ -1,0 +1,136 @@
+#include "model/dockerfile.hpp"
+
+#include <gmock/gmock.h>
+
+#include "expect_error.hpp"
+#include "model/env_file.hpp"
+#include "model/ignore_rules.hpp"
+#include "model/stage_state.hpp"
+#include "model/words.hpp"
+
+namespace berth {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+StageState state_after(const std::string& steps, const json::object& image = {}) {
+    const Recipe recipe = parse_dockerfile(steps);
+    StageState state{.escape = recipe.escape};
+    state.adopt_image(image);
+    for (const Step& step : recipe.stages.back().steps)
+        state.apply(step, {{"GIVEN", "given"}}, global_arguments(recipe, {}));
+    return state;
+}
+
+TEST(Dockerfile, AMistakeOrWhatIsNotSupportedIsNamedWithItsLine) {
+    for (const char* line : {"VOLUME /data",
+                             "ONBUILD RUN x",
+                             "STOPSIGNAL 9",
+                             "RUN --mount=type=cache,target=/x y",
+                             "RUM x",
+                             "RUN",
+                             "RUN []",
+                             "COPY one",
+                             "COPY --parents a b",
+                             "COPY --from a b",
+                             "ENV A",
+                             "ENV A=1 B",
+                             "SHELL sh",
+                             "RUN <<EOF\nx",
+                             "COPY a <<EOF\nEOF",
+                             "FROM --platform=linux/arm64 x",
+                             "FROM a b",
+                             "FROM b AS one",
+                             "HEALTHCHECK x",
+                             "ARG =1"}) {
+        EXPECT_THAT(error_of([&] { parse_dockerfile(std::string("FROM a \\\n  AS one\n# comment\n") + line); }),
+                    HasSubstr("Dockerfile line 4: "))
+            << line;
+    }
+    EXPECT_THAT(error_of([] { parse_dockerfile("RUN x"); }), HasSubstr("before the first FROM"));
+    EXPECT_THAT(error_of([] { parse_dockerfile("# nothing"); }), HasSubstr("no FROM"));
+    EXPECT_THAT(error_of([] {
+                    parse_dockerfile(
+                        std::string("\xff\xfe"
+                                    "F\0R\0",
+                                    6));
+                }),
+                HasSubstr("save it as UTF-8"));
+}
+
+TEST(Dockerfile, HowItWasSavedMakesNoDifference) {
+    for (const char* text : {"FROM a\nRUN x && y",
+                             "\xef\xbb\xbf"
+                             "from a\r\n\r\n  run x \\ \r\n# why\r\n\r\n&& y\r\n",
+                             "FROM a\rRUN\tx && y\r\n", "# escape=`\nFROM a\nRUN x `\n&& y"}) {
+        EXPECT_THAT(parse_dockerfile(text).stages.at(0).steps.at(0).words, ElementsAre("x && y")) << text;
+    }
+}
+
+TEST(Dockerfile, WordsExpandAsInDocker) {
+    const Environment variables{{"A", "a b"}, {"EMPTY", ""}};
+    for (const auto& [word, expected] : Environment{{"$A/${A}x$B", "a b/a bx"},
+                                                    {R"('$A'"$A"\$A)", "$Aa b$A"},
+                                                    {"${EMPTY:-x}${EMPTY-y}", "x"},
+                                                    {"${A:+${B:-deep}}${B+no}", "deep"},
+                                                    {R"("\n\"")", R"(\n")"},
+                                                    {"5$", "5$"}}) {
+        EXPECT_EQ(expand_word(word, variables_in({&variables}), '\\'), expected);
+    }
+    for (const char* word : {"${A", "'a", "${}", "${B:?needed}", "${A%x}"})
+        EXPECT_THROW(expand_word(word, variables_in({&variables}), '\\'), Error) << word;
+}
+
+TEST(Dockerfile, AnArgumentIsSeenOnlyOnceDeclaredAndYieldsToTheEnvironment) {
+    const StageState state = state_after(
+        "ARG GLOBAL=g\nFROM a\nENV EARLY=$GLOBAL$GIVEN BOTH=env\nARG GLOBAL GIVEN=x BOTH=arg TARGETARCH\n"
+        "ENV LATE=$GLOBAL-$GIVEN-$BOTH-$TARGETARCH");
+    EXPECT_EQ(state.config.env, (Environment{{"EARLY", ""}, {"BOTH", "env"}, {"LATE", "g-given-env-amd64"}}));
+}
+
+TEST(Dockerfile, OnlyItsOwnCommandIsStarted) {
+    const json::object image{{"Entrypoint", json::array{"entry"}}, {"Cmd", json::array{"bash"}}};
+    EXPECT_THAT(state_after("FROM a", image).finished().start, ElementsAre());
+    EXPECT_THAT(state_after("FROM a\nCMD serve it", image).finished().start,
+                ElementsAre("entry", "/bin/sh", "-c", "serve it"));
+    EXPECT_THAT(state_after("FROM a\nENTRYPOINT [\"mine\"]", image).finished().start, ElementsAre("mine"));
+}
+
+TEST(Dockerfile, AHealthCheckStartsTheImagesServiceAndIsIgnoredWithoutOne) {
+    EXPECT_THAT(state_after("FROM a\nHEALTHCHECK CMD x", {{"Cmd", json::array(1, "nginx")}}).finished().start,
+                ElementsAre("nginx"));
+    EXPECT_THAT(state_after("FROM a\nHEALTHCHECK CMD x").finished().ready, ElementsAre());
+}
+
+TEST(Dockerfile, ASmallFileCannotGrowLarge) {
+    const auto repeated = [](const char* word, std::size_t count) {
+        return join(std::vector<std::string>(count, word), " ");
+    };
+    for (const std::string& steps :
+         {"ARG " + repeated("a", 2000), "COPY " + repeated("a", 2000), "ENV " + repeated("a=1", 2000),
+          "ENV A=ab\n" + repeated("ENV A=$A$A\n", 40), repeated("WORKDIR abcdefgh\n", 900)}) {
+        EXPECT_THROW(state_after("FROM a\n" + steps), Error) << steps.substr(0, 20);
+    }
+}
+
+TEST(IgnoreRules, TheLastMatchDecides) {
+    const IgnoreRules rules("*.md\n!README.md\n/build/\n**/*.o\n**.tmp\na/*/c\n!build/keep\n #x\n./docs/../gen",
+                            "list");
+    for (const char* path : {"x.md", "build", "build/a/b", "x.o", "d/e/x.o", "d/x.tmp", "a/b/c/d", "#x", "gen"})
+        EXPECT_TRUE(rules.ignores(path)) << path;
+    for (const char* path : {"README.md", "d/x.md", "d/build", "build/keep/x", "a/c", "docs"})
+        EXPECT_FALSE(rules.ignores(path)) << path;
+    EXPECT_TRUE(rules.may_spare_below("build"));
+    EXPECT_FALSE(rules.may_spare_below("gen"));
+}
+
+TEST(EnvFile, AMistakeIsNamedWithItsLine) {
+    for (const char* line : {"NOT_SET_ANYWHERE", "1A=x", "A B=x", "A='open", "A=\"x\" y", "=x"})
+        EXPECT_THAT(error_of([&] { parse_env_file(std::string("OK=1\n") + line, "file"); }),
+                    HasSubstr("file, line 2: "))
+            << line;
+}
+
+}  // namespace
+}  // namespace berth
