@@ -7,9 +7,10 @@ import os
 import re
 import time
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import jsonschema
+from websockets.sync.client import connect
 
 # How many times slower than usual this host is. It stretches the waits after which a test gives up.
 SLOWDOWN = int(os.environ.get("SLOWDOWN", "1"))
@@ -109,7 +110,7 @@ class Api:
         if body is not None:
             sent["Content-Type"] = "application/json"
         sent = {name: value for name, value in (sent | (headers or {})).items() if value is not None}
-        connection.request(method, path, body if body is None or isinstance(body, bytes) else json.dumps(body), sent)
+        connection.request(method, path, json.dumps(body) if isinstance(body, dict | list | str | int) else body, sent)
         return connection, connection.getresponse()
 
     def request(self, method, path, body=None, headers=None):
@@ -170,6 +171,27 @@ class Api:
     def pools(self):
         return self.get("/admin/api/v1/warm-pools")
 
+    def websocket(self, path, token=None, **more):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        url = self.url.replace("http", "ws") + path
+        return connect(
+            url, additional_headers=headers, open_timeout=180 * SLOWDOWN, max_size=None, proxy=None, legacy=True, **more
+        )
+
+    def attempt_build(self, name, **body):
+        """Returns the build once it has ended, with its `log`."""
+        build = self.call("POST", f"/admin/api/v1/templates/{name}/builds", body)
+        *lines, ended = self.stream("GET", f"/admin/api/v1/templates/{name}/builds/{build['job_id']}/logs")
+        return ended | {"log": [line["text"] for line in lines]}
+
+    def build(self, name, **body):
+        build = self.attempt_build(name, **body)
+        assert build["state"] == "succeeded", build
+        return build
+
+    def upload(self, content):
+        return self.call("POST", "/admin/api/v1/uploads", content)["digest"]
+
     def delete_everything(self):
         for sandbox in self.sandboxes():
             self.request("DELETE", sandbox.path, headers=WAIT)
@@ -177,6 +199,12 @@ class Api:
             self.call("DELETE", f"/v1/snapshots/{snapshots[0]['id']}")
         for pool in self.pools():
             self.call("DELETE", f"/admin/api/v1/warm-pools/{pool['id']}")
+        for volume in self.get("/v1/volumes")["volumes"]:
+            self.call("DELETE", f"/v1/volumes/{volume['id']}")
+        for template in self.get("/v1/templates")["data"]:
+            if template["name"] != "base":
+                self.call("DELETE", f"/admin/api/v1/templates/{template['name']}")
+        self.call("DELETE", "/admin/api/v1/build-cache")
 
 
 def argv(command):
@@ -221,6 +249,26 @@ class Sandbox:
         stream = self.attach(session)
         stream.until("process_started")
         return f"{self.path}/processes/{session['process_id']}", stream
+
+    def files(self, operation, **body):
+        return self.api.call("POST", f"{self.path}/files:{operation}", body)
+
+    def file_url(self, path, query="", route="files"):
+        return f"{self.path}/{route}?path={quote(path)}{query}"
+
+    def put(self, path, content, query=""):
+        return self.api.call("PUT", self.file_url(path, query), content)
+
+    def read(self, path, query=""):
+        reply = self.api.request("GET", self.file_url(path, query))
+        assert reply.status == 200, reply.body
+        return reply.body
+
+    def session(self, kind, **body):
+        return self.api.call("POST", f"{self.path}/{kind}-sessions", body)
+
+    def host(self, port):
+        return f"{port}-{self.id.removeprefix('sbx_').replace('-', '')}.localhost"
 
     def attempt(self, verb, **body):
         return self.api.operate("POST", f"{self.path}:{verb}", body or None)

@@ -4,8 +4,15 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+# Before they are imported, so that their assertions show their values too.
+pytest.register_assert_rewrite("actor", "client", "fleet", "postgres", "roles", "server", "workload")
+
 from client import eventually
+from images import Registry
+from roles import UsualServer
 from server import Server
+from tenants import Tenant
 
 
 def scratch_directory():
@@ -16,7 +23,7 @@ def scratch_directory():
 @pytest.fixture(scope="session")
 def shared_server():
     directory = scratch_directory()
-    server = Server(directory / "data", "--memory-overcommit", "64")
+    server = UsualServer(directory / "data", "--memory-overcommit", "64")
     try:
         yield server.start()
     finally:
@@ -47,10 +54,31 @@ def sandbox(api):
 
 
 @pytest.fixture
+def tenant(api):
+    """Makes organizations for one test."""
+    made = []
+
+    def make(name="acme", **limits):
+        made.append(Tenant(api, name, **limits))
+        return made[-1]
+
+    yield make
+    for one in made:
+        one.close()
+
+
+@pytest.fixture
 def scratch():
     directory = scratch_directory()
     yield directory
     shutil.rmtree(directory)
+
+
+@pytest.fixture
+def registry(scratch):
+    made = Registry(scratch)
+    yield made
+    made.close()
 
 
 class Filesystem:
@@ -58,17 +86,18 @@ class Filesystem:
 
     def __init__(self, directory, kind, size_mib):
         self.image, self.path = directory / "host.img", directory / "host"
-        self.path.mkdir()
         with self.image.open("wb") as file:
             file.truncate(size_mib << 20)
         subprocess.run([f"mkfs.{kind}", "-q", *(["-m0"] if kind == "ext4" else []), self.image], check=True)
         self.mount()
 
     def mount(self):
+        self.path.mkdir()
         subprocess.run(["mount", "-o", "loop", self.image, self.path], check=True)
 
     def unmount(self):
         eventually(lambda: subprocess.run(["umount", self.path], capture_output=True).returncode == 0)
+        self.path.rmdir()  # Ends its copies in other mount namespaces.
         eventually(lambda: not subprocess.run(["losetup", "-j", self.image], capture_output=True).stdout)
 
 

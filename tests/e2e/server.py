@@ -11,8 +11,11 @@ import signal
 import sqlite3
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
+import postgres
+import psycopg
 from client import SLOWDOWN, Api, eventually
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -20,11 +23,15 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 ROOT = Path(__file__).resolve().parents[2]
 BERTH = Path(os.environ.get("BERTH_PROGRAM", ROOT / "build/release/bin/berth"))
 RUNTIME = os.environ.get("BERTH_RUNTIME", "qemu")
+SANITIZED = BERTH.parents[1].name in ("asan", "tsan")
+# A sanitizer keeps its own records beside each byte that a program uses.
+BLOAT = {"asan": 3, "tsan": 8}.get(BERTH.parents[1].name, 1)
+ON_POSTGRES = os.environ.get("TEST_DATABASE") == "postgresql"
 CLEAN_ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
     if not name.startswith("BERTH_") or name in ("BERTH_ACCELERATOR", "BERTH_FIRECRACKER")
-} | {"BERTH_RUNTIME": RUNTIME}
+} | {"BERTH_RUNTIME": RUNTIME, "XDG_CONFIG_HOME": "/nonexistent"}
 
 
 def run_cli(*arguments, env=None, **more):
@@ -45,6 +52,12 @@ def process_status(pid, field):
     return next(line.split(":")[1].split() for line in lines if line.startswith(f"{field}:"))
 
 
+def is_asleep(pid):
+    before = Path(f"/proc/{pid}/schedstat").read_text()
+    time.sleep(0.1 * SLOWDOWN)
+    return Path(f"/proc/{pid}/schedstat").read_text() == before and process_status(pid, "State")[0] == "S"
+
+
 class Server:
     def __init__(self, data, *flags):
         self.data, self.flags = Path(data), list(flags)
@@ -57,13 +70,22 @@ class Server:
         self.firewall_table = f"berth_{self.installation}"
         self.group = 0x79000000 + int(self.installation[:6], 16)
         self.expects_dead_gateways = False
+        self.variables = {}
+        self.database = postgres.shared().new_database() if ON_POSTGRES else None
 
     def start(self, ready=True):
         """A restart keeps the port."""
+        return self.launch().wait("/readyz" if ready else "/healthz")
+
+    def launch(self):
         command = [BERTH, "serve", "--data-dir", self.data, "--listen", self.listen, *self.flags]
+        command += ["--database", self.database] if self.database else []
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=CLEAN_ENVIRONMENT)
-        eventually(lambda: self.answers("/readyz" if ready else "/healthz"), 1800)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=CLEAN_ENVIRONMENT | self.variables)
+        return self
+
+    def wait(self, path="/readyz"):
+        eventually(lambda: self.answers(path), 1800)
         return self
 
     def answers(self, path):
@@ -72,11 +94,14 @@ class Server:
             record = json.loads((self.data / "server.lock").read_text())
             if record["pid"] != self.process.pid or not record["url"]:
                 return False
-            self.api.url, self.api.key = record["url"], (self.data / "admin.token").read_text().strip()
+            self.api.url, self.api.key = record["url"], self.key()
             self.listen = record["url"].removeprefix("http://")
             return self.api.request("GET", path).status == 200
         except (OSError, ValueError):
             return False
+
+    def key(self):
+        return (self.data / "admin.token").read_text().strip()
 
     def end(self, number):
         self.process.send_signal(number)
@@ -94,27 +119,55 @@ class Server:
     def wipe_out(self):
         if self.process:
             self.end(signal.SIGKILL)
-        for pid in [*self.vmms().values(), *self.gateways().values()]:
+        for pid in [*self.processes(gateways=False).values(), *self.gateways().values()]:
             kill_and_wait(pid)
-        for group in [*self.cgroups(), *self.cgroup_subtrees()]:
+        for group in [*self.all_cgroups(), *self.cgroup_subtrees()]:
             with contextlib.suppress(OSError):
                 group.rmdir()
         if self.has_firewall_table():
             subprocess.run(["nft", "delete", "table", "inet", self.firewall_table], check=True)
         for mount in self.mounts():
             subprocess.run(["umount", "--lazy", mount], check=True)
+            with contextlib.suppress(OSError):  # After a power cut, the filesystem under it is dead.
+                os.rmdir(mount)  # Ends its copies in other mount namespaces.
         eventually(lambda: not self.loop_devices())
+        if SANITIZED and self.log.exists():
+            log = self.log.read_text(errors="replace")
+            assert not re.search(r"Sanitizer|: runtime error: ", log), log
 
     @property
     def environment(self):
         return {"BERTH_URL": self.api.url, "BERTH_TOKEN": self.api.key}
 
-    def cli(self, *arguments, **more):
-        return run_cli(*arguments, env=self.environment, **more)
+    def cli(self, *arguments, key=None, **more):
+        return run_cli(*arguments, env=self.environment | {"BERTH_TOKEN": key or self.api.key}, **more)
+
+    def ok(self, *arguments, **more):
+        """The output of a command that has to succeed."""
+        done = self.cli(*arguments, **more)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode().strip()
+
+    def spawn(self, *arguments, **more):
+        return subprocess.Popen([BERTH, *map(str, arguments)], env=CLEAN_ENVIRONMENT | self.environment, **more)
+
+    def memory_kib(self):
+        return int(process_status(self.process.pid, "RssAnon")[0])
 
     def vmms(self):
         """The pid of each VMM, by its VM's id."""
-        return self.processes(gateways=False)
+        found, waiting, claimed = self.processes(gateways=False), self.standby_ids(), {}
+        for file in self.pool.glob("vms/*/first-id"):
+            with contextlib.suppress(OSError):
+                claimed[file.read_text()] = file.parent.name
+        return {claimed.get(name, name): pid for name, pid in found.items() if name not in waiting}
+
+    def standby_ids(self):
+        return {directory.name for directory in self.pool.glob("standby/*")}
+
+    def standbys(self):
+        """The pids of the VMMs that wait for a guest."""
+        return {pid for name, pid in self.processes(gateways=False).items() if name in self.standby_ids()}
 
     def gateways(self):
         return self.processes(gateways=True)
@@ -126,10 +179,7 @@ class Server:
 
     def root_key(self):
         """The private number of the root CA, in the forms in which it could lie around."""
-        with contextlib.closing(sqlite3.connect(f"file:{self.data}/berth.db?mode=ro", uri=True)) as database:
-            sealed = base64.b64decode(
-                json.loads(database.execute("SELECT record FROM authorities").fetchone()[0])["key"]["base64"]
-            )
+        sealed = base64.b64decode(json.loads(self.sql("SELECT record FROM authorities")[0][0])["key"]["base64"])
         key = base64.b64decode(json.loads((self.data / "master.key").read_text())["keys"][-1]["base64"])
         pem = AESGCM(key).decrypt(sealed[:12], sealed[28:] + sealed[12:28], b"root CA key")
         number = load_pem_private_key(pem, None).private_numbers().private_value
@@ -150,13 +200,30 @@ class Server:
         name = f"berth-{self.installation}"
         return [Path(parent, name) for parent, children, _ in os.walk("/sys/fs/cgroup") if name in children]
 
-    def cgroups(self):
-        """Those of its VMs and gateways."""
+    def all_cgroups(self):
         return [group for subtree in self.cgroup_subtrees() for group in subtree.glob("vm_*")]
 
+    def cgroups(self):
+        """Those of its VMs and gateways."""
+        return [group for group in self.all_cgroups() if group.name not in self.standby_ids()]
+
+    def sql(self, statement, *parameters):
+        if self.database:
+            with psycopg.connect(self.database) as connection:
+                cursor = connection.execute(statement.replace("?", "%s"), parameters)
+                return cursor.fetchall() if cursor.description else []
+        with contextlib.closing(sqlite3.connect(self.data / "berth.db", timeout=30)) as connection, connection:
+            return connection.execute(statement, parameters).fetchall()
+
+    def dump(self):
+        """All that its database holds."""
+        if not self.database:
+            return b"".join(file.read_bytes() for file in self.data.glob("berth.db*"))
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        return repr([self.sql(f"SELECT * FROM {table}") for (table,) in tables]).encode()
+
     def record(self, sandbox):
-        with contextlib.closing(sqlite3.connect(f"file:{self.data}/berth.db?mode=ro", uri=True)) as database:
-            return json.loads(database.execute("SELECT record FROM sandboxes WHERE id = ?", [sandbox.id]).fetchone()[0])
+        return json.loads(self.sql("SELECT record FROM sandboxes WHERE id = ?", sandbox.id)[0][0])
 
     def vmm_of(self, sandbox):
         return self.vmms().get(self.record(sandbox).get("vm"))
@@ -192,11 +259,34 @@ class Server:
                 count += str(link.readlink()).startswith("net:")
         return count
 
+    def is_making_namespace(self):
+        """It holds one from the start, but its listeners only once the thread inside it has ended."""
+        spaces = set()
+        for link in Path(f"/proc/{self.process.pid}/task").glob("*/ns/net"):
+            with contextlib.suppress(OSError):
+                spaces.add(link.readlink())
+        return len(spaces) > 1
+
+    def come_to_rest(self):
+        """Until it holds all that it makes ahead of need."""
+        self.api.create().delete()
+        self.await_standbys()
+
+    def await_standbys(self):
+        standbys = 2 if RUNTIME == "qemu" else 0
+        held = 4 + standbys + len(self.vmms())
+        eventually(lambda: len(self.standbys()) == standbys and self.spare_namespaces() == held, 120)
+        eventually(lambda: not self.is_making_namespace())
+        eventually(lambda: all(map(is_asleep, self.standbys())))
+
+    def children(self):
+        files = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return {int(pid) for file in files for pid in file.read_text().split()}
+
     def assert_empty(self):
         eventually(lambda: not (self.vmms() or self.gateways() or self.stored("vms") or self.stored("snapshots")))
         eventually(lambda: not self.cgroups())
-        for children in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
-            assert children.read_text() == ""
+        eventually(lambda: self.children() <= self.standbys())
 
     def doctor(self):
         return json.loads(run_cli("doctor", "--json", "--data-dir", self.data).stdout)

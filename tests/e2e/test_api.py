@@ -74,8 +74,7 @@ def test_the_key_is_stored_only_as_a_hash_and_the_files_are_private(server, sand
     assert re.fullmatch("e2b_[0-9a-f]{40}", server.api.key)
     for file in server.data.iterdir():
         assert stat.S_IMODE(file.stat().st_mode) & 0o077 == 0, file
-        if file.name.startswith("berth.db"):
-            assert server.api.key.encode()[4:] not in file.read_bytes()
+    assert sandbox.id.encode() in server.dump() and server.api.key.encode()[4:] not in server.dump()
     assert server.api.key not in server.log.read_text()
 
 
@@ -107,7 +106,7 @@ def test_the_key_is_stored_only_as_a_hash_and_the_files_are_private(server, sand
             "auto_lifecycle.stages[0].condition_set",
         ),
         ({"network_policy": {"egress": {"default_action": "ask"}}}, 400, "network_policy.egress.default_action"),
-        ({"volume_mounts": [{"name": "data"}]}, 400, "volume_mounts"),
+        ({"volume_mounts": [{"name": "data"}]}, 400, "volume_mounts[0]"),
     ],
 )
 def test_a_bad_field_is_named(api, body, status, field):

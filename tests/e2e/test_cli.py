@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from client import eventually
@@ -45,9 +46,11 @@ def test_the_launcher_starts_a_server_and_down_leaves_nothing(own_server):
 
         # Even after a crash, with no server to ask.
         kill_and_wait(json.loads((server.data / "server.lock").read_text())["pid"])
-        ok(run_cli("down", env=env))
-        assert not (server.vmms() or server.mounts())
-        eventually(lambda: not server.loop_devices())
+        # And though another program has a copy of the host's mounts, as a template's build does.
+        with subprocess.Popen(["unshare", "--mount", "cat"], stdin=subprocess.PIPE):
+            ok(run_cli("down", env=env))
+            assert not (server.vmms() or server.mounts())
+            eventually(lambda: not server.loop_devices())
         assert b"no server runs" in run_cli("down", env=env).stderr
 
         assert json.loads(ok(run_cli("inspect", "kept", env=env)))["state"] == "suspended"
@@ -219,11 +222,26 @@ def test_flags_beat_variables_and_variables_beat_the_file(scratch):
     assert complaint("--warm-pool", "1", BERTH_WARM_POOL="variable") == ""
 
 
-def test_bench_prints_create_beside_the_floor(server):
-    arguments = ["bench", "create", "--rounds", "3", "--json", "--data-dir", server.data]
-    report = json.loads(ok(server.cli(*arguments)))
+def test_bench_prints_create_beside_the_floor(own_server, scratch):
+    server = own_server(name="data/bench")
+    arguments = ["bench", "create", "--rounds", "3", "--json", "--data-dir", scratch / "data", "--output", scratch]
+    report = json.loads(ok(run_cli(*arguments)))
+    assert json.loads((scratch / "bench.json").read_text()) == report
+    assert "create / floor" in "".join(ElementTree.parse(scratch / "bench.svg").getroot().itertext())
     for series in ("floor", "create"):
         times = report["times"][series]
         assert times["samples"] == 3 and 0 < times["p50_ms"] <= times["p90_ms"] <= times["p99_ms"]
     assert report["ratios"]["create / floor"]["numerator"] == report["times"]["create"]["p50_ms"]
-    assert server.api.sandboxes() == []
+    assert not (server.data.exists() or server.vmms() or server.cgroup_subtrees() or server.has_firewall_table())
+
+
+def test_bench_and_verify_remove_nothing_of_the_users(scratch):
+    for command in ("bench", "verify"):
+        notes = scratch / command / "notes"
+        notes.parent.mkdir()
+        notes.write_text("mine")
+        refused = run_cli(command, "--data-dir", scratch)
+        assert refused.returncode != 0 and b"it holds other files" in refused.stderr and notes.read_text() == "mine"
+    for output in ("bench", "bench/", "./bench/results"):
+        refused = run_cli("bench", "--data-dir", ".", "--output", output, cwd=scratch)
+        assert refused.returncode != 0 and b"which is removed after the run" in refused.stderr

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import shutil
 import signal
 import struct
 import time
@@ -17,6 +18,12 @@ MIB = 1 << 20
 
 @contextlib.contextmanager
 def filled(directory, leave=0):
+    # btrfs adds room for metadata as it fills, and later gives back what is unused. Small files keep it in use.
+    pins = directory / "pins"
+    pins.mkdir()
+    for number in range(6000):
+        (pins / str(number)).write_bytes(bytes(2000))
+    os.sync()
     path = directory / "filler"
     with path.open("wb") as file:
         size, step = 0, 256 * MIB
@@ -33,6 +40,7 @@ def filled(directory, leave=0):
         yield
     finally:
         path.unlink()
+        shutil.rmtree(pins)
         os.sync()
 
 

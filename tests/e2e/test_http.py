@@ -1,7 +1,9 @@
 """Malformed, oversized and stalled HTTP gets a specific 4xx, and disturbs nobody."""
 
+import contextlib
 import http.client
 import json
+import resource
 import socket
 
 import pytest
@@ -65,6 +67,19 @@ def test_stalled_requests_time_out_while_others_are_served(server, api):
     for connection in stalled:
         with connection:
             assert read_reply(connection)[0] == 408
+
+
+def test_a_server_with_more_descriptors_than_select_takes_still_makes_networks(server, api):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    with contextlib.ExitStack() as stack:
+        for _ in range(1100):
+            connection = stack.enter_context(connect(server))
+            connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            assert read_reply(connection)[0] == 200
+        assert server.descriptors() > 1100
+        # More than it has namespaces made ahead.
+        sandboxes = [api.create() for _ in range(8)]
+    assert sandboxes[-1].sh("echo served") == "served"
 
 
 def test_chunked_continued_and_pipelined_requests(server):

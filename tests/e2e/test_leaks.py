@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from client import eventually
@@ -13,18 +14,18 @@ def test_100_creates_and_deletes_leave_nothing(own_server):
         sandbox.delete()
 
     def inventory():
-        files = sorted(path for path in server.data.rglob("*"))
+        files = sorted(re.sub("/standby/[^/]+", "/standby/*", str(path)) for path in server.data.rglob("*"))
         return files, server.mounts(), server.loop_devices(), server.descriptors(), server.vmms()
 
     cycle(0)
+    server.come_to_rest()
     server.assert_empty()
-    eventually(lambda: server.spare_namespaces() == 4)
     before = inventory()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(cycle, range(100)))
+    server.come_to_rest()
     server.assert_empty()
     eventually(lambda: server.descriptors() <= before[3])
-    eventually(lambda: server.spare_namespaces() == 4)
     after = inventory()
     assert after[3] <= before[3]
     assert after[:3] == before[:3] and after[4] == {}

@@ -1,11 +1,9 @@
 """Commands, their sessions and their processes. "Report N" is a fault that other sandboxes had."""
 
 import base64
-import contextlib
 import json
 import random
 import signal
-import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -92,6 +90,31 @@ def test_a_kill_ends_the_whole_tree(api, sandbox):
     assert sandbox.exec("pgrep -x sleep").code == 1
 
 
+def test_a_command_inherits_nothing_from_the_last_one_in_its_cgroup(api):
+    sandbox = api.create()
+    own = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
+    ended, stream = sandbox.start("true")
+    stream.until("process_exited")
+    running, _ = sandbox.start("sleep 600")
+    eventually(lambda: sandbox.exec("pgrep -x sleep").code == 0)
+    assert api.request("POST", f"{ended}:kill").status == 404
+    assert sandbox.exec("pgrep -x sleep").code == 0
+    api.call("POST", f"{running}:kill")
+    sandbox.sh(f"mkdir {own}/child", user="root")
+    assert sandbox.sh(f"find {own} -name child") == ""
+
+    name = "cut -d: -f3 /proc/self/cgroup"
+    eventually(lambda: sandbox.sh(name) == sandbox.sh(name))
+    settings = f"cat {own}/pids.max {own}/cgroup.max.depth; stat -c %U {own}/cgroup.procs"
+    usual = sandbox.sh(settings)
+    for change in ("echo 0 >$0/pids.max", "echo 1 >$0/cgroup.max.depth", "chown user $0/cgroup.procs"):
+        sandbox.sh(f"exec sh -c '{change}' {own}", user="root")
+        assert sandbox.sh(settings) == usual
+    for killed in (own, f"{own}/.."):
+        assert sandbox.exec(f"echo 1 >{killed}/cgroup.kill", user="root").code == 137
+        assert sandbox.sh("echo alive") == "alive"
+
+
 def test_report_8_the_cli_ends_with_the_command_though_its_stdin_stays_open(server, sandbox):
     command = [BERTH, "exec", sandbox.id, "--", "echo", "hi"]
     env = CLEAN_ENVIRONMENT | server.environment
@@ -158,11 +181,10 @@ def test_a_token_opens_its_own_session_and_nothing_else(server, api, sandbox):
     assert status(url, None, **{"Sec-WebSocket-Protocol": f"space, {token}"}) == 200
     assert api.request("GET", url).json["error"]["code"] == "unauthorized"
 
-    with contextlib.closing(sqlite3.connect(server.data / "berth.db")) as database, database:
-        record = json.loads(database.execute("SELECT record FROM sessions WHERE id = ?", [mine["id"]]).fetchone()[0])
-        assert token not in json.dumps(record)
-        record["token_expires_at"] -= 301_000_000
-        database.execute("UPDATE sessions SET record = ? WHERE id = ?", [json.dumps(record), mine["id"]])
+    record = json.loads(server.sql("SELECT record FROM sessions WHERE id = ?", mine["id"])[0][0])
+    assert token not in json.dumps(record)
+    record["token_expires_at"] -= 301_000_000
+    server.sql("UPDATE sessions SET record = ? WHERE id = ?", json.dumps(record), mine["id"])
     assert status(url, token) == 401
 
 

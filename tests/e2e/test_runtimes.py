@@ -127,3 +127,11 @@ def test_a_guest_gets_no_nested_virtualization(server, sandbox):
     if sandbox.info()["accelerator"] != "kvm":
         pytest.skip("it needs KVM")
     assert sandbox.exec("grep -wE 'vmx|svm' /proc/cpuinfo").code == 1
+
+
+def test_the_kernel_avoids_the_instruction_that_qemu_7_gets_wrong_and_programs_still_have_it(sandbox):
+    version = subprocess.run(["qemu-system-x86_64", "--version"], capture_output=True, text=True).stdout.split()[3]
+    if sandbox.info()["accelerator"] != "emulated" or not version.startswith("7."):
+        pytest.skip("it needs emulation by QEMU 7")
+    assert "cx16" not in sandbox.sh("cat /proc/cpuinfo").split()
+    assert "x86-64-v2 (supported" in sandbox.sh("/lib64/ld-linux-x86-64.so.2 --help")

@@ -239,7 +239,7 @@ def test_report_15_a_failed_wake_says_why_and_can_be_retried_or_booted(server, s
         path = server.pool / "snapshots" / server.record(sandbox)["saved"] / "manifest.json"
         original = path.read_text()
         manifest = json.loads(original)
-        assert (manifest["format"], manifest["agent_version"]) == (1, 1)
+        assert (manifest["format"], manifest["agent_version"]) == (1, 2)
         path.write_text(json.dumps(manifest | {"runtime": manifest["runtime"] | change}))
         error = sandbox.attempt("wake")["terminal_error"]
         assert error["reason"] == "snapshot_incompatible" and cause in error["message"]

@@ -60,7 +60,7 @@ def audit(api, **filters):
 
 
 def upload(sandbox, path, content):
-    sandbox.sh(f"cat >{path}", user="root", stdin_base64=base64.b64encode(content).decode())
+    sandbox.put(path, content, "&user=root")
 
 
 def make_probe_snapshot(api, mock_root):

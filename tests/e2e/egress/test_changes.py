@@ -9,7 +9,7 @@ import pytest
 from client import eventually
 from internet import A, B, response
 from lab import PRIVATE
-from server import kill_and_wait, process_status
+from server import BLOAT, SANITIZED, kill_and_wait, process_status
 from test_requests import raw
 
 from guest import MOCK_ROOT, Guest, audit, binding, policy, to
@@ -148,7 +148,7 @@ def test_49_floods_slow_heads_and_resets_meet_limits_and_spare_the_neighbour(ser
     """)
     eventually(lambda: any("connections open" in record.reason for record in guest.audit(kind="egress_denied")))
     assert neighbour.status(URL) == 200
-    assert int(process_status(server.gateways()[server.record(guest)["vm"]], "VmHWM")[0]) < 64 << 10
+    assert int(process_status(server.gateways()[server.record(guest)["vm"]], "VmHWM")[0]) < 64 * BLOAT << 10
     assert "TimeoutError" not in guest("[c.close() for c in many]; [read_all(c)[1] for c in slow]")
     eventually(lambda: guest.status(URL) == 200)
     assert "too many HTTP/2 streams were reset" in [record.reason for record in guest.audit(kind="egress_denied")]
@@ -164,9 +164,11 @@ def test_a_flood_is_summarised_and_pushes_out_nobody_elses_records(server, launc
     assert (neighbour.status("http://evil.test/before", to=A), guest.status(URL)) == (403, 200)
     guest("""flood = b''.join(request(f"http://{'evil' if n < 4900 else n}.test/{n}") for n in range(5000)); 0""")
     assert guest(f"talk('http://{A}', flood).count(b' 403 ')") == 5000
-    eventually(lambda: any(record.count > 3000 for record in guest.audit(kind="egress_denied")))
+    # A summary covers 2 s, and a gateway under a sanitizer needs several for the flood.
+    least = 100 if SANITIZED else 3000
+    eventually(lambda: any(record.count > least for record in guest.audit(kind="egress_denied")))
     assert len(guest.audit(kind="egress_denied")) == 50
-    assert any(record.host is None and record.count > 1 for record in guest.audit(kind="egress_denied"))
+    eventually(lambda: any(record.host is None and record.count > 1 for record in guest.audit(kind="egress_denied")))
     assert len(guest.audit(kind="secret_injected")) == 1
     assert [record.path for record in neighbour.audit(kind="egress_denied")] == ["/before"]
 
@@ -295,7 +297,7 @@ def test_profiles_add_rules_live_and_a_template_gives_the_default(api, launch, i
         guest.patch(network_policy={"mode": "inherit_template_default"})
         assert guest.status(URL) == 200
     finally:
-        api.call("PATCH", template, {"network_policy": policy()})
+        api.call("PATCH", template, {"clear_network_policy": True})
 
 
 def test_an_update_can_require_the_revision_that_was_read(api, launch):

@@ -22,11 +22,13 @@ def test_a_gateway_gets_nothing_beyond_its_sandboxs_grant(server, launch, store,
     listener = closing(socket.create_server(f"/proc/self/fd/{folder}/gateway.sock", family=socket.AF_UNIX))
     os.close(folder)
     server.start(ready=False)
-    link = closing(closing(listener.accept()[0]).makefile("rw"))
+    # Two files, because writing to a text file drops what it has read ahead.
+    connection = closing(listener.accept()[0])
+    link, replies = closing(connection.makefile("w")), closing(connection.makefile("r"))
 
     def call(name, body):
         print(json.dumps({"id": 1, "call": name, "body": body}), file=link, flush=True)
-        while "call" in (reply := json.loads(link.readline())) and reply["call"]:
+        while "call" in (reply := json.loads(replies.readline())) and reply["call"]:
             print(json.dumps({"id": reply["id"]}), file=link, flush=True)
         return reply["failure"]["code"] if "failure" in reply else reply.get("body")
 
@@ -42,7 +44,7 @@ def test_a_gateway_gets_nothing_beyond_its_sandboxs_grant(server, launch, store,
     assert call("record", [forged]) is None
     assert [(r.kind, r.actor) for r in guest.audit() if r.host == "forged.test"] == [("egress_denied", None)]
     print(json.dumps({"id": 2, "call": "record", "body": [], "x": [0] * 30000}), file=link, flush=True)
-    assert link.read() == ""
+    assert replies.read() == ""
     eventually(lambda: guest.status("https://a.test") == 200)
 
 

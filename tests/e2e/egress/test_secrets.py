@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from internet import EVIL, A, response
-from server import run_cli
+from server import SANITIZED, run_cli
 from test_requests import UPGRADE, raw, switching
 
 from guest import MOCK_ROOT, audit, binding, policy, to
@@ -46,7 +46,8 @@ def memory_holds(pid, needles):
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            if line.split()[1].startswith("rw"):
+            is_shadow = SANITIZED and end - start > 1 << 30
+            if line.split()[1].startswith("rw") and not is_shadow:
                 content = os.pread(memory.fileno(), end - start, start)
                 if any(needle in content for needle in needles):
                     return True

@@ -19,7 +19,7 @@ import typing_extensions
 import websockets
 import websockets.sync.server
 from internet import response
-from server import process_status
+from server import BLOAT, process_status
 from test_requests import raw
 from test_secrets import basic
 
@@ -50,15 +50,12 @@ def deliver_program(guest, internet, name, *plugins):
     return f"/opt/ld-linux-x86-64.so.2 --library-path /opt /opt/{name}"
 
 
-def test_git_clones_and_pushes_with_basic_auth_that_the_guest_never_holds(launch, store, internet, tmp_path):
-    secret = store(hosts=["git.test"])
-    run("git", "init", "--bare", "-b", "main", tmp_path / "repo.git")
-
+def serve_git(internet, root, login):
     def backend(request):
-        if request.all("authorization") != [basic(f"agent:{secret.value}")]:
+        if request.all("authorization") != [basic(login)]:
             return response(b"", 401, {"WWW-Authenticate": 'Basic realm="mock"'})
         path, _, query = request.target.partition("?")
-        variables = {"GIT_PROJECT_ROOT": str(tmp_path), "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "agent"}
+        variables = {"GIT_PROJECT_ROOT": str(root), "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "agent"}
         variables |= {"REQUEST_METHOD": request.method, "PATH_INFO": path, "QUERY_STRING": query}
         for name, header in [
             ("CONTENT_TYPE", "content-type"),
@@ -70,6 +67,12 @@ def test_git_clones_and_pushes_with_basic_auth_that_the_guest_never_holds(launch
         return response(body, headers=dict(line.split(": ") for line in head.decode().split("\r\n")))
 
     internet.routes["/repo.git"] = backend
+
+
+def test_git_clones_and_pushes_with_basic_auth_that_the_guest_never_holds(launch, store, internet, tmp_path):
+    secret = store(hosts=["git.test"])
+    run("git", "init", "--bare", "-b", "main", tmp_path / "repo.git")
+    serve_git(internet, tmp_path, f"agent:{secret.value}")
     guest = launch("git.test", secrets={"TOKEN": "token"})
     assert guest.exec("git clone https://git.test/repo.git").code == 128
     # Over git's buffer, so that the push is streamed.
@@ -256,4 +259,4 @@ def test_a_gibibyte_downloads_in_bounded_memory(server, launch, internet):
     _, stream = guest.start("curl -fsS -o /dev/null -w %{size_download} https://h1.a.test/big")
     assert int(stream.until("stdout")[-1]["data"]) == 1 << 30
     assert stream.until("process_exited")[-1]["exit_code"] == 0
-    assert int(process_status(*server.gateways().values(), "VmHWM")[0]) < 32 << 10
+    assert int(process_status(*server.gateways().values(), "VmHWM")[0]) < 32 * BLOAT << 10

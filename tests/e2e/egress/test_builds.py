@@ -1,0 +1,91 @@
+"""A build's steps are a sandbox like any other, and a browser works through the gateway."""
+
+import hashlib
+import json
+import os
+import subprocess
+
+import pytest
+from client import eventually
+from images import oci_archive
+from internet import response
+from server import ROOT
+
+from guest import audit, policy
+
+
+@pytest.fixture
+def api(server):
+    yield server.api
+    for template in server.api.get("/v1/templates")["data"]:
+        if template["name"] != "base":
+            server.api.call("DELETE", f"/admin/api/v1/templates/{template['name']}")
+    server.api.call("DELETE", "/admin/api/v1/build-cache")
+
+
+def test_steps_and_downloads_obey_the_builds_policy_and_its_secret_stays_outside(api, internet, store):
+    secret = store()
+    internet.routes["/tool.txt"] = lambda request: response(b"downloaded")
+    checksum = hashlib.sha256(b"downloaded").hexdigest()
+    dockerfile = f"""FROM base
+        ADD --checksum=sha256:{checksum} https://a.test/tool.txt?v=1 /opt/
+        RUN echo $TOKEN >/token && curl -fsS -H "Authorization: Bearer ${{TOKEN:-none}}" https://a.test/private"""
+    denied = api.attempt_build("fetch", dockerfile=dockerfile)
+    assert "line 2" in denied["error"] and internet.take() == []
+    eventually(lambda: audit(api, sandbox_id=denied["sandbox_id"], kind="egress_denied"))
+
+    allowed = {"network_policy": policy("a.test"), "secrets": {"TOKEN": "token"}}
+    assert (
+        "the checksum differs"
+        in api.attempt_build("fetch", dockerfile=dockerfile.replace(checksum, "0"), **allowed)["log"]
+    )
+    api.build("fetch", dockerfile=dockerfile, **allowed)
+    assert internet.take()[-1]["authorization"] == f"Bearer {secret.value}"
+
+    without_secret = api.build("plain", dockerfile=dockerfile, network_policy=policy("a.test"))
+    assert without_secret["steps_run"] == 1 and internet.take()[-1]["authorization"] == "Bearer none"
+
+    sandbox = api.create(template="fetch")
+    assert sandbox.sh("stat -c %a /opt/tool.txt; cat /opt/tool.txt", user="root").split() == ["600", "downloaded"]
+    assert secret.value not in sandbox.sh("cat /token")
+    assert sandbox.exec("curl -fsS https://a.test/").code != 0 and internet.take() == []
+
+
+@pytest.fixture(scope="module")
+def chromium_image(tmp_path_factory):
+    """Made out here, since the server's namespace has no way to a package mirror."""
+    if not os.environ.get("TEST_CHROMIUM"):
+        pytest.skip("it downloads Chromium and takes many minutes: set TEST_CHROMIUM=1")
+    folder = tmp_path_factory.mktemp("chromium")
+    sources = "apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' 'Origin: Debian' 'Component: main'"
+    options = "--quiet --variant=essential --include=chromium,curl,ca-certificates,passwd --aptopt=./apt.conf"
+    script = f"""{sources} | sort -u >sources.list; apt-config dump | grep -E '^Acquire::(https?::|Check-)' >apt.conf
+        . /etc/os-release; unshare --mount mmdebstrap {options} $VERSION_CODENAME root.tar sources.list"""
+    subprocess.run(["bash", "-c", script], cwd=folder, check=True)
+    (folder / "image.tar").write_bytes(oci_archive((folder / "root.tar").read_bytes()))
+    return folder / "image.tar"
+
+
+@pytest.mark.host
+@pytest.mark.timeout(3600)
+def test_the_browser_example_loads_an_https_page_through_the_gateway(chromium_image, server, api, internet):
+    page = b"<title>before</title><script>document.title = 'ran ' + location.protocol</script>"
+    internet.routes["/page"] = lambda request: response(page, headers={"Content-Type": "text/html"})
+    server.ok("template", "build", "debian", "--archive", chromium_image)
+    options = ["--build-arg", "BASE=debian", "--memory", 2048, "--ready-timeout", "20m"]
+    assert server.spawn("template", "build", "browser", ROOT / "examples/browser", *options).wait(2400) == 0
+
+    sandbox = api.create(template="browser", network_policy=policy("a.test"))
+    session = sandbox.session("protocol", protocol="cdp", port=9222)["attach"]
+    tab = api.call("PUT", f"{session['url']}/json/new?about:blank", headers={"X-Berth-Token": session["token"]})
+    with api.websocket(f"{session['url']}/devtools/page/{tab['id']}", session["token"], ping_interval=None) as devtools:
+
+        def ask(method, **parameters):
+            devtools.send(json.dumps({"id": 1, "method": method, "params": parameters}))
+            while "id" not in (reply := json.loads(devtools.recv(600))):
+                pass
+            return reply["result"]
+
+        assert "errorText" not in ask("Page.navigate", url="https://a.test/page")
+        eventually(lambda: ask("Runtime.evaluate", expression="document.title")["result"]["value"] == "ran https:", 300)
+    assert any(request.sni == "a.test" and "HeadlessChrome" in request["user-agent"] for request in internet.take())

@@ -1,0 +1,52 @@
+"""The README's commands and the example that needs a host, against mock hosts."""
+
+import json
+import subprocess
+
+import pytest
+from internet import A
+from lab import RESOLVER
+from server import BERTH, CLEAN_ENVIRONMENT
+from test_manual import blocks, run_example
+from test_secrets import basic
+from test_tools import run, serve_git
+
+pytestmark = pytest.mark.host
+
+
+def test_the_readmes_commands(lab, internet, own_server, scratch):
+    server = own_server()
+    internet.zone["example.com"] = [("example.com", A)]
+    first, rest = blocks("README.md", "sh")[:2]
+    (scratch / "berth").symlink_to(BERTH)
+    (scratch / "project").mkdir()
+    (scratch / "Dockerfile").write_text("FROM base\nRUN echo built >/tmp/built\n")
+    (scratch / "token.txt").write_text("the-real-token\n")
+    settings = {
+        "DATA_DIR": server.data,
+        "RESOLVER": RESOLVER,
+        "UPSTREAM_CA": internet.authority.path,
+        "LISTEN": "127.0.0.1:0",
+    }
+    env = CLEAN_ENVIRONMENT | {f"BERTH_{name}": str(value) for name, value in settings.items()}
+    # This test is part of it.
+    script = "".join(line for line in (first + rest).splitlines(True) if not line.startswith("scripts/test"))
+    done = subprocess.run(
+        ["bash", "-ec", script + "./berth ls --json >list; ./berth down"], cwd=scratch, env=env, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout.startswith(b"Linux sbx-")
+    assert [request.all("authorization") for request in internet.take()] == [[basic("me:the-real-token")]]
+    assert [one["state"] for one in json.loads((scratch / "list").read_text())] == ["suspended"] * 4
+    assert not server.vmms() and not server.mounts()
+
+
+def test_the_private_repository(server, internet, tmp_path):
+    repository = tmp_path / "repo.git"
+    run("git", "init", repository)
+    (repository / "private.txt").touch()
+    run("git", "-C", repository, "add", ".")
+    run("git", "-C", repository, "-c", "user.name=a", "-c", "user.email=a@a.test", "commit", "-m", "first")
+    serve_git(internet, tmp_path, "x-access-token:the-real-token")
+    output = run_example(server, "private_repository.py", "https://git.test/repo.git", GIT_TOKEN="the-real-token")
+    assert output.endswith("\nprivate.txt\n") and "the-real-token" not in output
