@@ -1,5 +1,7 @@
 #include "cli/mcp/guest_tools.hpp"
 
+#include <thread>
+
 #include "cli/output.hpp"
 
 namespace berth::cli {
@@ -58,7 +60,9 @@ json::object run_shell_command(ApiClient& client, const std::string& sandbox, co
             }
         }
     };
-    const std::stop_callback on_stop(stop, end_it);
+    // Not on the thread that asks for the stop, which reads the client's messages.
+    std::jthread ending;
+    const std::stop_callback on_stop(stop, [&] { ending = std::jthread(end_it); });
     // Root in the guest can keep the timeout from working there.
     const Deadline deadline = after(std::chrono::seconds(seconds) + 1min);
     std::map<std::string, Excerpt> output;

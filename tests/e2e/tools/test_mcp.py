@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import json
+import select
 import signal
 import subprocess
 
@@ -157,9 +158,15 @@ def test_bad_messages_a_cancellation_and_a_signal(server, api):
         assert "command" in call(3, "run_command", sandbox_id=box.id, command=5)["result"]["content"][0]["text"]
         call(4, "run_command", False, sandbox_id=box.id, command="sleep 100")
         eventually(lambda: box.exec("pgrep -x sleep").code == 0)
-        send({"method": "notifications/cancelled", "params": {"requestId": 4}}, False)
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            send({"method": "notifications/cancelled", "params": {"requestId": 4}}, False)
+            send({"id": 5, "method": "ping"}, False)
+            assert select.select([process.stdout], [], [], 15)[0], "the cancellation waits for the server"
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert json.loads(process.stdout.readline()) == {"jsonrpc": "2.0", "id": 5, "result": {}}
         eventually(lambda: box.exec("pgrep -x sleep").code == 1)
-        assert send({"id": 5, "method": "ping"}) == {"jsonrpc": "2.0", "id": 5, "result": {}}
         call(6, "run_command", False, sandbox_id=box.id, command="sleep 100")
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0 and api.sandboxes() == []
