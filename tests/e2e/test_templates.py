@@ -248,6 +248,9 @@ def test_recipes_sandboxes_tags_and_digests(server, api):
 
     sandbox.sh("echo live >said")
     two = server.ok("template", "build", "tools", "--sandbox", sandbox.id)
+    late = api.attempt_build("tools", recipe={"origin": {"from_sandbox": {"sandbox_id": sandbox.id}}}, timeout="1ms")
+    assert "has reached its timeout" in late["error"]
+    eventually(lambda: sandbox.snapshots() == [])
     sandbox.do("pause")
     assert b"wake it" in server.cli("template", "build", "tools", "--sandbox", sandbox.id).stderr
     assert sandbox.snapshots() == [] and "latest" in server.ok("template", "ls").splitlines()[2]

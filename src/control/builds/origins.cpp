@@ -28,6 +28,11 @@ Task<> look_up_release(Context& context, Caller caller, std::string reference, s
     found = co_await context.find_release(std::move(caller), std::move(reference));
 }
 
+Task<> delete_once_taken(BuildServices services, Caller caller, Accepted accepted) {
+    co_await services.operations.await(caller, accepted.operation, after(2h));
+    co_await services.sandboxes.delete_snapshot(caller, accepted.snapshot);
+}
+
 }  // namespace
 
 Builder::Result Builder::blank(const Shape& defaults) const {
@@ -115,6 +120,10 @@ Task<Builder::Result> Builder::from_sandbox(SandboxId id) {
     const Accepted accepted =
         co_await sandboxes.submit(caller_, id, Action::snapshot, {.type = SnapshotType::disk}, {});
     const Operation operation = co_await services_.operations.await(caller_, accepted.operation, progress_.deadline);
+    if (!operation.finished()) {
+        site_.context.background.spawn("delete a build's snapshot", delete_once_taken(services_, caller_, accepted));
+        co_await progress_.check();
+    }
     if (operation.failure) throw operation.failure->to_error();
     const Snapshot snapshot = co_await sandboxes.get_snapshot(caller_, accepted.snapshot);
     snapshot.require_ready();
