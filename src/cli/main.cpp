@@ -400,6 +400,10 @@ private:
     }
 
     void add_host_commands() {
+        const std::string scratch_settings =
+            "It starts a server of its own in the data directory. Of the other settings, that takes only cache-dir, "
+            "runtime, "
+            "firecracker, accelerator, cgroup-parent, guest-timeout and disk-reserve-mib.";
         add(
             app_, "serve", "Run the server in the foreground", [this] { return serve(call_.config, switch_); }, true)
             .footer("SIGTERM ends the server and leaves sandboxes running, for the next one to adopt.")
@@ -413,7 +417,8 @@ private:
         add(
             app_, "verify", "Test this installation's isolation and egress rules, against mock hosts",
             [this] { return verify(call_); }, true)
-            .footer("Exits with 0 if both verdicts pass, with 3 if one fails, and with 1 if it cannot run.");
+            .footer("Exits with 0 if both verdicts pass, with 3 if one fails, and with 1 if it cannot run.\n" +
+                    scratch_settings);
         add(app_, "env", "Print the variables that point E2B's SDKs and CLI at this server",
             [this] { return print_e2b_environment(call_); })
             .footer("Use it as: eval \"$(berth env e2b)\"")
@@ -437,6 +442,7 @@ private:
         CLI::App& measure = add(
             app_, "bench", "Measure a server of its own against a bare VMM", [this] { return bench(call_, bench_); },
             true);
+        measure.footer(scratch_settings);
         measure.add_option("suite", bench_.suites, "Any of create, pool, state, guest, memory and crowd [all]")
             ->check(CLI::IsMember({"create", "pool", "state", "guest", "memory", "crowd"}));
         measure.add_option("-n,--rounds", bench_.rounds, "Samples for each figure [50]")->check(CLI::Range(1, 10000));
