@@ -310,7 +310,7 @@ Task<> serve_port_session(control::ControlPlane& control, http::Exchange& exchan
     const http::Request& request = exchange.request();
     std::string target = request.target.substr(std::min(proxied_from(request.target), request.target.size()));
     if (!target.starts_with('/')) target.insert(0, "/");
-    control::Sessions::Guard guard(control.sessions(), session.id);
+    control::Sessions::Guard guard(control.sessions(), session.id, session.key_id);
     co_await control.sessions().note_attached(session);
     // Development servers and Chromium refuse other names.
     const std::string host = "localhost:" + std::to_string(session.port);

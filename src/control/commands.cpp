@@ -11,7 +11,8 @@ Task<std::unique_ptr<ProcessReader>> Commands::connect(ProcessReader::Target tar
 Task<std::unique_ptr<ProcessReader>> Commands::attach(Session session, std::int64_t after) {
     std::optional<Command> start;
     if (!session.started) start = std::move(session.command);
-    co_return co_await connect({{session.org}, session.sandbox, session.id, std::move(start), after, true});
+    co_return co_await connect(
+        {{session.org}, session.sandbox, session.id, std::move(start), after, true, session.key_id});
 }
 
 Task<std::unique_ptr<ProcessReader>> Commands::follow(Caller caller, SandboxId id, ProcessId process,

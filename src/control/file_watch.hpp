@@ -8,7 +8,7 @@ namespace berth::control {
 class FileWatch {
 public:
     FileWatch(GuestAccess& access, Sessions& sessions, Session session)
-        : access_(access), guard_(sessions, session.id), session_(std::move(session)) {}
+        : access_(access), guard_(sessions, session.id, session.key_id), session_(std::move(session)) {}
 
     /// Call it first. No change is missed once it returns.
     Task<> connect();

@@ -18,7 +18,7 @@ ProcessReader::ProcessReader(Context& context, GuestAccess& access, Scheduler& s
       access_(access),
       scheduler_(scheduler),
       target_(std::move(target)),
-      guard_(sessions, target_.process) {}
+      guard_(sessions, target_.has_session ? target_.process : ProcessId(), target_.key_id) {}
 
 channel::Request ProcessReader::request(const Sandbox& sandbox) const {
     channel::Attach attach{target_.process.str(), started_ ? std::nullopt : target_.start, target_.after};
@@ -43,7 +43,7 @@ Task<> ProcessReader::connect() {
 
 Task<output::Event> ProcessReader::next(Deadline deadline) {
     for (;;) {
-        if (target_.has_session) co_await guard_.check();
+        co_await guard_.check();
         if (!stream_) {
             auto opened =
                 co_await access_.reopen(target_.caller, target_.sandbox, sandbox_.lineage, request(sandbox_), deadline);

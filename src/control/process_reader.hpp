@@ -38,6 +38,7 @@ public:
         std::optional<Command> start;
         std::int64_t after = 0;
         bool has_session = false;
+        std::string key_id = caller.key_id;  ///< Revoking it ends the reading.
     };
 
     ProcessReader(Context& context, GuestAccess& access, Scheduler& scheduler, Sessions& sessions, Target target);

@@ -1,6 +1,7 @@
 #include "control/sessions.hpp"
 
 #include "base/crypto.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -15,14 +16,21 @@ Session session_of(store::Sql& sql, const Caller& caller, const SandboxId& id, c
     return std::move(*found);
 }
 
-IssuedSession issue(store::Sql& sql, Session session) {
+bool is_revoked(store::Sql& sql, const std::string& key_id) {
+    return store::find_key(sql, key_id).value_or(ApiKey()).revoked_at.has_value();
+}
+
+IssuedSession issue(store::Sql& sql, const Caller& caller, Session session) {
     const Timestamp time = now();
     if (session.revoked || session.expires_at <= time)
         throw Error(Code::conflict, "session " + session.public_id() + " has ended", {{"reason", "session_ended"}});
     const std::string token = "dpt_" + random_hex(32);
+    session.key_id = caller.key_id;
     session.token_hash = sha256_hex(token);
     // A port's token comes with every request, not only with the first.
     session.token_expires_at = session.port != 0 ? session.expires_at : time + token_time;
+    if (const std::optional<Timestamp> end = store::find_key(sql, caller.key_id).value_or(ApiKey()).expires_at)
+        session.token_expires_at = std::min(session.token_expires_at, *end);
     session.updated_at = time;
     store::put(sql, session);
     return {std::move(session), token};
@@ -35,7 +43,7 @@ Task<IssuedSession> Sessions::create(Caller caller, SandboxId id, Session wanted
         co_await attempt(access_.admit(caller, id, wanted.runs_command() ? Activity::command : Activity::access));
     co_return co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key))
-            return issue(sql, session_of(sql, caller, id, ProcessId::parse(*earlier)));
+            return issue(sql, caller, session_of(sql, caller, id, ProcessId::parse(*earlier)));
         if (refusal) throw Error(*refusal);
         store::get_sandbox(sql, caller, id);
         wanted.id = ProcessId::generate();
@@ -44,7 +52,7 @@ Task<IssuedSession> Sessions::create(Caller caller, SandboxId id, Session wanted
         wanted.created_at = now();
         wanted.expires_at = wanted.created_at + session_time;
         store::remember(sql, caller, key, wanted.id.str());
-        return issue(sql, wanted);
+        return issue(sql, caller, wanted);
     });
 }
 
@@ -52,7 +60,7 @@ Task<IssuedSession> Sessions::renew(Caller caller, SandboxId id, ProcessId sessi
     co_return co_await context_.database.write([&](store::Sql& sql) {
         Session found = session_of(sql, caller, id, session);
         if (found.expires_at > now()) found.expires_at = now() + session_time;
-        return issue(sql, std::move(found));
+        return issue(sql, caller, std::move(found));
     });
 }
 
@@ -80,16 +88,19 @@ Task<Session> Sessions::revoke(Caller caller, SandboxId id, ProcessId session) {
 
 Task<Session> Sessions::authorize(ProcessId session, std::string token) {
     const std::string hash = sha256_hex(token);
-    std::optional<Session> found = co_await context_.database.read([&](store::Sql& sql) {
-        return session.empty() ? store::session_with_token(sql, hash) : store::find_session(sql, session);
+    co_return co_await context_.database.read([&](store::Sql& sql) {
+        std::optional<Session> found =
+            session.empty() ? store::session_with_token(sql, hash) : store::find_session(sql, session);
+        // An unknown session and a wrong token look the same.
+        if (!found || !secrets_equal(found->token_hash, hash))
+            throw Error(Code::unauthorized, "the token is not valid for this session");
+        if (found->revoked) throw Error(Code::unauthorized, "the session was revoked");
+        if (is_revoked(sql, found->key_id))
+            throw Error(Code::unauthorized, "the API key that was given the token was revoked");
+        if (std::min(found->token_expires_at, found->expires_at) <= now())
+            throw Error(Code::unauthorized, "the token has expired");
+        return std::move(*found);
     });
-    // An unknown session and a wrong token look the same.
-    if (!found || !secrets_equal(found->token_hash, hash))
-        throw Error(Code::unauthorized, "the token is not valid for this session");
-    if (found->revoked) throw Error(Code::unauthorized, "the session was revoked");
-    if (std::min(found->token_expires_at, found->expires_at) <= now())
-        throw Error(Code::unauthorized, "the token has expired");
-    co_return std::move(*found);
 }
 
 Task<> Sessions::note_attached(Session session) {
@@ -110,13 +121,25 @@ Task<std::optional<ScopeExit>> Sessions::claim(const ProcessId& session) {
     return context_.claims.take("attach " + session.str(), context_.claims.shared() ? after(1s) : Deadline());
 }
 
+Sessions::Guard::Guard(Sessions& sessions, const ProcessId& session, std::string key_id)
+    : context_(sessions.context_),
+      session_(session),
+      key_id_(std::move(key_id)),
+      session_watch_(context_.changes, session.str()),
+      key_watch_(context_.changes, key_id_) {}
+
 Task<> Sessions::Guard::check() {
-    if (const bool changed = watch_.take(); !std::exchange(looked_, true) || changed) {
-        const auto session = co_await sessions_.context_.database.read(
-            [&](store::Sql& sql) { return store::find_session(sql, session_); });
-        revoked_ = revoked_ || (session && session->revoked);
+    if (session_watch_.take() || key_watch_.take()) stale_ = true;
+    if (std::exchange(stale_, false) && !(session_.empty() && key_id_.empty())) {
+        // A look that fails must not count as one.
+        ScopeExit again([this] { stale_ = true; });
+        const bool ended = co_await context_.database.read([&](store::Sql& sql) {
+            return store::find_session(sql, session_).value_or(Session()).revoked || is_revoked(sql, key_id_);
+        });
+        again.dismiss();
+        revoked_ = revoked_ || ended;
     }
-    if (revoked_) throw Error(Code::forbidden, "the session was revoked", {{"reason", "revoked"}});
+    if (revoked_) throw Error(Code::forbidden, "the session or its API key was revoked", {{"reason", "revoked"}});
 }
 
 }  // namespace berth::control

@@ -34,19 +34,21 @@ public:
     /// Nothing if another attachment has it.
     Task<std::optional<ScopeExit>> claim(const ProcessId& session);
 
-    /// A stream holds one, to learn that its session was revoked.
+    /// A stream holds one, to learn that its session or the API key behind it was revoked. Either id may be empty.
     class Guard {
     public:
-        Guard(Sessions& sessions, const ProcessId& session)
-            : sessions_(sessions), session_(session), watch_(sessions.context_.changes, session.str()) {}
-        /// Throws once it has been.
+        Guard(Sessions& sessions, const ProcessId& session, std::string key_id);
+
+        /// Throws once one has been.
         Task<> check();
 
     private:
-        Sessions& sessions_;
+        Context& context_;
         ProcessId session_;
-        Changes::Watch watch_;
-        bool looked_ = false;
+        std::string key_id_;
+        Changes::Watch session_watch_;
+        Changes::Watch key_watch_;
+        bool stale_ = true;
         bool revoked_ = false;
     };
 

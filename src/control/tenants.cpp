@@ -187,6 +187,7 @@ Task<> Tenants::revoke_key(Caller caller, std::string org, std::string id) {
         store::update_key(sql, *key);
         audit_access(sql, caller, owner, id, "revoked: " + key->name);
     });
+    context_.changes.notify(id);
 }
 
 }  // namespace berth::control

@@ -19,6 +19,7 @@ struct Session {
     Bytes path;
     bool recursive = false;
 
+    std::string key_id;  ///< Of the API key that was given the token.
     std::string token_hash;
     Timestamp token_expires_at = 0;
     bool started = false;
@@ -37,7 +38,7 @@ struct Session {
     /// From a public id of any kind. Throws `invalid_request`.
     static ProcessId parse_id(std::string_view text);
 };
-BERTH_RECORD(Session, id, org, sandbox, kind, command, port, protocol, path, recursive, token_hash, token_expires_at,
-             started, ended, revoked, attachments, created_at, updated_at, expires_at)
+BERTH_RECORD(Session, id, org, sandbox, kind, command, port, protocol, path, recursive, key_id, token_hash,
+             token_expires_at, started, ended, revoked, attachments, created_at, updated_at, expires_at)
 
 }  // namespace berth

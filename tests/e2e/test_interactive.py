@@ -16,7 +16,7 @@ import subprocess
 import termios
 
 import pytest
-from client import SLOWDOWN, eventually
+from client import SLOWDOWN, Sandbox, eventually
 from websockets.exceptions import InvalidStatus
 
 PATIENCE = 60 * SLOWDOWN
@@ -97,6 +97,10 @@ def test_the_token_comes_by_header_subprotocol_or_first_frame(sandbox):
     ]:
         client.socket.send(frame)
         assert client.next()["code"] == code
+    for seq, (kind, fields) in enumerate([("input", {"data_base64": "?"}), ("signal", {"signal": "no"}), ("no", {})]):
+        client.send(kind, seq=seq, **fields)
+        error = client.next()
+        assert (error["code"], error["seq"]) == ("invalid_request", seq)
     client.send("close")
     assert client.next() == {"type": "closed", "reason": "client_closed"}
 
@@ -132,6 +136,41 @@ def test_a_terminal_can_be_resized_left_and_attached_again(sandbox):
     with_pty = sandbox.command(["true"], pty={"cols": 1, "rows": 1})["attach"]
     headers = {"Authorization": f"Bearer {with_pty['token']}"}
     assert sandbox.api.request("GET", with_pty["events_url"], headers=headers).status == 400
+
+
+def test_what_a_key_has_opened_ends_with_it(api, tenant):
+    acme = tenant()
+    sandbox = acme.admin.create()
+    leaked = Sandbox(acme.key(expires_in="1h"), sandbox.id)
+    port = leaked.session("port", port=9, protocol="http")["attach"]
+    assert port["expires_at"] == leaked.api.record["expires_at"]
+    session, others = leaked.session("terminal"), Attachment(sandbox, sandbox.session("terminal"))
+    terminal = Attachment(sandbox, session)
+    terminal.send("input", b"x=kept; echo $((6 * 7))\n")
+    terminal.see(b"42")
+    process, stream = leaked.start("sleep 600")
+    streams = [
+        stream,
+        leaked.api.stream("GET", f"{process}/events"),
+        leaked.attach(leaked.session("file-watch", path="/tmp")),
+    ]
+
+    acme.admin.call("DELETE", f"{acme.path}/api-keys/{leaked.api.record['id']}")
+    assert [list(one)[-1]["reason"] for one in streams] == ["revoked"] * 3
+    assert terminal.until("closed")["reason"] == "revoked"
+    refused = api.request("GET", port["url"], headers={"Authorization": f"Bearer {port['token']}"})
+    assert refused.status == 401 and "API key" in refused.json["error"]["message"]
+    with pytest.raises(InvalidStatus, match="401"):
+        Attachment(sandbox, session)
+
+    others.send("input", b"echo $((6 * 8))\n")
+    others.see(b"48")
+    heir = Attachment(sandbox, sandbox.api.call("POST", f"{sandbox.path}/sessions/{session['id']}:renew"))
+    heir.send("input", b"echo is-$x\n")
+    heir.see(b"is-kept")
+    assert sandbox.api.get(process)["state"] == "running"
+    for client in (others, heir):
+        client.socket.close()
 
 
 def test_a_terminal_loses_no_output_at_the_exit(sandbox):

@@ -84,8 +84,8 @@ private:
 
     Task<> connect(std::string token) {
         session_ = co_await authorize_session(call_, std::move(token));
+        guard_ = std::make_unique<control::Sessions::Guard>(control_.sessions(), session_.id, session_.key_id);
         if (session_.port != 0) {
-            guard_ = std::make_unique<control::Sessions::Guard>(control_.sessions(), session_.id);
             tunnel_ = co_await control_.guests().open_port({session_.org}, session_.sandbox, session_.port);
             co_return co_await control_.sessions().note_attached(session_);
         }
@@ -150,25 +150,26 @@ private:
     Task<> listen() {
         const ScopeExit leave([this] { end(); });
         while (std::optional<http::WebSocket::Message> message = co_await socket_->read(never)) {
-            if (const std::optional<Error> error = co_await attempt(handle(std::move(*message))))
-                co_await report(*error);
+            json::value seq;
+            if (const std::optional<Error> error = co_await attempt(handle(std::move(*message), seq)))
+                co_await report(*error, "unauthorized", std::move(seq));
             co_await changed_.wait_until([this] { return ended_ || queued_ < max_queued_input; }, never);
         }
     }
 
-    Task<> handle(http::WebSocket::Message message) {
+    /// Sets `seq` as soon as it is known, so that an error can name its frame.
+    Task<> handle(http::WebSocket::Message message, json::value& seq) {
+        // Here too, since a client that reads no output holds up the other direction's check.
+        co_await guard_->check();
         if (message.binary && !tunnel_)
             throw frame_error("binary_client_frames_not_supported", "send JSON text frames");
-        if (message.binary && tunnel_) {
-            co_await guard_->check();
-            if (tunnel_) co_await tunnel_->write(message.data, [this] { return !ended_ && !socket_->closed(); });
-            co_return;
-        }
+        if (message.binary && tunnel_)
+            co_return co_await discard(tunnel_->write(message.data, [this] { return !ended_ && !socket_->closed(); }));
         const json::value value = parse_untrusted_json(message.data);
         const Field frame(&value, "");
+        seq = to_json(frame["seq"].optional_integer(0, std::numeric_limits<std::int64_t>::max()));
         const std::string type =
             frame["type"].one_of({"input", "signal", "close_stdin", "heartbeat", "resize", "close"});
-        const json::value seq = to_json(frame["seq"].optional_integer(0, std::numeric_limits<std::int64_t>::max()));
         if (type == "close") {
             co_await send_event(typed_event("closed", {{"reason", "client_closed"}}));
             end();
@@ -234,12 +235,12 @@ private:
     bool half_close_ = false;
     std::optional<ScopeExit> claim_;
     std::unique_ptr<http::WebSocket> socket_;
+    std::unique_ptr<control::Sessions::Guard> guard_;
 
     // One of these, by the session's kind.
     std::unique_ptr<control::ProcessReader> reader_;
     std::optional<control::FileWatch> watch_;
     std::optional<channel::Conduit> tunnel_;
-    std::unique_ptr<control::Sessions::Guard> guard_;
 
     std::deque<Input> queue_;
     std::size_t queued_ = 0;
