@@ -7,6 +7,15 @@ namespace {
 
 Value end_of(const ApiKey& key) { return nullable(key.revoked_at ? key.revoked_at : key.expires_at); }
 
+/// For a key that is replaced under its id, and so never counts as revoked.
+void void_session_tokens(Sql& sql, const std::string& org, const std::string& key_id) {
+    for (Session& session : records<Session>(sql.run("SELECT record FROM sessions WHERE org_id = ?", {org}))) {
+        if (session.key_id != key_id) continue;
+        session.token_hash.clear();
+        put(sql, session);
+    }
+}
+
 }  // namespace
 
 std::string set_admin_key(Sql& sql, const std::string& hash) {
@@ -22,7 +31,9 @@ std::string set_admin_key(Sql& sql, const std::string& hash) {
                  .role = Role::host_operator,
                  .created_at = now()},
                 hash);
-    sql.run("UPDATE api_keys SET hash = ? WHERE id = ?", {hash, first_key_id});
+    if (!sql.run("UPDATE api_keys SET hash = ? WHERE id = ? AND hash <> ? RETURNING id", {hash, first_key_id, hash})
+             .empty())
+        void_session_tokens(sql, org.id, first_key_id);
     return org.id;
 }
 

@@ -173,6 +173,27 @@ def test_what_a_key_has_opened_ends_with_it(api, tenant):
         client.socket.close()
 
 
+def test_a_revoked_client_that_reads_nothing_gives_up_its_session(tenant):
+    acme = tenant()
+    sandbox = acme.admin.create()
+    leaked = Sandbox(acme.key(), sandbox.id)
+    session = leaked.command(["yes"])
+    stalled = Attachment(sandbox, session, max_queue=1, close_timeout=0)
+    stalled.until("stdout")
+    is_held_up = 'written() { grep wchar /proc/$(pgrep -x yes)/io; }; test "$(written)" = "$(sleep 1; written)"'
+    eventually(lambda: sandbox.exec(is_held_up).code == 0, 120)
+    acme.admin.call("DELETE", f"{acme.path}/api-keys/{leaked.api.record['id']}")
+    renewed = sandbox.api.call("POST", f"{sandbox.path}/sessions/{session['id']}:renew")
+
+    def attaches():
+        with contextlib.suppress(InvalidStatus):
+            Attachment(sandbox, renewed, close_timeout=0).socket.close()
+            return True
+
+    eventually(attaches)
+    stalled.socket.close()
+
+
 def test_a_terminal_loses_no_output_at_the_exit(sandbox):
     client = Attachment(sandbox, sandbox.command(["seq", "20000"], pty={"cols": 80, "rows": 24}))
     client.until("process_exited")

@@ -37,6 +37,19 @@ def test_a_key_works_until_it_is_revoked_or_expires_and_is_stored_only_as_a_hash
     assert revoked.key[4:].encode() not in server.dump() + server.log.read_bytes() + str([listed, log]).encode()
 
 
+def test_replacing_the_first_key_voids_it_and_its_session_tokens(own_server):
+    server = own_server().start()
+    old, sandbox = Api(server.api.url, server.api.key), server.api.create()
+    port = sandbox.session("port", port=9, protocol="http")["attach"]
+    visit = Api(server.api.url, port["token"])
+    server.restart()
+    assert visit.request("GET", port["url"]).status == 502
+    (server.data / "admin.token").unlink()
+    server.restart()
+    assert old.request("GET", "/v1/me").status == visit.request("GET", port["url"]).status == 401
+    assert sandbox.sh("echo kept") == "kept"
+
+
 def test_no_key_makes_or_revokes_a_stronger_one(api, tenant):
     keys = f"{ORGS}/default/api-keys"
     made = [api.call("POST", keys, {"name": role, "role": role}) for role in ("admin", "operator")]

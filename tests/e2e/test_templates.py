@@ -248,7 +248,7 @@ def test_recipes_sandboxes_tags_and_digests(server, api):
 
     sandbox.sh("echo live >said")
     two = server.ok("template", "build", "tools", "--sandbox", sandbox.id)
-    late = api.attempt_build("tools", recipe={"origin": {"from_sandbox": {"sandbox_id": sandbox.id}}}, timeout="1ms")
+    late = api.attempt_build("tools", recipe={"origin": {"from_sandbox": {"sandbox_id": sandbox.id}}}, timeout="0.001s")
     assert "has reached its timeout" in late["error"]
     eventually(lambda: sandbox.snapshots() == [])
     sandbox.do("pause")

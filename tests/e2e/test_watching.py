@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from client import eventually
+from client import WAIT, eventually
 
 
 def test_changes_of_state_can_be_listed_followed_and_resumed(server, api, tenant):
@@ -38,13 +38,15 @@ def test_changes_of_state_can_be_listed_followed_and_resumed(server, api, tenant
 
 def test_a_stream_ends_with_its_key(api, tenant):
     acme = tenant()
-    reader = acme.key("read_only")
-    streams = [reader.stream("GET", path) for path in ("/v1/events", "/v1/audit")]
+    reader, builds = acme.key("admin"), "/admin/api/v1/templates/slow/builds"
+    build = builds + "/" + reader.call("POST", builds, {"dockerfile": "FROM base\nRUN sleep 600"})["job_id"]
+    streams = [reader.stream("GET", path) for path in ("/v1/events", "/v1/audit", f"{build}/logs")]
     api.call("DELETE", f"{acme.path}/api-keys/{reader.record['id']}")
     for stream in streams:
         with pytest.raises(http.client.IncompleteRead):
             stream.response.read()
         stream.close()
+    acme.admin.call("POST", f"{build}:cancel", headers=WAIT)
 
 
 def test_a_sandboxs_usage_and_operations_are_streamed_until_it_is_deleted(api, sandbox):

@@ -60,6 +60,7 @@ Task<> list_builds(Call& call) {
 Task<> stream_log(Call& call, BuildId id, std::int64_t sent) {
     co_await call.begin_events();
     while (co_await call.keep_alive()) {
+        co_await call.confirm_key();
         const control::Builds::News news =
             co_await call.control().builds().follow(call.caller(), id, sent, 500, after(1s));
         for (const BuildLine& line : news.lines)

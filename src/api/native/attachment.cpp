@@ -45,7 +45,7 @@ public:
             co_return co_await socket_->close(1s);
         }
         socket_->set_limit(http::WebSocket::max_message);
-        co_await both(both(speak(), listen()), pass_input());
+        co_await both(both(speak(), listen()), both(pass_input(), heed_revocation()));
     }
 
     Task<> send_event(http::Event event) override {
@@ -159,12 +159,13 @@ private:
 
     /// Sets `seq` as soon as it is known, so that an error can name its frame.
     Task<> handle(http::WebSocket::Message message, json::value& seq) {
-        // Here too, since a client that reads no output holds up the other direction's check.
-        co_await guard_->check();
         if (message.binary && !tunnel_)
             throw frame_error("binary_client_frames_not_supported", "send JSON text frames");
-        if (message.binary && tunnel_)
-            co_return co_await discard(tunnel_->write(message.data, [this] { return !ended_ && !socket_->closed(); }));
+        if (message.binary && tunnel_) {
+            co_await guard_->check();
+            if (tunnel_) co_await tunnel_->write(message.data, [this] { return !ended_ && !socket_->closed(); });
+            co_return;
+        }
         const json::value value = parse_untrusted_json(message.data);
         const Field frame(&value, "");
         seq = to_json(frame["seq"].optional_integer(0, std::numeric_limits<std::int64_t>::max()));
@@ -175,6 +176,7 @@ private:
             end();
             co_return co_await socket_->close();
         }
+        co_await guard_->check();
         if (type == "close_stdin" && tunnel_) {
             tunnel_->end_input();
         } else if (type != "heartbeat") {
@@ -213,19 +215,28 @@ private:
     Task<> pass_input() {
         for (;;) {
             co_await changed_.wait_until([this] { return ended_ || (started_ && !queue_.empty()); }, never);
-            if (!started_ || queue_.empty()) co_return;
+            if (revoked_ || !started_ || queue_.empty()) co_return;
             const Input input = std::move(queue_.front());
             queue_.pop_front();
             const std::optional<Error> error = co_await attempt(control_.commands().write_input(
-                {session_.org}, session_.sandbox, input.write, [this] { return !ended_; }));
+                {session_.org}, session_.sandbox, input.write, [this] { return !ended_ && !revoked_; }));
             queued_ -= input.write.data.value.size() + kib;
             changed_.notify_all();
-            if (error && ended_) co_return;
+            if (error && (ended_ || revoked_)) co_return;
             co_await (error ? report(*error, "unauthorized", input.seq)
                             : socket_->send(typed_event(input.write.close ? "control_accepted" : "input_accepted",
                                                         {{"seq", input.seq}})
                                                 .data));
         }
+    }
+
+    /// `speak` ends the attachment, but a client that reads nothing can hold that up for minutes.
+    Task<> heed_revocation() {
+        while (!revoked_ && !co_await changed_.wait_until([this] { return ended_; }, after(1s))) {
+            const std::optional<Error> error = co_await attempt(guard_->check());
+            revoked_ = error && error->detail("reason") == "revoked";
+        }
+        claim_.reset();
     }
 
     Call& call_;
@@ -246,6 +257,7 @@ private:
     std::size_t queued_ = 0;
     bool started_ = false;
     bool ended_ = false;
+    bool revoked_ = false;
     Signal changed_;
 };
 

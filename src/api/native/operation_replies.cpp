@@ -25,6 +25,7 @@ Task<> stream_events(Call& call, Operation operation, std::size_t sent) {
                 {operation.events[sent].type, sent + 1, to_text(operation_event_json(operation, sent))});
         }
         if (operation.finished() || !co_await call.keep_alive()) co_return;
+        co_await call.confirm_key();
         const auto has_news = [sent](const Operation& current) {
             return current.finished() || current.events.size() > sent;
         };
