@@ -123,6 +123,9 @@ class Server:
             kill_and_wait(pid)
         for group in [*self.all_cgroups(), *self.cgroup_subtrees()]:
             with contextlib.suppress(OSError):
+                # A VMM that was still starting is in its cgroup, and does not have its group id yet.
+                for pid in (group / "cgroup.procs").read_text().split() if group.name.startswith("vm_") else []:
+                    kill_and_wait(int(pid))
                 group.rmdir()
         if self.has_firewall_table():
             subprocess.run(["nft", "delete", "table", "inet", self.firewall_table], check=True)
