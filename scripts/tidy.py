@@ -1,6 +1,6 @@
 """Runs clang-tidy on the files of a build, except those that passed before with the same inputs.
 
-Nearly all of its time goes into the libraries' headers, so files with the same flags are joined and checked as one.
+Most of its time goes into the libraries' headers, so files with the same flags are joined and checked as one.
 
 Usage: tidy.py BUILD_DIR CACHE_DIR
 """
@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = "clang-tidy-19"
+# The newer one skips the declarations in system headers, and takes less than half of the time.
+TIDY = "clang-tidy-22" if shutil.which("clang-tidy-22") else "clang-tidy-19"
 MAX_BATCH = 16
 # The build gives these to every file, so a result must not depend on which file came before.
 PRECOMPILED = [
@@ -133,7 +135,7 @@ def check_halves(batch: list[Source]) -> int:
 def main() -> int:
     build, cache = (Path(argument).resolve() for argument in sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
-    version = subprocess.run(["clang++-19", "--version"], capture_output=True, text=True, check=True).stdout
+    version = subprocess.run([TIDY, "--version"], capture_output=True, text=True, check=True).stdout
     entries = json.loads((build / "compile_commands.json").read_text())
     files = {Path(entry["file"]): flags_of(entry["command"]) for entry in entries}
     ours = sorted(path for path in files if not path.is_relative_to(build))

@@ -5,9 +5,7 @@
 namespace berth::channel {
 namespace {
 
-constexpr std::size_t max_streams = 1024;
 constexpr std::size_t max_unsent = 16U << 20U;
-constexpr std::int64_t max_slack = max_streams * initial_credit;
 
 Error violation(const std::string& what) { return {Code::internal, what}; }
 
@@ -19,7 +17,7 @@ void spend(std::int64_t& allowance, std::size_t bytes) {
 }  // namespace
 
 Multiplexer::Multiplexer(const std::string& nonce)
-    : awaited_marker_(std::string(sync_marker) + nonce), output_(sync_marker), leftovers_(max_slack) {
+    : awaited_marker_(std::string(sync_marker) + nonce), output_(sync_marker) {
     append_frame(output_, FrameType::hello, protocol_version, nonce);
 }
 

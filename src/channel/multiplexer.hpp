@@ -41,6 +41,9 @@ public:
     std::string take_output() { return std::exchange(output_, {}); }
 
 private:
+    static constexpr std::size_t max_streams = 1024;
+    static constexpr std::int64_t max_slack = max_streams * initial_credit;
+
     struct Inbox {
         std::deque<Frame> frames;
         std::int64_t credit = initial_credit;
@@ -61,7 +64,7 @@ private:
     std::string output_;
 
     // What the guest may still send to nobody: the end of an earlier connection, and that of abandoned streams.
-    std::int64_t leftovers_;
+    std::int64_t leftovers_ = max_slack;
     std::int64_t slack_ = 0;
 };
 

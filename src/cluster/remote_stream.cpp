@@ -81,6 +81,7 @@ public:
         tasks_.spawn("write a remote stream", keep_pushing(state_));
     }
 
+    // NOLINTNEXTLINE(bugprone-exception-escape): what a coroutine throws goes to whoever awaits it.
     ~RemoteStream() override {
         state_->abandoned = true;
         state_->changed.notify_all();

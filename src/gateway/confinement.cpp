@@ -20,6 +20,7 @@ constexpr rlim_t max_descriptors = 4096;
 constexpr rlim_t max_memory = 512 * mib;
 
 /// The sanitizers reserve terabytes, and make calls of their own.
+// NOLINTNEXTLINE(misc-redundant-expression): both are false in a release.
 constexpr bool sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 
 /// A filesystem that is mounted nowhere, so it leaves nothing behind.

@@ -128,8 +128,8 @@ private:
                 throw Error(Code::service_unavailable, "another Berth server is using the database");
             std::this_thread::sleep_for(50ms);
         }
-        if (patience_)
-            link().run_script("SET idle_in_transaction_session_timeout = " + std::to_string(patience_->count()));
+        if (const auto patience = patience_)
+            link().run_script("SET idle_in_transaction_session_timeout = " + std::to_string(patience->count()));
         link().run_script(begin_in_turn);
         link().run_script(
             "CREATE TABLE IF NOT EXISTS last_commit (writer text PRIMARY KEY, mark text, at timestamptz);"
