@@ -402,8 +402,7 @@ private:
     void add_host_commands() {
         const std::string scratch_settings =
             "It starts a server of its own in the data directory. Of the other settings, that takes only cache-dir, "
-            "runtime, "
-            "firecracker, accelerator, cgroup-parent, guest-timeout and disk-reserve-mib.";
+            "runtime, firecracker, accelerator, cgroup-parent, guest-timeout and disk-reserve-mib.";
         add(
             app_, "serve", "Run the server in the foreground", [this] { return serve(call_.config, switch_); }, true)
             .footer("SIGTERM ends the server and leaves sandboxes running, for the next one to adopt.")
