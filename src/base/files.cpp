@@ -122,8 +122,11 @@ void sync_path(const Path& path) {
 
 std::vector<std::string> list_directory(const Path& path) {
     std::vector<std::string> names;
-    if (!std::filesystem::exists(path)) return names;
-    for (const auto& entry : std::filesystem::directory_iterator(path)) names.push_back(entry.path().filename());
+    std::error_code error;
+    const std::filesystem::directory_iterator entries(path, error);
+    if (error && error != std::errc::no_such_file_or_directory)
+        throw std::filesystem::filesystem_error("cannot list", path, error);
+    for (const auto& entry : entries) names.push_back(entry.path().filename());
     std::ranges::sort(names);
     return names;
 }

@@ -6,6 +6,7 @@
 
 #include "base/crypto.hpp"
 #include "base/format_version.hpp"
+#include "storage/removal.hpp"
 
 namespace berth::storage {
 namespace {
@@ -109,6 +110,6 @@ void SnapshotFiles::link_to(const SnapshotFiles& copy, SnapshotType type) const 
     write_file(copy.manifest(), encode(content), 0400);
 }
 
-void SnapshotFiles::remove() const { std::filesystem::remove_all(directory_); }
+void SnapshotFiles::remove() const { remove_tree(directory_); }
 
 }  // namespace berth::storage

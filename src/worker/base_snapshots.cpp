@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "channel/own_commands.hpp"
 #include "storage/reflink.hpp"
+#include "storage/removal.hpp"
 
 namespace berth::worker {
 namespace {
@@ -100,7 +101,7 @@ void BaseSnapshots::drop_stale() {
         if (name.starts_with(key_) && !name.ends_with(".new")) {
             entries_[name];
         } else {
-            fs::remove_all(directory_ / name);
+            storage::remove_tree(directory_ / name);
         }
     }
 }
@@ -147,7 +148,7 @@ Task<> BaseSnapshots::drop(std::string name) {
     std::error_code missing;
     fs::rename(directory_ / name, doomed, missing);
     entries_.erase(name);
-    co_await context_.threads.run([&] { fs::remove_all(doomed); });
+    co_await context_.threads.run([&] { storage::remove_tree(doomed); });
 }
 
 Task<> BaseSnapshots::build(storage::SnapshotFiles target, Kind kind) {
@@ -195,7 +196,7 @@ Task<> BaseSnapshots::with_booted(vmm::Runtime& runtime, Kind kind, Millis time_
         failure = std::current_exception();
     }
     if (machine) co_await machine->kill();
-    co_await context_.threads.run([&] { fs::remove_all(files.directory); });
+    co_await context_.threads.run([&] { storage::remove_tree(files.directory); });
     if (failure) std::rethrow_exception(failure);
 }
 

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/owned_process.hpp"
 #include "storage/reflink.hpp"
+#include "storage/removal.hpp"
 #include "worker/host.hpp"
 #include "worker/trust_archive.hpp"
 
@@ -329,7 +330,8 @@ Task<> LocalWorker::stop(VmId vm) {
 Task<> LocalWorker::destroy(VmId vm) {
     if (vm.empty()) co_return;
     co_await end_vmm(vm);
-    co_await threads_.run([files = files_of(vm)] { fs::remove_all(files.directory); });
+    // If it has just died, its console may be on its way to the directory.
+    co_await threads_.run([files = files_of(vm)] { storage::remove_tree(files.directory); });
 }
 
 Task<std::unique_ptr<channel::Stream>> LocalWorker::open(VmId vm, channel::Request request) {

@@ -22,7 +22,7 @@ Task<> LocalWorker::download_snapshot(Shelf shelf, SnapshotId snapshot) {
             pool_.require(bytes, "a snapshot from the object store");
         });
         partial.make_durable();
-        std::filesystem::remove_all(place);
+        files_of(snapshot).remove();
         std::filesystem::rename(partial.directory(), place);
     });
 }

@@ -2,6 +2,7 @@
 
 #include "base/crypto.hpp"
 #include "storage/reflink.hpp"
+#include "storage/removal.hpp"
 #include "worker/usage.hpp"
 
 namespace berth::worker {
@@ -43,7 +44,7 @@ void MachineFiles::clear_run() const {
     const std::vector<Path> volumes = storage::volumes_in(directory);
     for (const std::string& name : list_directory(directory)) {
         if (directory / name != disk() && std::ranges::count(volumes, directory / name) == 0)
-            std::filesystem::remove_all(directory / name);
+            storage::remove_tree(directory / name);
     }
 }
 

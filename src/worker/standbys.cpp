@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "storage/reflink.hpp"
+#include "storage/removal.hpp"
 #include "worker/base_snapshots.hpp"
 
 namespace berth::worker {
@@ -65,7 +66,7 @@ Task<std::shared_ptr<Machine>> Standbys::restore(Ready ready, VmId id, storage::
     }
     if (vm) co_return std::make_shared<Machine>(context_, id, files, std::move(vm), std::move(ready.space));
     co_await remove_traces(ready.id);
-    co_await context_.threads.run([&] { fs::remove_all(files.directory); });
+    co_await context_.threads.run([&] { storage::remove_tree(files.directory); });
     co_return nullptr;
 }
 
@@ -117,7 +118,7 @@ Task<> Standbys::discard(Ready ready) {
 Task<> Standbys::remove_traces(VmId id) {
     co_await context_.threads.run([&] {
         context_.cgroups.remove(id.str());
-        fs::remove_all(files_of(id).directory);
+        storage::remove_tree(files_of(id).directory);
     });
 }
 

@@ -212,6 +212,19 @@ def test_a_vmm_that_is_killed_fails_its_sandbox_alone(server, api, sandbox):
     assert neighbour.sh("echo alive") == "alive"
 
 
+def test_a_delete_that_meets_the_death_of_its_vmm_leaves_nothing(server, api):
+    for round_ in range(12):
+        sandbox = api.create()
+        directory = server.pool / "vms" / server.record(sandbox)["vm"]
+        # These slow the removal, so that the console's last words are saved in the middle of it.
+        for number in range(500):
+            (directory / f"padding-{number}").touch()
+        os.kill(server.vmm_of(sandbox), signal.SIGKILL)
+        time.sleep(round_ / 1000)
+        sandbox.delete()
+        assert not directory.exists()
+
+
 def test_a_silent_guest_fails_but_a_paused_one_does_not(own_server):
     server = own_server("--guest-timeout", "3s").start()
     paused, halted, stuck = (server.api.create() for _ in range(3))

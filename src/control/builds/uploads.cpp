@@ -83,8 +83,10 @@ Task<> Uploads::purge(bool at_start) {
     co_await threads_.run([&] {
         if (at_start) std::filesystem::remove_all(context_.options.scratch / "images");
         for (const std::string& name : list_directory(directory())) {
-            if (std::filesystem::last_write_time(directory() / name) <
-                std::filesystem::file_time_type::clock::now() - upload_time)
+            // One that is being replaced is gone for a moment.
+            std::error_code gone;
+            const auto written = std::filesystem::last_write_time(directory() / name, gone);
+            if (!gone && written < std::filesystem::file_time_type::clock::now() - upload_time)
                 std::filesystem::remove(directory() / name);
         }
     });
