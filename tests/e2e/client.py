@@ -17,11 +17,11 @@ SLOWDOWN = int(os.environ.get("SLOWDOWN", "1"))
 WAIT = {"Prefer": f"wait={170 * SLOWDOWN}"}
 
 
-def eventually(probe, timeout=30):
+def eventually(probe, timeout=30, explain=str):
     """Returns the first true result of `probe`."""
     deadline = time.monotonic() + timeout * SLOWDOWN
     while not (result := probe()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        assert time.monotonic() < deadline, f"still false after {timeout} s {explain()}"
         time.sleep(0.05 * SLOWDOWN)
     return result
 

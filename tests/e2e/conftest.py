@@ -40,7 +40,12 @@ def server(shared_server):
     if shared_server.process.poll() is not None:
         shared_server.start()
     shared_server.api.delete_everything()
-    shared_server.assert_empty()
+    try:
+        shared_server.assert_empty()
+    except AssertionError:
+        # A start clears what has no owner, so that the tests after this one do not fail for it too.
+        shared_server.restart()
+        raise
 
 
 @pytest.fixture

@@ -286,10 +286,19 @@ class Server:
         files = Path(f"/proc/{self.process.pid}/task").glob("*/children")
         return {int(pid) for file in files for pid in file.read_text().split()}
 
+    def leftovers(self):
+        found = {
+            "VMMs": self.vmms(),
+            "gateways": self.gateways(),
+            "disks": self.stored("vms"),
+            "snapshots": self.stored("snapshots"),
+        }
+        return {kind: names for kind, names in found.items() if names}
+
     def assert_empty(self):
-        eventually(lambda: not (self.vmms() or self.gateways() or self.stored("vms") or self.stored("snapshots")))
-        eventually(lambda: not self.cgroups())
-        eventually(lambda: self.children() <= self.standbys())
+        eventually(lambda: not self.leftovers(), explain=self.leftovers)
+        eventually(lambda: not self.cgroups(), explain=self.cgroups)
+        eventually(lambda: self.children() <= self.standbys(), explain=self.children)
 
     def doctor(self):
         return json.loads(run_cli("doctor", "--json", "--data-dir", self.data).stdout)
