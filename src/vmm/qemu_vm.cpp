@@ -79,6 +79,8 @@ Task<Capture> QemuVm::capture(Path memory) {
     steps.push_back(context_.threads.run([&] { memory_.scan(*writer, qemu_.process.borrow(qemu_fd::userfaults)); }));
     steps.push_back(save_devices(capture.device_state));
     co_await all_of(std::move(steps));
+    // A process that has died shows no written pages, so the scan counts only if QEMU has outlived it.
+    co_await await_machine();
     co_return capture;
 }
 
