@@ -13,6 +13,17 @@
 #include "base/text.hpp"
 
 namespace berth {
+namespace {
+
+std::string read_opened(const Fd& file, const Path& path, std::size_t limit) {
+    try {
+        return read_all(file, limit);
+    } catch (const Error& error) {
+        throw Error(error.code(), path.string() + ": " + error.what());
+    }
+}
+
+}  // namespace
 
 Fd open_file(const Path& path, int flags, mode_t mode) {
     const std::string step = "open " + path.string();
@@ -83,17 +94,14 @@ std::string read_all(const Fd& fd, std::size_t limit) {
 }
 
 std::string read_file(const Path& path, std::size_t limit) {
-    const Fd file = open_file(path, O_RDONLY);
-    try {
-        return read_all(file, limit);
-    } catch (const Error& error) {
-        throw Error(error.code(), path.string() + ": " + error.what());
-    }
+    return read_opened(open_file(path, O_RDONLY), path, limit);
 }
 
 std::optional<std::string> read_file_if_present(const Path& path, std::size_t limit) {
-    if (::access(path.c_str(), F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
-    return read_file(path, limit);
+    const std::string step = "open " + path.string();
+    const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (file < 0 && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+    return read_opened(Fd(check(file, step)), path, limit);
 }
 
 void write_file(const Path& path, std::string_view data, mode_t mode) {

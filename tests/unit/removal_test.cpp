@@ -50,6 +50,12 @@ TEST(Removal, ADirectoryThatGoesWhileItIsListedIsEmpty) {
     });
 }
 
+TEST(Removal, AFileThatGoesWhileItIsReadIsAbsent) {
+    race([](const Path& directory) {
+        for (const Deadline end = after(10s); read_file_if_present(directory / "0");) ASSERT_LT(Clock::now(), end);
+    });
+}
+
 TEST(Removal, OtherErrorsAreThrown) {
     EXPECT_THROW(remove_tree(std::string(5000, 'x')), fs::filesystem_error);
     EXPECT_THROW(list_directory("/dev/null"), fs::filesystem_error);
