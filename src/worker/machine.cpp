@@ -253,7 +253,15 @@ Task<> Machine::resume() {
 
 Task<Stats> Machine::stats() {
     const std::shared_ptr<Machine> self = shared_from_this();
-    Stats stats{co_await context_.threads.run([this] { return usage_of(files_.cgroup(), vm_->process().pid()); })};
+    Stats stats;
+    const std::optional<Error> error =
+        co_await attempt(context_.threads.run([&] { stats.usage = usage_of(files_.cgroup(), vm_->process().pid()); }));
+    if (error) {
+        // A VMM's figures go a moment before its death is noticed.
+        co_await link_->wait_ended(after(2s));
+        link_->throw_if_ended();
+        throw Error(*error);
+    }
     stats.traffic = co_await network_->counts();
     co_return stats;
 }

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from client import eventually
@@ -50,3 +51,21 @@ def test_the_operation_ends_and_leaves_a_sandbox_that_runs_or_has_its_disk(serve
             survivor.delete()
         api.delete_everything()
         server.assert_empty()
+
+
+def test_stats_that_meet_the_death_say_that_the_sandbox_is_not_running(server, api):
+    def first_refusal(sandbox):
+        """Asked without pause, so that one request falls between the death and its notice."""
+        for _ in range(10_000):
+            if (reply := api.request("GET", f"{sandbox.path}/stats")).status != 200:
+                return reply
+        raise AssertionError("a dead VM still has figures")
+
+    for _ in range(2 * ROUNDS):
+        sandbox = api.create()
+        with ThreadPoolExecutor() as threads:
+            refusals = [threads.submit(first_refusal, sandbox) for _ in range(4)]
+            kill_and_wait(server.vmm_of(sandbox))
+        for reply in (refusal.result() for refusal in refusals):
+            assert reply.details.get("reason") in ("channel_lost", "sandbox_not_running"), reply.body
+        sandbox.delete()
