@@ -43,8 +43,8 @@ def server(shared_server):
     try:
         shared_server.assert_empty()
     except AssertionError:
-        # A start clears what has no owner, so that the tests after this one do not fail for it too.
-        shared_server.restart()
+        # So that the tests after this one do not fail for it too.
+        shared_server.clear_orphans()
         raise
 
 

@@ -57,7 +57,7 @@ class InTurn(Api):
 class Split:
     """Two replicas and a worker. What concerns VMs is asked of the worker, and all else of a replica."""
 
-    OF_WORKER = ("vmms", "gateways", "stored", "pool", "pool_bytes_used", "cgroups")
+    OF_WORKER = ("vmms", "gateways", "stored", "pool", "pool_bytes_used", "cgroups", "clear_orphans")
 
     def __init__(self, data, *flags):
         (data / "objects").mkdir(parents=True)

@@ -111,6 +111,10 @@ class Server:
         self.end(number)
         self.start()
 
+    def clear_orphans(self):
+        """A start removes what has no owner."""
+        self.restart()
+
     def reboot_host(self):
         """As far as Berth can tell: every process has gone, and the pool is not mounted."""
         self.wipe_out()
@@ -283,8 +287,11 @@ class Server:
         eventually(lambda: all(map(is_asleep, self.standbys())))
 
     def children(self):
-        files = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        return {int(pid) for file in files for pid in file.read_text().split()}
+        found = set()
+        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
+                found.update(map(int, (thread / "children").read_text().split()))
+        return found
 
     def leftovers(self):
         found = {
