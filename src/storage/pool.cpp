@@ -17,6 +17,7 @@ namespace {
 constexpr std::int64_t initial_size = 2 * gib;
 constexpr std::int64_t headroom = gib;
 constexpr std::int64_t growth_step = 256 * mib;
+constexpr std::int64_t least_metadata = 64 * mib;
 
 std::int64_t available_in(const Path& path) {
     return static_cast<std::int64_t>(std::filesystem::space(path).available);
@@ -37,6 +38,17 @@ void allocate(const Fd& file, std::int64_t size) {
         throw system_error("allocate " + std::to_string(size / mib) + " MiB for the storage pool", number);
     }
     check(::fsync(file.get()), "sync the pool's image");
+}
+
+/// mkfs gives metadata 8 MiB. Each scattered write reserves far more of it than it will use, so a snapshot's would
+/// wait for the disk again and again. Moving the metadata gives it a chunk of the usual size, about 200 MiB.
+void widen_metadata(const Path& root, const Path& sysfs) {
+    const std::string size = read_file_if_present(sysfs / "allocation/metadata/total_bytes").value_or("");
+    if (number_after(size, "").value_or(least_metadata) >= least_metadata) return;
+    btrfs_ioctl_balance_args arguments{};
+    arguments.flags = BTRFS_BALANCE_METADATA;
+    // A pool without room for that is only slower.
+    std::ignore = ::ioctl(open_file(root, O_RDONLY).get(), BTRFS_IOC_BALANCE_V2, &arguments);
 }
 
 }  // namespace
@@ -105,6 +117,7 @@ void Pool::mount_image() {
     // A guest touches scattered pages. With btrfs's default, each first touch would read 4 MiB.
     const Fd read_ahead(::open((sysfs_ / "bdi/read_ahead_kb").c_str(), O_WRONLY | O_CLOEXEC));
     std::ignore = ::write(read_ahead.get(), "64", 2);
+    widen_metadata(root_, sysfs_);
 }
 
 void Pool::fill_device() const {

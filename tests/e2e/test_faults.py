@@ -4,9 +4,11 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import shutil
 import signal
 import struct
+import subprocess
 import time
 
 import pytest
@@ -47,6 +49,8 @@ def filled(directory, leave=0):
 def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_server):
     server = own_server("--disk-reserve-mib", "1000", host=("ext4", 4100)).start()
     image = server.data / "pool.img"
+    chunks = subprocess.check_output(["btrfs", "filesystem", "df", "--raw", server.pool], text=True)
+    assert 128 * MIB <= int(re.search(r"Metadata, single: total=(\d+)", chunks)[1]) <= 256 * MIB
     sandbox, neighbour = server.api.create(), server.api.create()
     before = image.stat().st_size
     sandbox.sh("dd if=/dev/zero of=file bs=4M count=150 oflag=direct")
