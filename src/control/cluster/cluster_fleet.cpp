@@ -95,11 +95,8 @@ void ClusterFleet::require_current(store::Sql& sql, const Site& site) const {
 }
 
 Task<> ClusterFleet::remove_snapshot(SnapshotId id) {
-    if (id.empty()) co_return;
-    for (const auto& [name, node] : nodes_) {
-        if (node->wire && (node->cached.contains(id) || !node->jobs.empty()))
-            node->wire->notify("drop_snapshot", to_json(id));
-    }
+    if (gate_ && !id.empty()) gate_->drop_snapshot(id);
+    co_return;
 }
 
 Task<> ClusterFleet::forget_release(std::string digest) {

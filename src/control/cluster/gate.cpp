@@ -17,6 +17,7 @@ namespace {
 constexpr auto stranger_time = 10s;
 constexpr std::size_t stranger_bytes = 4 * kib;
 constexpr std::size_t max_description = 32 * kib;
+constexpr std::size_t max_dropped = 4096;
 constexpr std::size_t max_strangers = 512;
 constexpr std::size_t max_nodes = 10'000;
 
@@ -153,6 +154,18 @@ Task<cluster::Welcome> Gate::greet(std::shared_ptr<Visitor> visitor, std::int64_
     co_return cluster::Welcome{node.tenure.replica, options_.lease, {node.jobs.begin(), node.jobs.end()}};
 }
 
+void Gate::drop_snapshot(const SnapshotId& id) {
+    for (const auto& [name, node] : nodes_) {
+        if (node->wire && (node->cached.contains(id) || !node->jobs.empty()))
+            node->wire->notify("drop_snapshot", to_json(id));
+    }
+    // A worker may have made or fetched it since it last said what it has, or be out of reach for a while.
+    if (dropped_.insert(id).second) drop_order_.push_back(id);
+    if (drop_order_.size() <= max_dropped) return;
+    dropped_.erase(drop_order_.front());
+    drop_order_.pop_front();
+}
+
 void Gate::take_notice(const Visitor& visitor, const std::string& name, const json::value& body) {
     if (!visitor.node) return;
     cluster::RemoteNode& node = *visitor.node;
@@ -161,6 +174,9 @@ void Gate::take_notice(const Visitor& visitor, const std::string& name, const js
     if (name == "cache") {
         const auto ids = from_json<std::vector<SnapshotId>>(body);
         node.cached = {ids.begin(), ids.end()};
+        for (const SnapshotId& id : node.cached) {
+            if (node.wire && dropped_.contains(id)) node.wire->notify("drop_snapshot", to_json(id));
+        }
     }
     if (name != "status") return;
     const std::int64_t before = std::exchange(node.status, from_json<cluster::Status>(body)).epoch;

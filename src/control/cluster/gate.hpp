@@ -1,6 +1,8 @@
 // Where workers connect. A worker runs hostile guests, so it is given what its own sandboxes need and nothing else.
 #pragma once
 
+#include <deque>
+
 #include "cluster/trust.hpp"
 #include "control/cluster/placement.hpp"
 
@@ -28,6 +30,9 @@ public:
     /// Notes the row only if the node is new to this replica.
     std::shared_ptr<cluster::RemoteNode> node_of(const Node& row);
 
+    /// Tells the workers that have a copy, and those that turn out to have one.
+    void drop_snapshot(const SnapshotId& id);
+
 private:
     struct Visitor;
 
@@ -50,6 +55,8 @@ private:
     Threads looking_{1};
     RateBudget complaints_{10, 1};
     std::list<cluster::Wire*> strangers_;  ///< Those that have not been greeted, oldest first.
+    std::set<SnapshotId> dropped_;
+    std::deque<SnapshotId> drop_order_;
 };
 
 }  // namespace berth::control
