@@ -53,8 +53,13 @@ Task<> push_batches(StreamState& state) {
 
 Task<> keep_pulling(std::shared_ptr<StreamState> state) {
     // Whatever went wrong, the guest may still be there for another stream.
-    if (const std::optional<Error> error = co_await attempt(pull_batches(*state)))
-        state->failure = channel::channel_lost(error->what());
+    if (const std::optional<Error> error = co_await attempt(pull_batches(*state))) {
+        const Error lost = channel::channel_lost(error->what());
+        Error::Details details = lost.details();
+        // An operation must tell a worker that is out of reach from a guest that has failed.
+        if (error->detail("reason") == "node_unreachable") details.emplace_back("cause", "node_unreachable");
+        state->failure = Error(lost.code(), lost.what(), std::move(details));
+    }
     state->changed.notify_all();
 }
 

@@ -160,10 +160,11 @@ def test_a_partition_costs_no_volume_its_writes_and_runs_no_service_twice(fleet)
         {"Authorization": f"Bearer {volume['token']}"},
     )
     service = f"exec 3<>/dev/tcp/{A}/22; while echo beacon >&3; do sleep 0.2; done; sleep 1000"
-    commands = {"start_command": ["bash", "-c", service], "ready_command": "[ ! -e slow ]", "ready_timeout": "20s"}
+    check = "[ ! -e slow ] || sleep 100"
+    commands = {"start_command": ["bash", "-c", service], "ready_command": check, "ready_timeout": "20s"}
     fleet.a.build("service", dockerfile="FROM base", **commands)
     booting = fleet.create_on(one, template="service", network_policy=policy(to(A, 22, protocol="tcp")))
-    # So that its next boot is cut off before the commit.
+    # So that its next boot is cut off before the commit, while a replica reads from the ready check.
     booting.sh("touch slow")
     booting.do("stop")
     with fleet.only(one):
