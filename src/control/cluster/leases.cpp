@@ -33,6 +33,8 @@ std::vector<cluster::Order> orders_for(store::Sql& sql, const Node& node, const 
             sandbox.state = *was;
             sandbox.note = sandbox.resident() ? "" : "its worker was lost, and has returned";
             sandbox.updated_at = now();
+            // As after a wake. An overdue idle action would meet the requests that have waited for it.
+            if (*was == State::running) sandbox.activity.note(Activity::command, now());
         }
         if (!disks.contains(sandbox.vm) && sandbox.state != State::failed) {
             sandbox.lose_memory(State::failed,

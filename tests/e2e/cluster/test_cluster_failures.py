@@ -2,6 +2,7 @@
 
 import signal
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from client import Sandbox, eventually
@@ -181,7 +182,9 @@ def test_a_partition_costs_no_volume_its_writes_and_runs_no_service_twice(fleet)
         assert refused.status == 409 and keeper.id.encode() in refused.body
         assert fleet.a.get(keeper.path)["expires_at"] is None
         assert eventually(lambda: fleet.a.await_operation(start)["state"] == "succeeded", 180)
+        healed_at = datetime.now(UTC)
     fleet.reach(one, "ready")
+    assert datetime.fromisoformat(fleet.a.get(keeper.path)["expires_at"]) > healed_at + timedelta(seconds=29)
     assert fleet.a.request("GET", file, headers=owner).body == b"written"
     assert fleet.home_of(booting) is two
     fleet.a.call("DELETE", f"/volumes/{volume['volumeID']}")
