@@ -127,6 +127,10 @@ Task<std::vector<NodeStatus>> ClusterFleet::nodes() {
         [](store::Sql& sql) { return std::pair(store::all_nodes(sql), store::sandboxes_by_node(sql)); });
     std::vector<NodeStatus> all;
     all.reserve(rows.size());
+    // A replica that shows a cordon must place by it too, and hears of another's a moment after the commit.
+    const auto is_news = [this](const Node& row) { return gate_->node_of(row)->row.cordoned != row.cordoned; };
+    for (const Deadline deadline = after(2s); std::ranges::any_of(rows, is_news) && Clock::now() < deadline;)
+        co_await sleep_for(20ms);
     for (const Node& row : rows) {
         const cluster::RemoteNode& node = *gate_->node_of(row);
         all.push_back({row, state_of(row, node, counts[row.id]), node.info ? node.info->placement : Placement(),
