@@ -12,7 +12,7 @@
 
 namespace berth::channel {
 
-/// A newer host must keep speaking every older version, because suspended guests keep their agent.
+/// A newer host must keep speaking every released version, because suspended guests keep their agent.
 constexpr std::uint32_t protocol_version = 2;
 
 /// If the kernel's command line sets this, the agent listens on vsock. Otherwise it uses a virtio-serial port. A new

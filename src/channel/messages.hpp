@@ -98,7 +98,7 @@ struct Status {
 };
 BERTH_RECORD(Status, workload_cpu_micros)
 
-/// The lifecycle makes those before `attach`, and clients cause the rest. Those after `send_signal` need version 2.
+/// The lifecycle makes those before `attach`, and clients cause the rest.
 ///
 /// `connect` takes a port. It streams an event once connected, bytes both ways, and a second event at their end.
 /// `zeros` streams that many, or with 0 discards its input. `usage` replies with UsageSamples.

@@ -42,14 +42,14 @@ std::vector<std::uint32_t> Multiplexer::receive(std::string_view bytes) {
 bool Multiplexer::accept(Frame frame) {
     if (!guest_version_) {
         if (frame.type != FrameType::hello) throw violation("it did not answer the greeting");
-        if (frame.stream == 0 || frame.stream > protocol_version) {
+        if (frame.stream != protocol_version) {
             throw violation("it speaks version " + std::to_string(frame.stream) + ", which this server does not know");
         }
         guest_version_ = frame.stream;
         return false;
     }
     if (frame.type != FrameType::data && frame.type != FrameType::event && frame.type != FrameType::close &&
-        (frame.type != FrameType::credit || guest_version_ == 1)) {
+        frame.type != FrameType::credit) {
         throw violation("it sent a frame that only the host may send");
     }
     const auto found = streams_.find(frame.stream);
@@ -82,10 +82,6 @@ std::uint32_t Multiplexer::open(const Request& request) {
     const std::size_t most = request.call == Call::connect ? max_streams * 3 / 4 : max_streams;
     if (for_client && (streams_.size() >= most || output_.size() >= max_unsent)) {
         throw Error(Code::capacity_unavailable, "the sandbox has too many requests under way");
-    }
-    if (request.call > Call::send_signal && guest_version_ == 1) {
-        throw Error(Code::failed_precondition, "the sandbox's agent is too old for this: stop the sandbox and start it",
-                    {{"reason", "agent_outdated"}});
     }
     const std::uint32_t stream = open(FrameType::open, encode(request));
     streams_.at(stream).large_reply = request.call == Call::list_processes || request.call == Call::get_process;

@@ -72,11 +72,9 @@ TEST(Channel, OnlyAListOfProcessesMayBeLarge) {
     EXPECT_EQ(host.receive(frame(FrameType::close, host.open(Request{Call::list_processes}), large)).size(), 1U);
 }
 
-TEST(Channel, AnAgentOfTheFirstVersionIsNotSentWhatItCannotDo) {
-    Multiplexer host("nonce");
-    host.receive(greeting("nonce", 1));
-    EXPECT_EQ(error_of([&] { host.open(Request{Call::send_signal}); }), "no error");
-    EXPECT_TRUE(error_of([&] { host.open(Request{Call::read}); }).contains("stop the sandbox and start it"));
+TEST(Channel, AnAgentOfAVersionThatNoReleaseHasIsRefused) {
+    EXPECT_EQ(error_of([] { Multiplexer("nonce").receive(greeting("nonce", 1)); }),
+              "it speaks version 1, which this server does not know");
 }
 
 TEST(Channel, AGuestMayAnswerRequestsThatWereGivenUpBeforeItsGreeting) {
