@@ -49,7 +49,10 @@ std::unique_ptr<store::Database> open_database(const Config& config) {
         const Millis patience = control::replica_lease(config.cluster.lease) / 2;
         std::unique_ptr<store::Sql> shared = store::open_shared_postgres(config.database, patience);
         store::migrate_unpaired(*shared);
-        return std::make_unique<store::Database>(std::move(shared), store::open_postgres(config.database));
+        auto database = std::make_unique<store::Database>(std::move(shared), store::open_postgres(config.database));
+        // Until this replica is a member, a newer one's migration cannot evict it.
+        database->set_guard(store::require_known_schema);
+        return database;
     }
     const auto open = [&] {
         return embedded ? store::open_sqlite(data.database()) : store::open_postgres(config.database);

@@ -65,6 +65,15 @@ void retire_replica(Sql& sql, std::int64_t replica) {
     sql.run("DELETE FROM claims WHERE replica = ?", {replica});
 }
 
+void evict_replicas(Sql& sql) {
+    for (const Replica& evicted : all_replicas(sql)) {
+        Replica placeholder{.address = evicted.address, .lease = evicted.lease};
+        add_replica(sql, placeholder);
+        sql.run("UPDATE claims SET replica = ? WHERE replica = ?", {placeholder.number, evicted.number});
+        retire_replica(sql, evicted.number);
+    }
+}
+
 bool take_claim(Sql& sql, const std::string& name, std::int64_t replica) {
     return !sql.run(
                    "INSERT INTO claims SELECT ?, ? WHERE NOT EXISTS (SELECT 1 FROM claims WHERE name = ? AND replica "

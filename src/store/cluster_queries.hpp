@@ -31,6 +31,10 @@ std::int64_t newest_replica(Sql& sql);
 /// With all its claims.
 void retire_replica(Sql& sql, std::int64_t replica);
 
+/// Ends the membership of every replica. One may go on acting outside the database until its lease runs out, so its
+/// claims pass to a row that nobody renews, and are freed when that row expires.
+void evict_replicas(Sql& sql);
+
 /// False if another replica has it.
 bool take_claim(Sql& sql, const std::string& name, std::int64_t replica);
 void share_claim(Sql& sql, const std::string& name, std::int64_t replica);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "store/cluster_queries.hpp"
 #include "store/template_queries.hpp"
 
 namespace berth::store {
@@ -157,30 +158,32 @@ void fill_in_nodes(Sql& sql) {
     }
 }
 
+/// Throws if it is above `newest`.
+std::int64_t known_version(Sql& sql, std::int64_t newest) {
+    const std::int64_t found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
+    if (found <= newest) return found;
+    throw Error(Code::failed_precondition, "the database has schema version " + std::to_string(found) +
+                                               ", and this Berth knows only " + std::to_string(newest) +
+                                               ": upgrade it");
+}
+
 }  // namespace
 
 void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
     const std::int64_t newest = up_to.value_or(std::ssize(steps));
-    std::int64_t found = 0;
     transact(sql, [&] {
         sql.run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
-        found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
-    });
-    if (found > newest) {
-        throw Error(Code::failed_precondition, "the database has schema version " + std::to_string(found) +
-                                                   ", and this Berth knows only " + std::to_string(newest) +
-                                                   ": upgrade it");
-    }
-    for (std::int64_t version = found + 1; version <= newest; ++version) {
-        transact(sql, [&] {
-            // Another replica may have been quicker.
-            if (!sql.run("SELECT 1 FROM schema_versions WHERE version = ?", {version}).empty()) return;
+        const std::int64_t found = known_version(sql, newest);
+        for (std::int64_t version = found + 1; version <= newest; ++version) {
             for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
             if (version == 4) fill_in_charges(sql);
             if (version == 6) fill_in_nodes(sql);
             sql.run("INSERT INTO schema_versions VALUES (?)", {version});
-        });
-    }
+        }
+        if (found < newest && sql.has_table("replicas")) evict_replicas(sql);
+    });
 }
+
+void require_known_schema(Sql& sql) { known_version(sql, std::ssize(steps)); }
 
 }  // namespace berth::store

@@ -5,7 +5,11 @@
 
 namespace berth::store {
 
-/// Applies the missing steps, each in a transaction. Throws if the database is newer than this program.
+/// Applies all the missing steps or none. The same transaction evicts the replicas that run on the older schema, so
+/// none of them commits again. Throws if the database is newer than this program.
 void migrate(Sql& sql, std::optional<std::int64_t> up_to = std::nullopt);
+
+/// Throws if a newer program has migrated the database.
+void require_known_schema(Sql& sql);
 
 }  // namespace berth::store

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/crypto.hpp"
+#include "store/cluster_queries.hpp"
 #include "store/database.hpp"
 #include "store/egress_queries.hpp"
 #include "store/installation.hpp"
@@ -133,6 +134,42 @@ TEST_P(Store, ADatabaseOfTheFirstSchemaKeepsItsKeyAndItsSandboxesWhichGetNoNetwo
     EXPECT_EQ(set_admin_key(*sql, "hash"), org);
     EXPECT_EQ(all_orgs(*sql).at(0).registries, std::vector<std::string>{"*"});
     EXPECT_THROW(migrate(*sql, 1), Error);
+}
+
+TEST_P(Store, AMigrationThatFailsLeavesTheOldSchemaWhole) {
+    const std::unique_ptr<Sql> sql = open();
+    migrate(*sql, 4);
+    sql->run("CREATE TABLE state_changes (in_the_way TEXT)");
+    EXPECT_THROW(migrate(*sql), Error);
+    EXPECT_FALSE(sql->has_table("shelves"));
+    EXPECT_NO_THROW(migrate(*sql, 4));
+}
+
+TEST_P(Store, AMigrationEvictsTheReplicasAndKeepsTheirClaimsForTheirLease) {
+    const std::unique_ptr<Sql> sql = open();
+    migrate(*sql, 6);
+    Replica old{.address = "old:7443", .lease = 10s};
+    add_replica(*sql, old);
+    EXPECT_TRUE(take_claim(*sql, "sweep", old.number));
+    migrate(*sql, 6);
+    EXPECT_TRUE(is_member(*sql, old.number));
+
+    migrate(*sql);
+    EXPECT_FALSE(is_member(*sql, old.number));
+    const Replica placeholder = all_replicas(*sql).at(0);
+    EXPECT_EQ(placeholder.lease, old.lease);
+    Replica fresh;
+    add_replica(*sql, fresh);
+    EXPECT_FALSE(take_claim(*sql, "sweep", fresh.number));
+    retire_replica(*sql, placeholder.number);
+    EXPECT_TRUE(take_claim(*sql, "sweep", fresh.number));
+}
+
+TEST_P(Store, ALaterProgramsMigrationIsNoticed) {
+    const std::unique_ptr<Sql> sql = migrated();
+    EXPECT_NO_THROW(require_known_schema(*sql));
+    sql->run("INSERT INTO schema_versions SELECT MAX(version) + 1 FROM schema_versions");
+    EXPECT_THROW(require_known_schema(*sql), Error);
 }
 
 TEST_P(Store, ADatabasePairsWithOneDirectoryEvenAfterACrashHalfway) {

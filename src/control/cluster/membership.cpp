@@ -21,7 +21,7 @@ Task<> Membership::enter() {
     context_.database.set_guard([this, number = own_.number](store::Sql& sql) {
         if (store::is_member(sql, number)) return;
         if (left_) throw Error(Code::service_unavailable, "the server is shutting down");
-        log::error("this replica has lost its lease, and others have taken its work over, so it ends");
+        log::error("this replica has lost its lease, or a newer one has migrated the database, so it ends");
         std::_Exit(1);
     });
 }
