@@ -63,18 +63,20 @@ def decrypt(guest, name):
 
 
 def connect_to_neighbour():
+    """It tries every other VMM at once, because one that still waits for a guest never answers."""
+    connected = queue.Queue()
+
+    def attempt(entry):
+        line = (entry / "cmdline").read_text()
+        if sys.argv[1][3:] not in line and "tap0" in (entry / "net/dev").read_text():
+            LIBC.setns(os.open(entry / "ns/net", os.O_RDONLY), CLONE_NEWNET)
+            connected.put(socket.create_connection(("100.127.0.2", 7002), 30))
+
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            line = (entry / "cmdline").read_text()
-            if (
-                entry.stat().st_gid == GROUP
-                and sys.argv[1][3:] not in line
-                and "tap0" in (entry / "net/dev").read_text()
-            ):
-                LIBC.setns(os.open(entry / "ns/net", os.O_RDONLY), CLONE_NEWNET)
-                with contextlib.suppress(OSError):
-                    return socket.create_connection(("100.127.0.2", 7002), 30)
-    raise OSError
+            if entry.stat().st_gid == GROUP:
+                in_background(attempt, entry)
+    return connected.get(timeout=30)
 
 
 def relay(guest):
