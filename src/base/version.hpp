@@ -2,6 +2,6 @@
 
 namespace berth {
 
-constexpr const char* version = "0.1.0";
+constexpr const char* version = "0.2.0";
 
 }  // namespace berth
