@@ -2,16 +2,17 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 # Before they are imported, so that their assertions show their values too.
-pytest.register_assert_rewrite("actor", "client", "fleet", "postgres", "roles", "server", "workload")
+pytest.register_assert_rewrite("actor", "client", "fleet", "inventory", "postgres", "roles", "server", "workload")
 
 from client import eventually
 from images import Registry
 from roles import UsualServer
-from server import Server
+from server import ROOT, Server, build_template
 from tenants import Tenant
 
 
@@ -33,12 +34,15 @@ def shared_server():
 
 @pytest.fixture
 def server(shared_server):
-    """A server that many tests use in turn. Each must leave it able to delete everything without a trace."""
-    offset = shared_server.log.stat().st_size
+    """A server that many tests use in turn. Each must leave it able to delete everything without a trace.
+
+    A test may restart it with other flags, which is far quicker than making `own_server` ready.
+    """
+    offset, flags = shared_server.log.stat().st_size, list(shared_server.flags)
     yield shared_server
     print(shared_server.log.read_text()[offset:])
-    if shared_server.process.poll() is not None:
-        shared_server.start()
+    if shared_server.flags != flags or shared_server.process.poll() is not None:
+        shared_server.restart_with(*flags)
     shared_server.api.delete_everything()
     try:
         shared_server.assert_empty()
@@ -77,6 +81,21 @@ def scratch():
     directory = scratch_directory()
     yield directory
     shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def release():
+    """The sources of the last release, and its program."""
+    root = Path(subprocess.check_output([ROOT / "scripts/last-release"], text=True).strip())
+    program = root / "build/release/bin/berth"
+    build_template(program)
+    return SimpleNamespace(root=root, program=program)
+
+
+@pytest.fixture(params=["today", pytest.param("release", marks=pytest.mark.upgrade)])
+def manual(request):
+    """The directory whose README and examples a test follows. The last release's have to keep working too."""
+    return request.getfixturevalue("release").root if request.param == "release" else ROOT
 
 
 @pytest.fixture

@@ -34,8 +34,8 @@ CLEAN_ENVIRONMENT = {
 } | {"BERTH_RUNTIME": RUNTIME, "XDG_CONFIG_HOME": "/nonexistent"}
 
 
-def run_cli(*arguments, env=None, **more):
-    command = [BERTH, *map(str, arguments)]
+def run_cli(*arguments, env=None, program=BERTH, **more):
+    command = [program, *map(str, arguments)]
     return subprocess.run(
         command, env=CLEAN_ENVIRONMENT | (env or {}), capture_output=True, timeout=300 * SLOWDOWN, **more
     )
@@ -63,7 +63,7 @@ class Server:
         self.data, self.flags = Path(data), list(flags)
         self.pool = self.data / "pool"
         self.log = self.data.parent / f"{self.data.name}.log"
-        self.listen = "127.0.0.1:0"
+        self.program, self.listen = BERTH, "127.0.0.1:0"
         self.process = None
         self.api = Api("", "")
         self.installation = hashlib.sha256(bytes(self.data)).hexdigest()[:12]
@@ -78,7 +78,7 @@ class Server:
         return self.launch().wait("/readyz" if ready else "/healthz")
 
     def launch(self):
-        command = [BERTH, "serve", "--data-dir", self.data, "--listen", self.listen, *self.flags]
+        command = [self.program, "serve", "--data-dir", self.data, "--listen", self.listen, *self.flags]
         command += ["--database", self.database] if self.database else []
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=CLEAN_ENVIRONMENT | self.variables)
@@ -110,6 +110,10 @@ class Server:
     def restart(self, number=signal.SIGKILL):
         self.end(number)
         self.start()
+
+    def restart_with(self, *flags):
+        self.flags = list(flags)
+        self.restart(signal.SIGTERM)
 
     def clear_orphans(self):
         """A start removes what has no owner."""
@@ -147,7 +151,8 @@ class Server:
         return {"BERTH_URL": self.api.url, "BERTH_TOKEN": self.api.key}
 
     def cli(self, *arguments, key=None, **more):
-        return run_cli(*arguments, env=self.environment | {"BERTH_TOKEN": key or self.api.key}, **more)
+        env = self.environment | {"BERTH_TOKEN": key or self.api.key}
+        return run_cli(*arguments, env=env, program=self.program, **more)
 
     def ok(self, *arguments, **more):
         """The output of a command that has to succeed."""
@@ -156,7 +161,7 @@ class Server:
         return done.stdout.decode().strip()
 
     def spawn(self, *arguments, **more):
-        return subprocess.Popen([BERTH, *map(str, arguments)], env=CLEAN_ENVIRONMENT | self.environment, **more)
+        return subprocess.Popen([self.program, *map(str, arguments)], env=CLEAN_ENVIRONMENT | self.environment, **more)
 
     def memory_kib(self):
         return int(process_status(self.process.pid, "RssAnon")[0])
@@ -311,13 +316,14 @@ class Server:
         return json.loads(run_cli("doctor", "--json", "--data-dir", self.data).stdout)
 
 
-def build_template():
+def build_template(program=BERTH):
     """Into the host's cache, for servers that will have no way to the package mirror."""
-    script = BERTH.with_name("berth-build-base").read_bytes()
+    script = program.with_name("berth-build-base").read_bytes()
     if Path(f"/var/cache/berth/templates/base-{hashlib.sha256(script).hexdigest()[:16]}").exists():
         return
     with tempfile.TemporaryDirectory(prefix="berth-test-", dir="/var/tmp") as directory:
         server = Server(Path(directory) / "data")
+        server.program = program
         try:
             server.start()
         finally:

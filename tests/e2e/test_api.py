@@ -225,23 +225,23 @@ def test_the_openapi_documents(api):
     assert b"POST /v1/sandboxes/{sandbox_id}/exec" in api.request("GET", "/llms.txt").body
 
 
-def test_capacity_and_the_operators_limits(own_server):
-    probe = own_server("--memory-overcommit", "0.00001").start()
-    refusal = probe.api.request("POST", "/v1/sandboxes", {})
+def test_capacity_and_the_operators_limits(server):
+    server.restart_with("--memory-overcommit", "0.00001")
+    refusal = server.api.request("POST", "/v1/sandboxes", {})
     assert (refusal.status, refusal.json["code"], refusal.json["retryable"]) == (503, "capacity_unavailable", True)
-    assert refusal.headers["Retry-After"] and probe.api.sandboxes() == []
+    assert refusal.headers["Retry-After"] and server.api.sandboxes() == []
 
     # Room for three sandboxes of 512 MiB, and not for four.
-    total = next(int(check["detail"].split()[0]) for check in probe.doctor()["checks"] if check["check"] == "memory")
-    probe.flags = [
+    total = next(int(check["detail"].split()[0]) for check in server.doctor()["checks"] if check["check"] == "memory")
+    server.flags = [
         "--memory-overcommit",
         str(2100 / (total - max(total // 20, 256))),
         "--max-vcpu",
         "2",
         "--strict-runtime",
     ]
-    probe.restart()
-    api = probe.api
+    server.restart()
+    api = server.api
     assert api.request("POST", "/v1/sandboxes", {"resources": {"vcpu": 3}}).status == 400
     assert api.request("POST", "/v1/sandboxes", {"runtime": "fc"}).status == 412
     api.set_pool(3)
@@ -251,7 +251,7 @@ def test_capacity_and_the_operators_limits(own_server):
     with ThreadPoolExecutor(6) as pool:
         replies = list(pool.map(lambda _: api.request("POST", "/v1/sandboxes", {}, {"Prefer": "wait=60"}), range(6)))
     assert sorted(reply.status for reply in replies) == [202] * 2 + [503] * 4
-    eventually(lambda: len(probe.vmms()) == 3)
+    eventually(lambda: len(server.vmms()) == 3)
     assert api.call("POST", "/v1/sandboxes", {}, key)["sandbox_id"] == first.id
     assert api.request("POST", f"{first.path}:fork").status == 503
 

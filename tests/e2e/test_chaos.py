@@ -14,6 +14,7 @@ KILLS = int(os.environ.get("CHAOS_KILLS", "30"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300 + KILLS * 30)
 def test_every_acknowledged_operation_ends_and_nothing_leaks(own_server):
     server = own_server("--warm-pool", "1").start()

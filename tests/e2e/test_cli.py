@@ -23,8 +23,8 @@ def background(server, *arguments):
     return subprocess.Popen([BERTH, *arguments], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
-def test_the_example(server):
-    command = [sys.executable, "-S", ROOT / "examples/first_sandbox.py", "sh", "-c", "uname; echo e >&2; exit 4"]
+def test_the_example(server, manual):
+    command = [sys.executable, "-S", manual / "examples/first_sandbox.py", "sh", "-c", "uname; echo e >&2; exit 4"]
     result = subprocess.run(command, env=server.environment, capture_output=True, timeout=120)
     assert (result.returncode, result.stdout, result.stderr) == (4, b"Linux\n", b"e\n")
     assert server.api.sandboxes() == []

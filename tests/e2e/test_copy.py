@@ -22,6 +22,7 @@ def describe(root):
     return {path.relative_to(root): one(path) for path in root.rglob("*")}
 
 
+@pytest.mark.smoke
 def test_a_tree_goes_in_and_comes_back_the_same(server, sandbox, scratch):
     tree = scratch / "tree"
     (tree / "empty").mkdir(parents=True)

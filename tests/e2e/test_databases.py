@@ -99,7 +99,7 @@ def test_an_installation_moves_to_postgresql_with_its_vms_running(own_server):
     belongings.check(server)
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def test_a_backup_made_as_the_manual_says_restores_everything(own_server, scratch, engine):
     cluster = postgres.shared()
     server = on(own_server(), cluster.new_database() if engine == "postgresql" else None).start()

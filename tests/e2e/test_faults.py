@@ -46,6 +46,7 @@ def filled(directory, leave=0):
         os.sync()
 
 
+@pytest.mark.slow
 def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_server):
     server = own_server("--disk-reserve-mib", "1000", host=("ext4", 4100)).start()
     image = server.data / "pool.img"
@@ -71,7 +72,7 @@ def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_serve
     assert list(server.api.stream("GET", f"{process}/events"))[-2]["exit_code"] == 0
 
 
-@pytest.mark.parametrize("leave_mib", [0, 200])
+@pytest.mark.parametrize("leave_mib", [pytest.param(0, marks=pytest.mark.slow), 200])
 def test_a_full_pool_fails_a_suspend_and_harms_nothing(own_server, leave_mib):
     # The host has no room for the pool to grow. With 200 MiB left, the snapshot fails half written.
     server = own_server("--disk-reserve-mib", "100", host=("ext4", 2400)).start()
@@ -132,7 +133,7 @@ def cut_power(server):
     server.filesystem.mount()
 
 
-@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+@pytest.mark.parametrize("kind", ["ext4", pytest.param("xfs", marks=pytest.mark.slow)])
 def test_a_power_cut_loses_nothing_that_was_acknowledged(own_server, kind):
     server = own_server(host=(kind, 6000)).start()
     assert (server.data / "pool.img").exists() == (kind == "ext4")
@@ -161,6 +162,7 @@ def test_a_power_cut_loses_nothing_that_was_acknowledged(own_server, kind):
     assert server.end(signal.SIGTERM) == 0
 
 
+@pytest.mark.slow
 def test_a_guest_that_waits_for_space_survives_a_restart_and_refuses_to_be_stopped_gracefully(own_server):
     server = own_server("--disk-reserve-mib", "100", "--guest-timeout", "3s", host=("ext4", 2400)).start()
     sandbox = server.api.create()

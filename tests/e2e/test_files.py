@@ -31,6 +31,7 @@ def test_report_13_every_byte_value_and_the_channels_own_marker_round_trip(sandb
         assert refused(sandbox, "read", path="copy", length=MIB).body == content
 
 
+@pytest.mark.slow
 def test_reports_11_and_12_files_from_nothing_to_1_gib_round_trip_with_flat_memory(server, sandbox):
     block = random.Random(1).randbytes(MIB)
     peak = 0

@@ -225,8 +225,8 @@ def test_a_delete_that_meets_the_death_of_its_vmm_leaves_nothing(server, api):
         assert not directory.exists()
 
 
-def test_a_silent_guest_fails_but_a_paused_one_does_not(own_server):
-    server = own_server("--guest-timeout", "3s").start()
+def test_a_silent_guest_fails_but_a_paused_one_does_not(server):
+    server.restart_with("--guest-timeout", "3s")
     paused, halted, stuck = (server.api.create() for _ in range(3))
     paused.do("pause")
     halted.sh("sudo sh -c '(sleep 1; echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger) &'")
@@ -239,8 +239,8 @@ def test_a_silent_guest_fails_but_a_paused_one_does_not(own_server):
     assert paused.sh("echo alive") == "alive"
 
 
-def test_a_guest_cannot_veto_its_lifecycle_or_hold_up_a_restart(own_server):
-    server = own_server("--guest-timeout", "5s").start()
+def test_a_guest_cannot_veto_its_lifecycle_or_hold_up_a_restart(server):
+    server.restart_with("--guest-timeout", "5s")
     suspended, stopped, neighbour = (server.api.create() for _ in range(3))
     for sandbox in (suspended, stopped):
         os.kill(server.vmm_of(sandbox), signal.SIGSTOP)

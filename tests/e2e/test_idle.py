@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from client import eventually
 from workload import Workload
 
@@ -24,6 +25,7 @@ def gone(sandbox):
     return sandbox.api.request("GET", sandbox.path).status == 404
 
 
+@pytest.mark.smoke
 def test_an_automatic_suspend_keeps_everything_and_access_wakes_it(api):
     sandbox = api.create(idle_timeout="2s")
     work = Workload(sandbox)

@@ -80,6 +80,7 @@ def test_25_mixed_cycles_lose_nothing(sandbox):
         work.check()
 
 
+@pytest.mark.slow
 def test_forks_five_generations_deep_survive_mixed_cycles(sandbox):
     family = [Workload(sandbox)]
     for generation in range(5):
@@ -110,6 +111,7 @@ def test_a_stream_crosses_every_transition_with_no_gap_or_repeat(sandbox):
     assert kinds(events)[-2:] == ["process_exited", "closed"]
 
 
+@pytest.mark.smoke
 def test_stop_keeps_unsynced_files_and_kill_keeps_synced_ones(sandbox):
     identity = sandbox.sh("hostname; cat /etc/machine-id")
     sandbox.sh("(trap 'echo polite >term; exit' TERM; while :; do sleep 0.1; done) & echo one >unsynced")
@@ -172,6 +174,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 def test_random_verbs_agree_with_a_simple_model(server, sandbox):
     chance, state, in_memory, on_disk = random.Random(3), "running", [], []
     verbs = ["pause", "resume", "suspend", "restore", "wake", "start", "checkpoint"] * 3 + ["stop", "kill"]

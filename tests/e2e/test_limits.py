@@ -116,6 +116,7 @@ def test_a_sandbox_that_floods_leaves_the_api_and_its_neighbour_served(server, a
     assert int(process_status(server.process.pid, "VmRSS")[0]) < before + (32 << 10)
 
 
+@pytest.mark.smoke
 def test_stats_are_the_hosts_own_figures_and_survive_a_restart(server, api):
     sandbox = api.create(resources={"disk_mib": 1024})
     first = stats(sandbox)
@@ -140,8 +141,7 @@ def test_a_guest_can_fill_its_memory_and_write_more_than_its_limit(api):
     assert stats(sandbox)["memory_current"] <= stats(sandbox)["memory_max"] < 700 * MIB
 
 
-def test_the_disk_rate_holds_also_for_a_sandbox_that_was_saved_without_it(own_server):
-    server = own_server().start()
+def test_the_disk_rate_holds_also_for_a_sandbox_that_was_saved_without_it(server):
     sandbox = server.api.create()
     sandbox.sh("dd --version")
     sandbox.do("suspend")
@@ -160,6 +160,7 @@ def test_without_cgroups_the_server_warns_and_stats_say_so(own_server):
     assert "VMs have no limits" in server.log.read_text()
 
 
+@pytest.mark.smoke
 def test_a_vmm_sees_only_its_own_files_and_processes(server, sandbox):
     pid = server.vmm_of(sandbox)
     for kind in ("mnt", "pid", "ipc", "uts", "net"):

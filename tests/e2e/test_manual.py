@@ -17,8 +17,8 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-def run_example(server, name, *arguments, **variables):
-    command = [sys.executable, "-S", "-B", ROOT / "examples" / name, *arguments]
+def run_example(server, script, *arguments, **variables):
+    command = [sys.executable, "-S", "-B", script, *arguments]
     done = subprocess.run(command, env=server.environment | variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert server.api.sandboxes() == []
@@ -82,8 +82,9 @@ def test_completion():
     assert complete("--json", "run", "--all") == ["--allow"] and complete("run", "--", "--all") == []
 
 
-def test_best_of_n(server):
-    assert run_example(server, "best_of_n.py").startswith("scores: 3 0 4\nbest: def is_leap(y): return y % 4 == 0 and")
+def test_best_of_n(server, manual):
+    output = run_example(server, manual / "examples/best_of_n.py")
+    assert output.startswith("scores: 3 0 4\nbest: def is_leap(y): return y % 4 == 0 and")
 
 
 class ModelHost(http.server.BaseHTTPRequestHandler):
@@ -105,9 +106,10 @@ class ModelHost(http.server.BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"choices": [{"message": reply}]}).encode())
 
 
-def test_the_agent_loop(server):
+def test_the_agent_loop(server, manual):
     with http.server.HTTPServer(("127.0.0.1", 0), ModelHost) as host:
         threading.Thread(target=host.serve_forever, daemon=True).start()
         variables = {"MODEL_URL": f"http://127.0.0.1:{host.server_port}/v1", "MODEL": "any", "MODEL_KEY": "key"}
-        assert run_example(server, "agent_loop.py", "a task", **variables) == "exit code 0\n42\nnone\n\n"
+        output = run_example(server, manual / "examples/agent_loop.py", "a task", **variables)
+        assert output == "exit code 0\n42\nnone\n\n"
         host.shutdown()

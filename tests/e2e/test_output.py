@@ -5,6 +5,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from client import eventually, kinds, output
 from server import process_status
 
@@ -36,6 +37,7 @@ def test_events_come_in_order_and_the_body_ends(sandbox):
     assert events[5]["reason"] == "backend_closed"
 
 
+@pytest.mark.slow
 def test_report_1_every_byte_of_1000_quick_commands_precedes_the_exit(api, sandbox):
     def run(number):
         text = f"{number} " * (1 + number * 7 % 3000)

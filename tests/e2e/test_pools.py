@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+import pytest
 from client import Sandbox, eventually
 from workload import assert_clock_is_right
 
@@ -17,6 +18,7 @@ def wait_for_slots(api, count):
     eventually(lambda: [(pool["ready_slots"], pool["warming_slots"]) for pool in api.pools()] == [(count, 0)])
 
 
+@pytest.mark.smoke
 def test_a_pooled_vm_serves_one_sandbox_and_gets_its_identity_at_the_claim(server, api):
     api.set_pool(2)
     wait_for_slots(api, 2)
@@ -51,8 +53,8 @@ def test_a_miss_or_a_dead_vm_falls_back_to_a_restore(server, api):
     )
 
 
-def test_the_flag_the_policy_route_and_sigterm(own_server):
-    server = own_server("--warm-pool", "2").start()
+def test_the_flag_the_policy_route_and_sigterm(server):
+    server.restart_with("--warm-pool", "2")
     wait_for_slots(server.api, 2)
     sandbox, pooled = create(server.api)
     assert pooled

@@ -158,6 +158,7 @@ def test_a_host_name_is_private_until_it_is_made_public(server, api, sandbox):
     assert api.get(f"{sandbox.path}/ports")["exposures"][0]["desired_state"] == "closed"
 
 
+@pytest.mark.smoke
 def test_tcp_by_session_and_by_forward(server, api, sandbox):
     session = sandbox.session("port", port=7000, protocol="tcp")["attach"]
     with api.websocket(session["url"], session["token"]) as tunnel:

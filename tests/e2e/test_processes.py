@@ -74,6 +74,7 @@ def test_report_6_a_background_child_neither_holds_the_command_nor_dies_with_it(
     eventually(lambda: sandbox.exec("test -e survived").code == 0)
 
 
+@pytest.mark.smoke
 def test_report_7_a_timeout_ends_the_whole_tree(sandbox):
     result = sandbox.exec(ESCAPING_TREE, timeout="2s")
     assert (result.status, result.code, result.stdout) == ("timed_out", 124, b"up\n")

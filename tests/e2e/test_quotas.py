@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from client import Sandbox, eventually
 
 SANDBOX_MIB = 8192 + 512
@@ -38,6 +39,7 @@ def test_creates_and_forks_that_race_stay_within_the_count(tenant):
     assert acme.usage == {"sandboxes": 5, "vcpu": 5, "memory_mib": 5 * 512, "storage_mib": 5 * SANDBOX_MIB}
 
 
+@pytest.mark.smoke
 def test_only_sandboxes_in_memory_count_for_cpus_and_memory_and_every_way_back_is_checked(tenant):
     acme = tenant(quota={"vcpu": 1})
     api = acme.key()

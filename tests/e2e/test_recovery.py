@@ -16,6 +16,7 @@ from test_output import generator
 from workload import Workload, assert_clock_is_right
 
 
+@pytest.mark.smoke
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_report_18_a_new_server_adopts_vms_processes_and_output(server, api, number):
     running, paused, suspended = (Workload(api.create()) for _ in range(3))
@@ -87,7 +88,7 @@ def test_reports_19_and_20_interrupted_deletes_complete_and_orphans_go(server, a
     assert api.create(name="same").state == "running"
 
 
-def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, scratch, monkeypatch):
+def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, scratch):
     server = own_server().start()
     running, suspended = Workload(server.api.create()), Workload(server.api.create())
     suspended.sandbox.do("suspend")
@@ -98,7 +99,7 @@ def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, 
     upgraded = shutil.copytree(servers.BERTH.parent, scratch / "bin", ignore=shutil.ignore_patterns("*tests"))
     with (upgraded / "berth-guest.cpio").open("ab") as archive:
         archive.write(bytes(4096))
-    monkeypatch.setattr(servers, "BERTH", upgraded / "berth")
+    server.program = upgraded / "berth"
     server.start()
     assert len(server.stored("bases")) == 1 and server.stored("bases") != old_bases
     suspended.sandbox.do("wake")
@@ -113,6 +114,7 @@ def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, 
     assert len(server.vmms()) == 3
 
 
+@pytest.mark.slow
 def test_the_place_of_a_reader_who_never_returns_is_given_up(server, api, sandbox):
     process, stream = sandbox.start("until [ -e go ]; do sleep 0.1; done; head -c 20M /dev/zero")
     server.restart()

@@ -106,6 +106,7 @@ def test_the_launcher_tries_once_on_a_kvm_host_and_says_when_it_falls_back(site,
     assert result.stderr.count(b"falling back to QEMU") == site.asked.count("/asset") == ("vmx" in flags)
 
 
+@pytest.mark.smoke
 @pytest.mark.skipif(RUNTIME != "firecracker", reason="it needs KVM and BERTH_FIRECRACKER")
 def test_auto_prefers_firecracker_and_keeps_what_qemu_ran_or_saved(own_server):
     server = own_server("--runtime", "qemu").start()
@@ -123,6 +124,7 @@ def test_auto_prefers_firecracker_and_keeps_what_qemu_ran_or_saved(own_server):
     assert running.sandbox.info()["runtime"] == server.api.create().info()["runtime"] == "firecracker"
 
 
+@pytest.mark.smoke
 def test_a_guest_gets_no_nested_virtualization(server, sandbox):
     if sandbox.info()["accelerator"] != "kvm":
         pytest.skip("it needs KVM")

@@ -58,6 +58,7 @@ def test_a_sandbox_at_rest_can_be_saved_and_forked_and_stays_at_rest(api, sandbo
     work.check()
 
 
+@pytest.mark.smoke
 def test_rollback(api, sandbox):
     work = Workload(sandbox)
     disk, full = sandbox.snapshot("disk"), sandbox.snapshot(label="good")
@@ -134,6 +135,7 @@ while True:
     assert sandbox.sh("sudo dmesg | grep -cE 'EXT4-fs error|I/O error|BUG|Oops|orrupt'; true") == "0"
 
 
+@pytest.mark.smoke
 def test_report_17_children_have_the_parents_processes_and_their_own_identity(server, api, sandbox):
     # Draws as fast as it can, so that it would notice running even for a moment before the reseed.
     drawer = """
@@ -158,6 +160,7 @@ print(os.urandom(16).hex(), flush=True)
     assert api.get(f"{sandbox.path}/processes/{session['id']}")["state"] == "running"
 
 
+@pytest.mark.slow
 def test_a_fork_into_100(api, sandbox):
     assert api.request("POST", f"{sandbox.path}:fork", {"count": 101}).status == 400
     sandbox.sh("echo shared >/dev/shm/file")

@@ -74,8 +74,7 @@ def test_one_that_dies_as_it_is_given_a_guest_is_passed_over(server, api):
     assert created["state"] == "succeeded" and Sandbox(api, created["target_id"]).sh("echo up") == "up"
 
 
-def test_they_end_with_their_server_and_one_that_has_a_guest_is_adopted(own_server):
-    server = own_server().start()
+def test_they_end_with_their_server_and_one_that_has_a_guest_is_adopted(server):
     pids = waiting(server)
     sandbox = server.api.create()
     work = Workload(sandbox)

@@ -28,6 +28,7 @@ def recipe(*commands):
     return {"origin": FROM_BASE, "steps": [{"run": {"command": command}} for command in commands]}
 
 
+@pytest.mark.smoke
 def test_reports_21_and_22_the_dockerfiles_user_directory_and_variables_reach_commands(api):
     dockerfile = """FROM base
         RUN useradd -u 4321 worker && mkdir -m 700 /run/service && chown worker /run/service
@@ -281,10 +282,7 @@ def test_a_step_that_fails_is_named_with_its_line(api, step, cause):
     assert cause in build["error"] and ("why" in build["log"]) == ("why" in step)
 
 
-def test_logs_stream_and_a_build_ends_with_a_cancel_or_a_crash(own_server):
-    server = own_server().start()
-    api = server.api
-
+def test_logs_stream_and_a_build_ends_with_a_cancel_or_a_crash(server, api):
     def begin():
         body = {"recipe": recipe("true", "echo under way; sleep 600")}
         builds = "/admin/api/v1/templates/slow/builds"

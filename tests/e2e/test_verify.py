@@ -37,6 +37,7 @@ def test_verify_passes_beside_a_running_server_and_clears_what_a_killed_run_left
     assert sandbox.sh("echo alive") == "alive"
 
 
+@pytest.mark.slow
 @pytest.mark.host
 def test_each_check_fails_when_its_protection_is_absent(scratch):
     """The gateway is one that enforces nothing, and the installation has a VMM that was started without a jail."""

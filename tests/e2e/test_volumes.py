@@ -114,9 +114,7 @@ def test_a_sandbox_can_ask_for_a_new_volume(api):
     assert content_of(api, mount["volume_id"]) == "new"
 
 
-def test_a_volume_and_its_lock_survive_crashes(own_server):
-    server = own_server().start()
-    api = server.api
+def test_a_volume_and_its_lock_survive_crashes(server, api):
     volume = new_volume(api)
     sandbox = api.create(volume_mounts=mounts(volume))
     sandbox.put("/v/file", b"kept")

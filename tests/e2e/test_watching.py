@@ -63,6 +63,7 @@ def test_a_sandboxs_usage_and_operations_are_streamed_until_it_is_deleted(api, s
     ]
 
 
+@pytest.mark.smoke
 def test_logs_shows_the_console_safely_and_also_after_a_panic(server, api, sandbox):
     assert b"console is empty" in server.cli("logs", sandbox.id).stderr
     sandbox.sh(r"printf 'one\033[2J\377\n' >/dev/console", user="root")

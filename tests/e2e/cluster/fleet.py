@@ -14,6 +14,7 @@ from lab import RESOLVER, Namespace
 from minio import KEYS, Minio
 from postgres import Postgres
 from roles import Replica, Worker
+from server import BERTH
 
 LEASE = 10
 GATE_PORT = 7443
@@ -21,7 +22,7 @@ NODES = "/admin/api/v1/nodes"
 
 
 class Fleet:
-    def __init__(self, directory, hub, cleanup):
+    def __init__(self, directory, hub, cleanup, program=BERTH):
         """Make and use it inside `hub`."""
         self.directory, self.hub, self.spaces = directory, hub, {}
         self.hub.ip("link set lo up", "address add 10.77.0.1/32 dev lo", "route add local 198.51.100.0/24 dev lo")
@@ -42,6 +43,7 @@ class Fleet:
         ]
         self.workers = [Worker(directory / name, *self.worker_flags) for name in ("one", "two")]
         for server in self.servers:
+            server.program = program
             self.give_namespace(server)
             cleanup.callback(self.wipe_out, server)
         for replica in self.replicas:

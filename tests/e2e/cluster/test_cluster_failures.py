@@ -108,6 +108,7 @@ def test_a_short_outage_of_postgresql_stops_no_vm_and_after_a_long_one_they_resu
     eventually(lambda: b"again" in b"".join(fleet.internet.raw))
 
 
+@pytest.mark.slow
 def test_an_outage_of_s3_fails_a_suspend_and_stops_no_vm(fleet):
     one, two = fleet.workers
     work = Workload(fleet.create_on(one))
@@ -153,6 +154,7 @@ def test_a_partition_cuts_a_worker_off_before_anything_replaces_it_and_the_rest_
     assert one.vmms().items() <= vmms.items()
 
 
+@pytest.mark.slow
 def test_a_partition_costs_no_volume_its_writes_and_runs_no_service_twice(fleet):
     one, two = fleet.workers
     volume = fleet.a.call("POST", "/volumes", {"name": "kept"})
@@ -190,6 +192,7 @@ def test_a_partition_costs_no_volume_its_writes_and_runs_no_service_twice(fleet)
     fleet.a.call("DELETE", f"/volumes/{volume['volumeID']}")
 
 
+@pytest.mark.slow
 def test_a_worker_returns_though_its_policies_do_not_fit_in_one_message(fleet):
     one = fleet.workers[0]
     names = [{"domain": f"n{number}." + ".".join(["x" * 60] * 4)} for number in range(1000)]
@@ -229,6 +232,7 @@ def test_a_gateway_keeps_the_lease_without_its_worker_whose_successor_adopts_the
     assert work.sandbox.sh("echo back") == "back"
 
 
+@pytest.mark.slow
 def test_a_lost_workers_sandboxes_are_reported_and_restored_from_what_was_saved_last(fleet):
     one, two = fleet.workers
     work = Workload(fleet.create_on(one))

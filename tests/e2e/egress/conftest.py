@@ -1,7 +1,6 @@
 import contextlib
 import secrets
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -47,8 +46,7 @@ def server(lab):
         log = server.log.read_text()[offset:]
         print(log)
         if server.flags != flags or server.process.poll() is not None:
-            server.flags = flags
-            server.restart(signal.SIGTERM)
+            server.restart_with(*flags)
         for sandbox in server.api.sandboxes():
             sandbox.delete()
         for secret in server.api.get("/v1/secrets")["data"]:

@@ -9,7 +9,6 @@ import pytest
 from client import eventually
 from images import oci_archive
 from internet import response
-from server import ROOT
 
 from guest import audit, policy
 
@@ -68,12 +67,12 @@ def chromium_image(tmp_path_factory):
 
 @pytest.mark.host
 @pytest.mark.timeout(3600)
-def test_the_browser_example_loads_an_https_page_through_the_gateway(chromium_image, server, api, internet):
+def test_the_browser_example_loads_an_https_page_through_the_gateway(chromium_image, manual, server, api, internet):
     page = b"<title>before</title><script>document.title = 'ran ' + location.protocol</script>"
     internet.routes["/page"] = lambda request: response(page, headers={"Content-Type": "text/html"})
     server.ok("template", "build", "debian", "--archive", chromium_image)
     options = ["--build-arg", "BASE=debian", "--memory", 2048, "--ready-timeout", "20m"]
-    assert server.spawn("template", "build", "browser", ROOT / "examples/browser", *options).wait(2400) == 0
+    assert server.spawn("template", "build", "browser", manual / "examples/browser", *options).wait(2400) == 0
 
     sandbox = api.create(template="browser", network_policy=policy("a.test"))
     session = sandbox.session("protocol", protocol="cdp", port=9222)["attach"]

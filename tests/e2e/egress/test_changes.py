@@ -32,6 +32,7 @@ def restart_with(server, *flags):
     server.restart(signal.SIGTERM)
 
 
+@pytest.mark.smoke
 def test_46_a_tightened_policy_closes_its_flows_before_it_is_reported_applied(launch, internet):
     internet.routes["/stream"] = lambda request: (
         piece or request.reader.read(1) for piece in [raw("HTTP/1.1 200 OK", body=b"x"), None]

@@ -388,6 +388,7 @@ def test_45_a_used_secret_is_in_no_memory_disk_snapshot_database_log_or_reply_an
     assert [path for path in [*files, *server.pool.glob("templates/*/initrd")] if holds(path, root_key)] == []
 
 
+@pytest.mark.smoke
 def test_report_24_a_placeholder_is_swapped_in_bearer_and_basic_and_never_in_a_body(launch, store, internet):
     secret = store()
     guest = launch("a.test", secrets={"API_KEY": "token"})

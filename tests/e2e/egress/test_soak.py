@@ -74,6 +74,7 @@ def spell(server, clients, seconds, chance=None):
     return kills
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900 + SECONDS)
 def test_a_soak_gives_no_wrong_result_and_leaks_nothing(server, internet, store):
     secret = store()

@@ -250,6 +250,7 @@ def test_grpc_streams_both_ways_and_keeps_its_trailers(lab, launch, store, inter
         host.stop(0).wait()
 
 
+@pytest.mark.slow
 def test_a_gibibyte_downloads_in_bounded_memory(server, launch, internet):
     block = os.urandom(1 << 20)
     internet.routes["/big"] = lambda request: iter(

@@ -24,6 +24,7 @@ def test_a_command_has_its_user_directory_variables_and_outcome(box):
     eventually(lambda: box.commands.list() == [])
 
 
+@pytest.mark.smoke
 def test_a_background_command_is_listed_fed_rejoined_and_killed(box):
     script = "read a; echo got $a"
     first = box.commands.run(script, background=True, stdin=True, envs={"A": "b"})

@@ -30,6 +30,7 @@ def serve(box, **headers):
     return url
 
 
+@pytest.mark.smoke
 def test_a_sandbox_is_made_found_paused_resumed_and_killed(sdk):
     odd = {"team a": "50% & more/é=+"}
     box = sdk.Sandbox.create(timeout=600, metadata=odd, envs={"GREETING": "hi"})

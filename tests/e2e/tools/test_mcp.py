@@ -13,8 +13,6 @@ from client import Sandbox, eventually
 from mcp import Client, StdioServerParameters
 from server import BERTH
 
-pytestmark = pytest.mark.host
-
 
 class Model:
     def __init__(self, client):
@@ -47,6 +45,7 @@ def converse(server, script, *flags):
     asyncio.run(main())
 
 
+@pytest.mark.smoke
 def test_a_model_creates_runs_reads_writes_snapshots_forks_and_deletes(server, api):
     async def script(model):
         assert len((await model.client.list_tools()).tools) == 9
