@@ -39,25 +39,20 @@ def collect(arguments: list[str]) -> list[str]:
         return tests
 
 
-def digest(files: list[Path]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(file.read_bytes()).digest() for file in files)).hexdigest()
-
-
 def divide(runtime: str, arguments: list[str], jobs: int) -> list[Shard]:
     programs = Path(os.environ.get("BERTH_PROGRAM", "build/release/bin/berth")).parent
     inputs = [programs / name for name in PROGRAMS]
-    inputs += sorted(file for file in Path("tests/e2e").rglob("*.py") if not file.name.startswith("test_"))
+    inputs += [Path("pyproject.toml"), *sorted(Path("tests/e2e").rglob("*.py"))]
     if runtime == "firecracker":
-        inputs.append(Path(os.environ["KVM_LAB_FIRECRACKER"], "firecracker"))
-    common = digest(inputs)
+        inputs += [Path(os.environ["KVM_LAB_FIRECRACKER"], name) for name in ("firecracker", "jailer")]
+    common = [runtime, arguments, [hashlib.sha256(file.read_bytes()).hexdigest() for file in inputs]]
 
     tests = collect(arguments)
     size = min(MAX_TESTS, math.ceil(len(tests) / jobs))
     parts = [tests[start : start + size] for start in range(0, len(tests), size)]
     shards = []
     for number, part in enumerate(parts, 1):
-        files = sorted({Path(test.split("::")[0]) for test in part})
-        key = hashlib.sha256(json.dumps([runtime, common, digest(files), part]).encode()).hexdigest()
+        key = hashlib.sha256(json.dumps([common, part]).encode()).hexdigest()
         stamp = Path(os.environ["KVM_LAB_CACHE"], "kvm-lab-passed", key)
         log = Path(f"build/kvm-lab/{runtime}-{number}.log").resolve()
         shards.append(Shard(f"kvm-lab: {runtime}, shard {number} of {len(parts)}", part, stamp, log))

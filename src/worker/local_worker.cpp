@@ -228,8 +228,8 @@ vmm::Runtime& LocalWorker::runtime_for(const SnapshotId& snapshot, const storage
     const auto found = std::ranges::find_if(runtimes_, saved_it);
     vmm::Runtime& runtime = *(found != runtimes_.end() ? *found : runtimes_[0]);
     std::optional<std::string> why = incompatibility(manifest.runtime, runtime.info());
-    if (std::cmp_greater(manifest.agent_version, channel::protocol_version))
-        why = "its agent is newer than this server";
+    if (std::cmp_not_equal(manifest.agent_version, channel::protocol_version))
+        why = "its agent speaks a version that this server does not know";
     if (!why) return runtime;
     throw Error(Code::failed_precondition, "the memory of snapshot " + snapshot.str() + " cannot be restored: " + *why,
                 {{"reason", "snapshot_incompatible"}});

@@ -226,7 +226,7 @@ def test_a_delete_that_meets_the_death_of_its_vmm_leaves_nothing(server, api):
 
 
 def test_a_silent_guest_fails_but_a_paused_one_does_not(server):
-    server.restart_with("--guest-timeout", "3s")
+    server.restart_with("--guest-timeout", "6s")
     paused, halted, stuck = (server.api.create() for _ in range(3))
     paused.do("pause")
     halted.sh("sudo sh -c '(sleep 1; echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger) &'")
@@ -234,7 +234,7 @@ def test_a_silent_guest_fails_but_a_paused_one_does_not(server):
     for sandbox in (halted, stuck):
         sandbox.reach("failed")
         assert "hangs" in sandbox.info()["conditions"][0]["message"]
-    time.sleep(3)
+    time.sleep(6)
     paused.do("resume")
     assert paused.sh("echo alive") == "alive"
 

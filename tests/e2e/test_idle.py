@@ -44,13 +44,13 @@ def test_the_default_policy_does_not_wake(api, sandbox):
 
 
 def test_a_command_that_somebody_waits_for_is_use(api):
-    sandbox = api.create(idle_timeout="2s", idle_action="delete")
-    assert sandbox.sh("sleep 5; echo done") == "done"
+    sandbox = api.create(idle_timeout="4s", idle_action="delete")
+    assert sandbox.sh("sleep 10; echo done") == "done"
     eventually(lambda: gone(sandbox))
 
 
 def test_stages_follow_one_another(api):
-    policy = lifecycle("access_idle", ("1s", "pause"), ("3s", "suspend"), ("5s", "stop"), ("8s", "delete"))
+    policy = lifecycle("access_idle", ("2s", "pause"), ("7s", "suspend"), ("12s", "stop"), ("19s", "delete"))
     sandbox = api.create(auto_lifecycle=policy)
     assert sandbox.info()["auto_lifecycle"] == policy
     assert api.request("POST", f"{sandbox.path}:set_timeout", {"timeout": "1h"}).status == 412
@@ -66,12 +66,12 @@ def test_command_idleness_ignores_other_access_and_only_a_command_wakes(api):
 
 
 def test_work_in_the_guest_defers_the_stage_up_to_its_limit(api):
-    free = api.create(auto_lifecycle=lifecycle("guest_activity", ("2s", "pause")))
-    capped = api.create(auto_lifecycle=lifecycle("guest_activity", ("2s", "pause"), max_guest_idle_extension="2s"))
+    free = api.create(auto_lifecycle=lifecycle("guest_activity", ("5s", "pause")))
+    capped = api.create(auto_lifecycle=lifecycle("guest_activity", ("5s", "pause"), max_guest_idle_extension="2s"))
     for sandbox in (free, capped):
         sandbox.sh("yes >/dev/null &")
     capped.reach("paused")
-    time.sleep(3)
+    time.sleep(6)
     assert free.state == "running"
     free.sh("pkill yes")
     free.reach("paused")

@@ -13,7 +13,7 @@ def test_a_key_works_until_it_is_revoked_or_expires_and_is_stored_only_as_a_hash
     acme = tenant()
     revoked, brief = (
         acme.key(),
-        acme.key("admin", expires_in="3s", requests_per_second=1000, allowed_surfaces=["native"]),
+        acme.key("admin", expires_in="6s", requests_per_second=1000, allowed_surfaces=["native"]),
     )
     heir = brief.call("POST", f"{acme.path}/api-keys", {"name": "heir", "expires_in": "9d"})["api_key"]
     assert all(

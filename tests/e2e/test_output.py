@@ -85,6 +85,7 @@ def test_report_4_a_stalled_reader_never_blocks_another(sandbox):
     assert "resync_required" in kinds(rest) and rest[-2]["output_truncated"] is True
 
 
+@pytest.mark.smoke
 def test_report_5_reattaching_gives_no_gap_or_repeat_and_runs_nothing_twice(sandbox):
     session = sandbox.command("echo run >>runs; for i in $(seq 40); do echo $i; sleep 0.03; done; exit 7")
     received, last = [], None

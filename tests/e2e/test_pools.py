@@ -53,8 +53,8 @@ def test_a_miss_or_a_dead_vm_falls_back_to_a_restore(server, api):
     )
 
 
-def test_the_flag_the_policy_route_and_sigterm(server):
-    server.restart_with("--warm-pool", "2")
+def test_the_flag_the_policy_route_and_sigterm(own_server):
+    server = own_server("--warm-pool", "2").start()
     wait_for_slots(server.api, 2)
     sandbox, pooled = create(server.api)
     assert pooled

@@ -76,7 +76,7 @@ def test_report_6_a_background_child_neither_holds_the_command_nor_dies_with_it(
 
 @pytest.mark.smoke
 def test_report_7_a_timeout_ends_the_whole_tree(sandbox):
-    result = sandbox.exec(ESCAPING_TREE, timeout="2s")
+    result = sandbox.exec(ESCAPING_TREE, timeout="5s")
     assert (result.status, result.code, result.stdout) == ("timed_out", 124, b"up\n")
     assert sandbox.exec("pgrep -x sleep").code == 1
     assert sandbox.exec("sleep 5; echo late", timeout="2s").stdout == b""

@@ -238,6 +238,7 @@ def test_another_scopes_resources_are_not_found_on_any_route(routes, tenant):
     assert made[0] == made[2] != made[1]
 
 
+@pytest.mark.smoke
 def test_a_read_only_key_gets_no_way_into_a_guest_and_a_member_none_to_templates(tenant):
     acme = tenant()
     member, reader = acme.key(scope="/team"), acme.key("read_only")

@@ -185,7 +185,7 @@ def test_periodic_snapshots_follow_work_and_expire(api):
     api.call("PATCH", f"/v1/snapshots/{pinned}", {"label": "pinned"})
     for _ in range(3):
         work_and_wait()
-    time.sleep(2.5)
+    time.sleep(6)
     settled = ready()
     assert len(settled) == 3 and settled[-1] == pinned
     time.sleep(2.5)

@@ -23,6 +23,7 @@ def assert_nothing_left(server):
     assert not trial.data.exists() and not trial.has_firewall_table() and trial.cgroup_subtrees() == []
 
 
+@pytest.mark.smoke
 def test_verify_passes_beside_a_running_server_and_clears_what_a_killed_run_left(server, sandbox):
     trial = Server(server.data / "verify")
     command = [BERTH, "verify", "--data-dir", server.data]

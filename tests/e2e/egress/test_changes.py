@@ -27,11 +27,6 @@ POLL = """
 """
 
 
-def restart_with(server, *flags):
-    server.flags += flags
-    server.restart(signal.SIGTERM)
-
-
 @pytest.mark.smoke
 def test_46_a_tightened_policy_closes_its_flows_before_it_is_reported_applied(launch, internet):
     internet.routes["/stream"] = lambda request: (
@@ -160,7 +155,7 @@ def test_49_floods_slow_heads_and_resets_meet_limits_and_spare_the_neighbour(ser
 
 def test_a_flood_is_summarised_and_pushes_out_nobody_elses_records(server, launch, store):
     store()
-    restart_with(server, "--audit-max-records", "50")
+    server.restart_with(*server.flags, "--audit-max-records", "50")
     guest, neighbour = launch(policy=policy("a.test", rules=[binding("token")])), launch()
     assert (neighbour.status("http://evil.test/before", to=A), guest.status(URL)) == (403, 200)
     guest("""flood = b''.join(request(f"http://{'evil' if n < 4900 else n}.test/{n}") for n in range(5000)); 0""")
@@ -194,7 +189,7 @@ def test_records_wait_for_a_server_survive_its_crash_and_expire(server, api, lau
     server.start()
     eventually(lambda: unseen in [record.path for record in guest.audit()])
     guest.delete()
-    restart_with(server, "--audit-retention", "1s")
+    server.restart_with(*server.flags, "--audit-retention", "1s")
     eventually(lambda: audit(api) == [])
 
 
@@ -237,7 +232,7 @@ def test_the_network_works_after_each_step_of_the_lifecycle(server, api, launch,
 
 def test_the_network_rate_holds_both_ways_and_stats_count_the_traffic(server, launch, internet):
     internet.routes["/large"] = lambda request: response(bytes(6 << 20))
-    restart_with(server, "--network-mib-per-second", "1")
+    server.restart_with(*server.flags, "--network-mib-per-second", "1")
     guest = launch("a.test", to(A, 7))
     # A limit can only make these slower, so a busy host cannot fail them.
     for transfer in (
@@ -258,7 +253,7 @@ def test_the_intermediate_rotates_under_one_root(server, api, launch):
     guest = launch("a.test")
     root = api.request("GET", "/v1/ca.pem").body.decode()
     assert guest.sh("cat /usr/local/share/ca-certificates/berth.crt") == root.strip()
-    restart_with(server, "--ca-rotation", "1s")
+    server.restart_with(*server.flags, "--ca-rotation", "1s")
     issuers = set()
     for _ in range(3):
         issuers.add(guest(f"connect({URL!r}).getpeercert()['issuer']"))
@@ -269,7 +264,7 @@ def test_the_intermediate_rotates_under_one_root(server, api, launch):
 @pytest.mark.parametrize("proxy", [f"http://me:p%40ss@{PRIVATE}:3128", f"socks5://me:p%40ss@{PRIVATE}:1080"])
 def test_the_gateway_dials_checked_addresses_through_the_operators_proxy(server, launch, internet, proxy):
     internet.routes["/large"] = lambda request: response(bytes(1 << 20))
-    restart_with(server, "--upstream-proxy", proxy)
+    server.restart_with(*server.flags, "--upstream-proxy", proxy)
     guest = launch("a.test", to(B, 22), to(A, 7), PRIVATE)
     assert guest(f"len(fetch('{URL}/large')['body'])") == 1 << 20
     assert guest.probe.talk(f"http://{B}:22", b"x") == BANNER + b"xbye"

@@ -11,6 +11,7 @@ from flavours import IS_OLD, fetch, once, only_current
 NOISE = os.urandom(300_000) + b"\r\n--\r\n"
 
 
+@pytest.mark.smoke
 def test_files_are_written_read_listed_moved_and_removed(box):
     files = box.files
     assert files.write("a/b/é.txt", "text").path == "/home/user/a/b/é.txt" and files.read("~/a/b/é.txt") == "text"

@@ -6,9 +6,8 @@ from client import eventually
 from flavours import IS_OLD, everything, once, only_current
 from images import LOGIN, busybox, oci_archive, with_libraries
 
-pytestmark = pytest.mark.host
 
-
+@pytest.mark.host
 def test_a_template_is_built_started_warm_tagged_and_deleted(sdk, tmp_path):
     (tmp_path / "src/deep").mkdir(parents=True)
     (tmp_path / "src/deep/tool.sh").write_text("echo tool")
@@ -59,6 +58,7 @@ def test_a_template_is_built_started_warm_tagged_and_deleted(sdk, tmp_path):
 
 @once
 @only_current
+@pytest.mark.host
 def test_an_image_from_a_private_registry_gets_the_account_that_the_sdks_expect(sdk, registry):
     files = busybox() | with_libraries(Path("/bin/bash"))
     image = registry.push("small", oci_archive(files, Env=["FROM_IMAGE=yes"], WorkingDir="/ignored"))
@@ -73,6 +73,7 @@ def test_an_image_from_a_private_registry_gets_the_account_that_the_sdks_expect(
 
 @once
 @only_current
+@pytest.mark.smoke
 def test_from_base_is_berths_and_a_template_exists_once_a_build_has_succeeded(sdk):
     with pytest.raises(e2b.BuildException, match="code 7"):
         sdk.Template.build(e2b.Template().from_dockerfile("FROM base\nRUN python3 -c 'exit(7)'"), "never", cpu_count=1)

@@ -14,8 +14,6 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from server import ROOT, run_cli
 
-pytestmark = pytest.mark.host
-
 ALERTS = ROOT / "deploy/prometheus/alerts.yaml"
 
 
@@ -24,6 +22,7 @@ def scrape(api):
     return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))}
 
 
+@pytest.mark.host
 def test_the_metrics_count_what_happened_and_fit_the_alerts_and_the_dashboard(own_server, promtool, scratch):
     api = own_server().start().api
     first = api.create(name="a-tenants-name")
@@ -102,6 +101,7 @@ class Collector(http.server.BaseHTTPRequestHandler):
         self.end_headers()
 
 
+@pytest.mark.smoke
 def test_a_request_can_be_followed_through_the_log_and_into_its_trace(own_server):
     with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
         collector.spans, collector.status = [], 200
