@@ -44,6 +44,7 @@ def python_layer():
     return files | {str(part).lstrip("/"): part for part in library.iterdir() if not part.name.startswith(unneeded)}
 
 
+@pytest.mark.slow
 @pytest.mark.host
 def test_a_coding_agent_does_its_whole_job(server, api, registry, scratch):
     image = registry.push("python:test", oci_archive(busybox(), python_layer(), Env=["PATH=/usr/bin:/bin"]))

@@ -213,6 +213,7 @@ class Relay:
                 database.sendall(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrives", [True, False])
 def test_a_commit_whose_answer_is_lost_costs_no_sandbox(own_server, scratch, arrives):
     cluster = postgres.shared()

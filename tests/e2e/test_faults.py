@@ -97,6 +97,7 @@ def test_a_full_pool_fails_a_suspend_and_harms_nothing(own_server, leave_mib):
     then.check()
 
 
+@pytest.mark.slow
 def test_a_guest_that_finds_the_pool_full_waits_and_loses_nothing(own_server):
     server = own_server("--disk-reserve-mib", "100", "--guest-timeout", "3s", host=("ext4", 2400)).start()
     sandbox = server.api.create()

@@ -1,9 +1,11 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from client import eventually
 
 
+@pytest.mark.slow
 def test_100_creates_and_deletes_leave_nothing(own_server):
     server = own_server("--memory-overcommit", "8").start()
 

@@ -70,6 +70,7 @@ def mixed_cycle(work, kind):
     return work
 
 
+@pytest.mark.slow
 def test_25_mixed_cycles_lose_nothing(sandbox):
     work = Workload(sandbox)
     plan = ["pause", "suspend", "checkpoint", "fork"] * 6 + ["suspend"]

@@ -102,6 +102,7 @@ def test_an_agent_that_breaks_the_protocol_harms_only_its_own_sandbox(server, ap
     ],
     ids=["cpu", "disk", "channel", "console", "network"],
 )
+@pytest.mark.slow
 def test_a_sandbox_that_floods_leaves_the_api_and_its_neighbour_served(server, api, abuse):
     flooder, neighbour = api.create(resources={"disk_mib": 1024}), api.create()
     before = int(process_status(server.process.pid, "VmRSS")[0])
@@ -135,6 +136,7 @@ def test_stats_are_the_hosts_own_figures_and_survive_a_restart(server, api):
     assert server.cgroups() == []
 
 
+@pytest.mark.slow
 def test_a_guest_can_fill_its_memory_and_write_more_than_its_limit(api):
     sandbox = api.create(resources={"memory_mib": 256})
     sandbox.sh("head -c 110M /dev/zero >/dev/shm/file; dd if=/dev/zero of=file bs=1M count=600; sync")

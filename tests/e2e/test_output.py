@@ -108,6 +108,7 @@ def test_a_position_past_the_end_gets_a_resync_and_a_replay(sandbox):
     assert kinds(events)[2:4] == ["resync_required", "stdout"] and output(events) == b"hello\n"
 
 
+@pytest.mark.slow
 def test_200_mb_reach_a_slow_reader_intact_with_the_servers_memory_flat(server, api, sandbox):
     command, expected = generator(200)
     before = peak = int(process_status(server.process.pid, "RssAnon")[0])

@@ -111,6 +111,7 @@ def test_a_page_that_returns_to_an_earlier_content_is_saved_as_it_is_now(api, sa
         assert api.create(snapshot=sandbox.snapshot()).sh("cat /dev/shm/page") == text
 
 
+@pytest.mark.slow
 def test_a_large_busy_guest_is_copied_consistently(api):
     churn = """
 import hashlib, os

@@ -40,6 +40,7 @@ def test_a_live_process_is_suspended_on_one_worker_and_wakes_on_the_other(fleet)
     Workload(child, like=work).check()
 
 
+@pytest.mark.slow
 def test_a_snapshot_that_is_deleted_as_soon_as_it_is_made_leaves_its_worker(fleet):
     before = {name for worker in fleet.workers for name in worker.stored("snapshots")}
     sandbox = fleet.a.create()
@@ -80,6 +81,7 @@ def test_either_replica_serves_any_request_and_each_takes_effect_once(fleet):
     assert [operation["result"]["state"] for operation in ended] == ["paused", "running"] * 5
 
 
+@pytest.mark.slow
 def test_a_template_a_volume_and_a_pool_serve_every_worker(fleet):
     one, two = fleet.workers
     context = fleet.b.upload(tar_of({"file": b"copied"}))

@@ -209,6 +209,7 @@ def test_a_worker_returns_though_its_policies_do_not_fit_in_one_message(fleet):
     eventually(lambda: last.exec(f"echo again >/dev/tcp/{A}/22").code == 0 and b"again\n" in fleet.internet.raw, 120)
 
 
+@pytest.mark.slow
 def test_a_gateway_keeps_the_lease_without_its_worker_whose_successor_adopts_the_vms(fleet):
     one = fleet.workers[0]
     work = with_beacon(fleet, one, "here")

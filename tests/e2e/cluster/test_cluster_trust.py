@@ -124,6 +124,7 @@ def test_only_the_token_admits_a_worker_and_a_terminated_one_stays_out(fleet, sc
     assert done.returncode == 1 and b"is a worker's" in done.stderr
 
 
+@pytest.mark.slow
 def test_what_is_deleted_leaves_the_store_beside_other_uploads(fleet):
     """The last, since it takes the anchor away."""
     older = {name for worker in fleet.workers for name in worker.stored("snapshots")}
