@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from client import SLOWDOWN, eventually
-from server import process_status
+from server import RUNTIME, process_status
 
 MIB = 1 << 20
 
@@ -169,9 +169,11 @@ def test_a_vmm_sees_only_its_own_files_and_processes(server, sandbox):
         assert os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
     root = Path(f"/proc/{pid}/root")
     files = [Path(folder, name).relative_to(root) for folder, _, names in os.walk(root) for name in names]
-    own = r"firecracker(\.pid)?|dev/.*|\w+\.sock|disk|memory|(new-)?state|changes"
+    own = r"firecracker(\.pid)?|dev/.*|\w+\.sock|disk|modules|memory|(new-)?state|changes"
     own += r"|.*\.so[.\d]*|berth/.*|etc/ld.so.cache|.*/qemu-system-x86_64"
     assert files and [file for file in files if not re.fullmatch(own, str(file))] == []
+    if RUNTIME == "firecracker":
+        assert os.statvfs(root / "modules").f_flag & os.ST_RDONLY
     for line in Path(f"/proc/{pid}/mounts").read_text().splitlines():
         _, point, kind, options, *_ = line.split()
         assert options.startswith("ro") or point in ("/disk", "/changes", "/new-state") or "nr_inodes=64" in options, (
