@@ -100,6 +100,7 @@ def test_an_outage_fails_a_suspend_or_a_wake_and_loses_nothing(s3, host, work):
 
 @pytest.mark.slow
 def test_a_new_host_takes_over_with_the_database_the_store_and_three_files(s3, host, work):
+    work.sandbox.do("suspend")
     api = host.api
     recipe = {
         "origin": {"from_template": {"base": "base"}},
