@@ -11,13 +11,17 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 MAX_TESTS = 25
+NO_TESTS_COLLECTED = 5
 PROGRAMS = ["berth", "berth-gateway", "berth-guest.cpio", "berth-qemu-shim.so", "berth-build-base"]
+
+interrupted = threading.Event()
 
 
 @dataclass
@@ -33,8 +37,10 @@ def collect(arguments: list[str]) -> list[str]:
     with tempfile.NamedTemporaryFile("r") as listed:
         command = [sys.executable, "-m", "pytest", "--collect-only", "-q", f"--list-for-lab={listed.name}", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode == NO_TESTS_COLLECTED:
+            sys.exit("kvm-lab: no test is selected; those that are marked host or upgrade cannot run in the lab")
         if done.returncode != 0:
-            sys.exit(f"{done.stdout}{done.stderr}kvm-lab: these arguments select no test that can run in the lab")
+            sys.exit(done.stdout + done.stderr)
         tests: list[str] = json.load(listed)
         return tests
 
@@ -67,6 +73,8 @@ def run(runtime: str, arguments: list[str], shard: Shard) -> bool:
     shard.log.parent.mkdir(parents=True, exist_ok=True)
     with shard.log.open("wb") as log:
         passed = subprocess.run(command, stdout=log, stderr=log, check=False).returncode == 0
+    if interrupted.is_set() and not passed:
+        return False
     lines = shard.log.read_text(errors="replace").splitlines()
     if passed:
         lines = [line for line in lines if line.startswith("SKIPPED")] + lines[-1:]
@@ -96,6 +104,7 @@ def main() -> int:
     try:
         failed = list(pool.map(lambda shard: run(options.runtime, options.arguments, shard), pending)).count(False)
     except KeyboardInterrupt:
+        interrupted.set()
         pool.shutdown(cancel_futures=True)
         print("kvm-lab: interrupted; --resume goes on from here")
         return 130
