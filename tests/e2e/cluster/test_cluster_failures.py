@@ -83,6 +83,7 @@ def test_a_replica_that_stalls_past_its_lease_commits_nothing_more(fleet):
     eventually(lambda: sum(len(worker.vmms()) for worker in fleet.workers) == 3)
 
 
+@pytest.mark.slow
 def test_a_short_outage_of_postgresql_stops_no_vm_and_after_a_long_one_they_resume(fleet):
     one = fleet.workers[0]
     work = with_beacon(fleet, one, "here")
@@ -127,6 +128,7 @@ def test_an_outage_of_s3_fails_a_suspend_and_stops_no_vm(fleet):
     work.check()
 
 
+@pytest.mark.slow
 def test_a_partition_cuts_a_worker_off_before_anything_replaces_it_and_the_rest_resumes(fleet):
     one, two = fleet.workers
     kept, replaced = (with_beacon(fleet, one, name) for name in ("kept", "replaced"))
