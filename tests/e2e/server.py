@@ -58,6 +58,12 @@ def is_asleep(pid):
     return Path(f"/proc/{pid}/schedstat").read_text() == before and process_status(pid, "State")[0] == "S"
 
 
+def own_command(process):
+    """Empty until the process has run a program of its own. Before that it shows its parent's command line."""
+    forked_without_exec = int((process / "stat").read_text(errors="replace").rpartition(")")[2].split()[6]) & 0x40
+    return "" if forked_without_exec else (process / "cmdline").read_text(errors="replace")
+
+
 class Server:
     def __init__(self, data, *flags):
         self.data, self.flags = Path(data), list(flags)
@@ -168,11 +174,13 @@ class Server:
 
     def vmms(self):
         """The pid of each VMM, by its VM's id."""
-        found, waiting, claimed = self.processes(gateways=False), self.standby_ids(), {}
+        # A standby may start or end during the scan, and its directory lasts only a little longer than it does.
+        waiting, found, claimed = self.standby_ids(), self.processes(gateways=False), {}
+        waiting |= self.standby_ids()
         for file in self.pool.glob("vms/*/first-id"):
             with contextlib.suppress(OSError):
                 claimed[file.read_text()] = file.parent.name
-        return {claimed.get(name, name): pid for name, pid in found.items() if name not in waiting}
+        return {claimed.get(name, name): pid for name, pid in found.items() if name in claimed or name not in waiting}
 
     def standby_ids(self):
         return {directory.name for directory in self.pool.glob("standby/*")}
@@ -201,8 +209,7 @@ class Server:
         found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if entry.stat().st_gid == self.group and (entry / "exe").readlink():
-                    line = (entry / "cmdline").read_text(errors="replace")
+                if entry.stat().st_gid == self.group and (entry / "exe").readlink() and (line := own_command(entry)):
                     named = re.search(r"[0-9a-f]{8}(-[0-9a-f]+){4}", line)
                     if ("berth-gateway" in line) == gateways:
                         found[f"vm_{named[0]}" if named else entry.name] = int(entry.name)
