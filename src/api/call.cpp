@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "api/schemas.hpp"
 #include "base/crypto.hpp"
 
 namespace berth::api {
 namespace {
 
+constexpr std::size_t max_keyless_body = 4 * kib;
 constexpr std::size_t max_body = 2 * mib;
 constexpr std::size_t max_large_body = 24 * mib;
 constexpr std::size_t max_total_body_bytes = 64 * mib;
@@ -63,8 +65,22 @@ std::optional<std::string> bearer_of(const http::Request& request) {
 }
 
 Task<> Call::prepare() {
-    const std::optional<Role> least = route_.least_role();
-    if (!least) co_return;
+    if (const std::optional<Role> least = route_.least_role()) co_await authenticate(*least);
+    if ((route_.traits & trait::lenient) != 0) co_return;
+
+    // Whatever is wrong must be refused before the request has had any effect.
+    route_.refuse_unknown(target_.query);
+    if ((route_.traits & trait::waits) != 0) wait_until();
+    if (route_.request.contains('/')) co_return;
+    co_await read_json();
+    if (route_.takes_json() && !is_e2b(route_.surface)) {
+        refuse_unknown_fields(body(), route_.request_name());
+    } else {
+        body().allow_only(route_.fields);
+    }
+}
+
+Task<> Call::authenticate(Role least) {
     const bool for_e2b = route_.surface == Surface::e2b;
     const auto key = for_e2b && header("x-api-key") ? header("x-api-key") : bearer_of(exchange_.request());
     if (!key)
@@ -72,15 +88,18 @@ Task<> Call::prepare() {
                     for_e2b ? "send an API key as `X-API-Key: KEY`" : "send an API key as `Authorization: Bearer KEY`");
     caller_ = co_await control().tenants().authenticate(*key, for_e2b ? Dialect::e2b : Dialect::native);
     caller_.cause = Cause::of(request_id_, header("traceparent").value_or(""));
-    caller_.require_role(*least);
+    caller_.require_role(least);
+}
 
-    // A bad header must be refused before the request has had any effect.
-    if ((route_.traits & trait::waits) != 0) wait_until();
-
-    if (route_.request.contains('/')) co_return;
-    const std::string text =
-        co_await exchange_.read_body((route_.traits & trait::large) != 0 ? max_large_body : max_body);
-    if (route_.request.empty() || (route_.request.starts_with('?') && text.empty())) co_return;
+Task<> Call::read_json() {
+    const std::size_t most = (route_.traits & trait::large) != 0 ? max_large_body : max_body;
+    const std::string text = co_await exchange_.read_body(route_.least_role() ? most : max_keyless_body);
+    if (route_.request.empty()) {
+        // Clients have several ways to say nothing.
+        if (!trim(text).empty() && trim(text) != "null") take_json(text);
+        co_return;
+    }
+    if (route_.request.starts_with('?') && text.empty()) co_return;
     const std::string type = to_lower(trim(split(header("content-type").value_or(""), ';')[0]));
     if (type != "application/json" && !(type.starts_with("application/") && type.ends_with("+json"))) {
         throw Error(Code::unsupported_media_type, "send a JSON body with `Content-Type: application/json`");
@@ -127,17 +146,16 @@ std::optional<std::string> Call::query(const std::string& name) const {
     return found == target_.query.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::string Call::query_choice(const std::string& name, const std::vector<std::string>& choices) const {
+    std::string value = query(name).value_or(choices.front());
+    if (std::ranges::count(choices, value) == 0) throw invalid_field(name, "must be one of " + join(choices, ", "));
+    return value;
+}
+
 bool Call::query_flag(const std::string& name, bool fallback) const {
     const std::string value = query(name).value_or(fallback ? "true" : "false");
     if (value != "true" && value != "false") throw invalid_field(name, "must be true or false");
     return value == "true";
-}
-
-void Call::refuse_unknown_query() const {
-    for (const auto& [name, value] : target_.query) {
-        if (std::ranges::count(route_.query, name) == 0)
-            throw invalid_field(printable(name), "is unknown: expected one of " + join(route_.query, ", "));
-    }
 }
 
 store::Idempotency Call::idempotency() const {

@@ -41,7 +41,8 @@ public:
           parameters_(std::move(parameters)),
           request_id_(std::move(request_id)) {}
 
-    /// Checks the API key, if the route takes one, and only then reads the body.
+    /// Checks the API key, if the route takes one, and only then reads the body. Refuses any name that the route does
+    /// not know.
     Task<> prepare();
 
     /// For a stream that has no end of its own. Throws, within seconds, once its key has expired or been revoked.
@@ -69,10 +70,9 @@ public:
     const std::multimap<std::string, std::string>& query() const { return target_.query; }
     std::optional<std::string> query(const std::string& name) const;
 
+    /// The first choice is the default.
+    std::string query_choice(const std::string& name, const std::vector<std::string>& choices) const;
     bool query_flag(const std::string& name, bool fallback) const;
-
-    /// For a route on which a mistyped option would do harm.
-    void refuse_unknown_query() const;
 
     store::Idempotency idempotency() const;
 
@@ -111,6 +111,9 @@ public:
     Task<std::string> read_some();
 
 private:
+    Task<> authenticate(Role least);
+    Task<> read_json();
+
     Services& services_;
     http::Exchange& exchange_;
     const Route& route_;

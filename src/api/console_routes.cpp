@@ -18,7 +18,7 @@ Route file_route(const char* path, const char* operation_id, const std::string& 
         call.add_header("Cache-Control", "no-cache");
         return call.reply_text(200, media_type + "; charset=utf-8", std::string(content));
     };
-    return {Surface::open, "GET", path, operation_id, "The web console", 0, "", 200, media_type, handler};
+    return {Surface::open, "GET", path, operation_id, "The web console", trait::lenient, "", 200, media_type, handler};
 }
 
 }  // namespace

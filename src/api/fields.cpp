@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
+#include "base/spelling.hpp"
+
 namespace berth::api {
-namespace {
-
-std::string listed(std::initializer_list<std::string_view> names) { return join({names.begin(), names.end()}, ", "); }
-
-}  // namespace
 
 Error Field::wrong_type(const std::string& expected) const {
     const std::string name = path_.empty() ? "the body" : path_;
@@ -49,11 +46,13 @@ std::vector<Field> Field::items(std::size_t most) const {
     return found;
 }
 
-void Field::allow_only(std::initializer_list<std::string_view> names) const {
-    for (const auto& [name, member] : members(1000)) {
-        if (std::ranges::count(names, name) != 0) continue;
-        throw Error(Code::wrong_shape, member.path() + " is unknown: expected one of " + listed(names),
-                    {{"field", member.path()}});
+void Field::allow_only(const std::vector<std::string>& names) const {
+    const json::object* all = object();
+    if (all == nullptr) return;
+    for (const auto& member : *all) {
+        if (member.value().is_null() || std::ranges::count(names, std::string_view(member.key())) != 0) continue;
+        const std::string path = (*this)[member.key()].path();
+        throw Error(Code::wrong_shape, path + " is unknown: " + suggest(member.key(), names), {{"field", path}});
     }
 }
 
@@ -87,7 +86,7 @@ Millis Field::duration() const {
 std::string Field::one_of(std::initializer_list<std::string_view> choices) const {
     std::string content = text(256);
     if (std::ranges::count(choices, content) == 0)
-        throw invalid("must be one of " + listed(choices) + ", not " + quote(content));
+        throw invalid("must be one of " + join({choices.begin(), choices.end()}, ", ") + ", not " + quote(content));
     return content;
 }
 

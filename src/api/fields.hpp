@@ -21,8 +21,8 @@ public:
     std::vector<std::pair<std::string, Field>> members(std::size_t most) const;
     std::vector<Field> items(std::size_t most) const;
 
-    /// For strict objects.
-    void allow_only(std::initializer_list<std::string_view> names) const;
+    /// Throws for any other member that is not null, and suggests the nearest name.
+    void allow_only(const std::vector<std::string>& names) const;
 
     // These need the value to be there.
     std::string text(std::size_t most_bytes) const;

@@ -1,12 +1,10 @@
 #include "api/openapi.hpp"
 
-#include "api/schemas.inc"
+#include "api/schemas.hpp"
 #include "base/version.hpp"
 
 namespace berth::api {
 namespace {
-
-constexpr std::string_view schema_prefix = "#/components/schemas/";
 
 json::object reference(const std::string& name) { return {{"$ref", std::string(schema_prefix) + name}}; }
 
@@ -39,7 +37,9 @@ json::array parameters_of(const Route& route) {
     for (const std::string& segment : split(route.path, '/')) {
         if (segment.starts_with('{')) add(segment.substr(1, segment.find('}') - 1), "path", "string");
     }
-    for (const std::string& name : route.query) add(name, "query", "string");
+    for (const std::string& name : route.query) {
+        if (!name.ends_with('.')) add(name, "query", "string");
+    }
     if ((route.traits & trait::paged) != 0) {
         add("limit", "query", "integer");
         add("cursor", "query", "string");
@@ -72,9 +72,8 @@ json::object operation_of(const Route& route) {
                            {"responses", std::move(responses)}};
     if (const std::optional<Role> role = route.least_role()) operation["x-berth-role"] = role_word(*role);
     if (!route.request.empty()) {
-        const bool optional = route.request.starts_with('?');
-        operation["requestBody"] = json::object{{"required", !optional},
-                                                {"content", response_content(route.request.substr(optional ? 1 : 0))}};
+        operation["requestBody"] = json::object{{"required", !route.request.starts_with('?')},
+                                                {"content", response_content(route.request_name())}};
     }
     return operation;
 }
@@ -91,12 +90,23 @@ void collect_schemas(const json::value& value, const json::object& all, json::ob
     }
 }
 
+/// Says of each object that lists its properties that it may have no others, which is so in a request.
+void close_objects(json::value& value) {
+    if (json::array* items = value.if_array()) {
+        for (json::value& item : *items) close_objects(item);
+    } else if (json::object* members = value.if_object()) {
+        for (auto& member : *members) close_objects(member.value());
+        if (members->contains("properties")) (*members)["additionalProperties"] = false;
+    }
+}
+
 json::array server_at(const std::string& url) { return json::array(1, json::object{{"url", url.empty() ? "/" : url}}); }
 
 }  // namespace
 
 json::object openapi_document(const Routes& routes, const std::function<bool(const Route&)>& include) {
     json::object paths;
+    json::array requests;
     for (const Route& route : routes) {
         if (!include(route) || is_e2b(route.surface)) continue;
         const std::string prefix = prefixes_of(route.surface)[0];
@@ -109,9 +119,12 @@ json::object openapi_document(const Routes& routes, const std::function<bool(con
             paths.emplace((shared ? prefix : "") + route.path, json::object()).first->value().as_object();
         if (prefix != "/v1") path["servers"] = server_at(shared ? "" : prefix);
         path[route.method == "*" ? "get" : to_lower(route.method)] = operation_of(route);
+        if (route.takes_json()) requests.push_back(reference(route.request_name()));
     }
     json::object schemas;
-    collect_schemas(paths, parse_json(schemas_json).as_object(), schemas);
+    collect_schemas(requests, all_schemas(), schemas);
+    for (auto& schema : schemas) close_objects(schema.value());
+    collect_schemas(paths, all_schemas(), schemas);
     const json::object bearer{{"type", "http"}, {"scheme", "bearer"}};
     return {
         {"openapi", "3.1.0"},

@@ -1,5 +1,7 @@
 #include "api/route.hpp"
 
+#include "base/spelling.hpp"
+
 namespace berth::api {
 
 std::vector<std::string> prefixes_of(Surface surface) {
@@ -7,6 +9,33 @@ std::vector<std::string> prefixes_of(Surface surface) {
     if (surface == Surface::admin) return {"/admin/api/v1"};
     if (surface == Surface::open || surface == Surface::keyed) return {"", "/api"};
     return {"/v1", "/api/v1"};
+}
+
+Route Route::with_query(std::vector<std::string> names) && {
+    query = std::move(names);
+    return std::move(*this);
+}
+
+Route Route::with_fields(std::vector<std::string> names) && {
+    request = "?json";
+    fields = std::move(names);
+    return std::move(*this);
+}
+
+void Route::refuse_unknown(const std::multimap<std::string, std::string>& parameters) const {
+    std::vector<std::string> known = query;
+    if ((traits & trait::paged) != 0) known.insert(known.end(), {"limit", "cursor"});
+    for (const auto& [name, value] : parameters) {
+        const auto covers = [&](const std::string& other) {
+            return other.ends_with('.') ? name.starts_with(other) : name == other;
+        };
+        // A stray `&` gives an empty one.
+        if ((name.empty() && value.empty()) || std::ranges::any_of(known, covers)) continue;
+        if (surface == Surface::data_plane && name.ends_with("token"))
+            throw invalid_field(printable(name), "would end up in logs as part of the URL: send it as a Bearer token");
+        for (std::string& other : known) other += other.ends_with('.') ? "KEY" : "";
+        throw invalid_field(printable(name), "is unknown: " + suggest(name, known));
+    }
 }
 
 std::optional<Role> Route::least_role() const {

@@ -34,6 +34,8 @@ constexpr unsigned waits = 4;
 constexpr unsigned paged = 8;
 constexpr unsigned streams = 16;
 constexpr unsigned large = 32;  ///< Its JSON may hold a file of 16 MiB.
+/// Its query and body are for a guest or a browser to judge, so nothing in them is refused as unknown.
+constexpr unsigned lenient = 1024;
 
 // For a route that needs another role than `Route::least_role` would give it.
 constexpr unsigned for_readers = 64;
@@ -54,7 +56,17 @@ struct Route {
     int status;
     std::string response;  ///< A name in schemas.json, `NAME[]`, `NAME page`, a media type, or empty.
     std::function<Task<>(Call&)> handler;
-    std::vector<std::string> query;
+    std::vector<std::string> query;   ///< Besides those of `trait::paged`. One that ends in a dot is a prefix.
+    std::vector<std::string> fields;  ///< Of the body of one of E2B's routes, which have no schemas.
+
+    Route with_query(std::vector<std::string> names) &&;
+    Route with_fields(std::vector<std::string> names) &&;
+
+    std::string request_name() const { return request.substr(request.starts_with('?') ? 1 : 0); }
+    bool takes_json() const { return !request.empty() && !request.contains('/'); }
+
+    /// Throws for a query parameter that the route does not take.
+    void refuse_unknown(const std::multimap<std::string, std::string>& parameters) const;
 
     /// Nothing if it takes no API key. Unless a trait says otherwise, the admin routes are for admins, a GET for any
     /// key, and the rest for members.

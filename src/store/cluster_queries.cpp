@@ -1,5 +1,6 @@
 #include "store/cluster_queries.hpp"
 
+#include "base/version.hpp"
 #include "store/records.hpp"
 
 namespace berth::store {
@@ -40,7 +41,7 @@ void add_replica(Sql& sql, Replica& replica) {
     // The time, so that a database from a backup repeats no number that a worker remembers.
     replica.number = std::max(newest_replica(sql) + 1, now());
     sql.run("DELETE FROM replicas WHERE record IS NULL");
-    sql.run("INSERT INTO replicas VALUES (?, ?)", {replica.number, encode(replica)});
+    sql.run("INSERT INTO replicas VALUES (?, ?, ?)", {replica.number, encode(replica), std::string(version)});
 }
 
 void update_replica(Sql& sql, const Replica& replica) {

@@ -130,6 +130,16 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
         record TEXT NOT NULL);
     CREATE INDEX state_changes_by_org ON state_changes (org_id, sequence);
     CREATE INDEX state_changes_by_sandbox ON state_changes (sandbox_id, sequence)
+)",
+                                                        // 0.1.0 checks the schema's version only before it adds its
+                                                        // row, and cannot add one to this table.
+                                                        R"(
+    CREATE TABLE members (number BIGINT PRIMARY KEY, record TEXT, version TEXT NOT NULL);
+    INSERT INTO members SELECT number, record, '0.1.0' FROM replicas;
+    DROP TABLE replicas;
+    ALTER TABLE members RENAME TO replicas;
+    ALTER TABLE sandboxes ADD COLUMN name TEXT;
+    CREATE INDEX sandboxes_by_name ON sandboxes (org_id, name)
 )"});
 
 /// The part of step 4 that has to read the records.
@@ -158,6 +168,14 @@ void fill_in_nodes(Sql& sql) {
     }
 }
 
+/// Likewise for step 8.
+void fill_in_names(Sql& sql) {
+    for (const Sandbox& sandbox : all_sandboxes(sql)) {
+        if (sandbox.spec.name)
+            sql.run("UPDATE sandboxes SET name = ? WHERE id = ?", {*sandbox.spec.name, sandbox.id.str()});
+    }
+}
+
 /// Throws if it is above `newest`.
 std::int64_t known_version(Sql& sql, std::int64_t newest) {
     const std::int64_t found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
@@ -178,6 +196,7 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
             for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
             if (version == 4) fill_in_charges(sql);
             if (version == 6) fill_in_nodes(sql);
+            if (version == 8) fill_in_names(sql);
             sql.run("INSERT INTO schema_versions VALUES (?)", {version});
         }
         if (found < newest && sql.has_table("replicas")) evict_replicas(sql);

@@ -32,7 +32,7 @@ void put(Sql& sql, const Sandbox& sandbox) {
     record_change(sql, sandbox, sandbox.displayed());
     const Charge charge = sandbox.charge().plus(sandbox.booked.value_or(Charge()));
     sql.run(
-        "INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+        "INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
         "SET state = excluded.state, due_at = excluded.due_at, record = excluded.record, places = excluded.places, "
         "vcpu = excluded.vcpu, memory_mib = excluded.memory_mib, storage_mib = excluded.storage_mib, "
         "node_id = excluded.node_id, vm_id = excluded.vm_id, generation = excluded.generation",
@@ -40,7 +40,8 @@ void put(Sql& sql, const Sandbox& sandbox) {
          canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name), sandbox.created_at,
          nullable(sandbox.due_at()), encode(sandbox), sandbox.spec.network.scope, charge.sandboxes, charge.vcpu,
          charge.memory_mib, charge.storage_mib, sandbox.vm.empty() ? Value() : sandbox.placement.node_id,
-         sandbox.vm.empty() ? Value() : sandbox.vm.str(), sandbox.resident() ? sandbox.generation : Value()});
+         sandbox.vm.empty() ? Value() : sandbox.vm.str(), sandbox.resident() ? sandbox.generation : Value(),
+         sandbox.spec.name ? Value(*sandbox.spec.name) : Value()});
 }
 
 void put_metadata(Sql& sql, const Sandbox& sandbox) {
@@ -69,6 +70,7 @@ Sandbox get_sandbox(Sql& sql, const Caller& caller, const SandboxId& id) {
 Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter& filter, const PageRequest& page) {
     Listing listing("sandboxes", caller);
     if (!filter.states.empty()) listing.where_in("state", {filter.states.begin(), filter.states.end()});
+    if (filter.name) listing.where("name = ?", {*filter.name});
     if (filter.template_name) listing.where("template = ?", {*filter.template_name});
     if (filter.created_since) listing.where("created_at >= ?", {*filter.created_since});
     for (const auto& [name, value] : filter.metadata) {

@@ -28,6 +28,7 @@ struct Page {
 
 struct SandboxFilter {
     std::vector<std::string> states;
+    std::optional<std::string> name;
     std::optional<std::string> template_name;
     std::map<std::string, std::string> metadata;
     std::optional<Timestamp> created_since;

@@ -147,15 +147,19 @@ TEST_P(Store, AMigrationThatFailsLeavesTheOldSchemaWhole) {
 
 TEST_P(Store, AMigrationEvictsTheReplicasAndKeepsTheirClaimsForTheirLease) {
     const std::unique_ptr<Sql> sql = open();
-    migrate(*sql, 6);
-    Replica old{.address = "old:7443", .lease = 10s};
-    add_replica(*sql, old);
+    migrate(*sql, 7);
+    const Replica old{.number = 1, .address = "old:7443", .lease = 10s};
+    const auto join_as_released = [&](std::int64_t number) {
+        sql->run("INSERT INTO replicas VALUES (?, ?)", {number, encode(old)});
+    };
+    join_as_released(old.number);
     EXPECT_TRUE(take_claim(*sql, "sweep", old.number));
-    migrate(*sql, 6);
+    migrate(*sql, 7);
     EXPECT_TRUE(is_member(*sql, old.number));
 
     migrate(*sql);
     EXPECT_FALSE(is_member(*sql, old.number));
+    EXPECT_THROW(join_as_released(2), Error);
     const Replica placeholder = all_replicas(*sql).at(0);
     EXPECT_EQ(placeholder.lease, old.lease);
     Replica fresh;

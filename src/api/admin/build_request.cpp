@@ -10,11 +10,9 @@ namespace berth::api {
 namespace {
 
 /// The one member of an object that is a choice among `names`.
-std::pair<std::string, Field> chosen_member(const Field& field, std::initializer_list<std::string_view> names) {
-    field.allow_only(names);
+std::pair<std::string, Field> chosen_member(const Field& field, const std::vector<std::string>& names) {
     const auto members = field.members(names.size());
-    if (members.size() != 1)
-        throw field.invalid("must have exactly one of " + join({names.begin(), names.end()}, ", "));
+    if (members.size() != 1) throw field.invalid("must have exactly one of " + join(names, ", "));
     return members[0];
 }
 
@@ -26,7 +24,6 @@ std::vector<std::string> install_command(const Field& field) {
         {"pip", R"(python3 -m pip install --no-cache-dir -- "$@")"},
         {"npm", R"(npm install -- "$@")"},
         {"npm_global", R"(npm install --global -- "$@")"}};
-    field.allow_only({"manager", "packages"});
     std::vector<std::string> argv{"/bin/sh", "-c",
                                   scripts.at(field["manager"].one_of({"apt", "pip", "npm", "npm_global"})), "sh"};
     std::ranges::move(read_argv(field["packages"]), std::back_inserter(argv));
@@ -37,15 +34,12 @@ Step read_step(const Field& field) {
     const auto [kind, body] = chosen_member(field, {"run", "env", "copy", "package_install", "workdir", "user"});
     Step step{.kind = enum_named<StepKind>(kind).value_or(StepKind::run), .literal = true};
     if (kind == "run") {
-        body.allow_only({"command", "user"});
         step.words = {body["command"].text(128 * kib)};
         step.through_shell = true;
         if (body["user"]) step.flags["user"] = body["user"].text(256);
     } else if (kind == "env") {
-        body.allow_only({"vars"});
         for (const auto& [name, value] : read_env(body["vars"])) step.words.insert(step.words.end(), {name, value});
     } else if (kind == "copy") {
-        body.allow_only({"dest", "inline_bytes_base64"});
         step.words = {checked_path(body["dest"].text(4096), body["dest"].path()).value};
         if (!Path(step.words[0]).has_filename()) throw body["dest"].invalid("must name a file");
         step.files.push_back({"file", read_bytes(body["inline_bytes_base64"], 16 * mib)});
@@ -75,7 +69,6 @@ Recipe read_recipe(const Field& field) {
 }
 
 Resources read_build_config(const Field& field) {
-    field.allow_only({"vcpu", "memory_bytes", "disk_bytes"});
     const auto in_mib = [](const Field& bytes) {
         return bytes.optional_integer(1, 1LL << 60).transform([](std::int64_t count) {
             return (count + mib - 1) / mib;
@@ -94,13 +87,9 @@ std::optional<std::vector<std::string>> read_service_command(const Field& field)
 }  // namespace
 
 BuildRequest read_build_request(const Field& body, std::string name) {
-    body.allow_only({"recipe", "dockerfile", "context", "build_args", "target", "build_config", "publish_tags", "force",
-                     "start_command", "ready_command", "ready_timeout", "timeout", "registry_auth", "network_policy",
-                     "egress_profiles", "secrets", "scope"});
     const Field recipe = body["recipe"];
     if (static_cast<bool>(recipe) == static_cast<bool>(body["dockerfile"]))
         throw recipe.invalid("or dockerfile must be given, and not both");
-    recipe.allow_only({"metadata", "build_config", "origin", "steps"});
     BuildRequest request{
         .name = std::move(name),
         .description = recipe["metadata"]["description"].optional_text(1024),

@@ -80,7 +80,6 @@ Task<> get_template(Call& call) {
 
 Task<> put_template(Call& call, bool is_new) {
     const Field body = call.body();
-    body.allow_only({"name", "description", "network_policy", "clear_network_policy", "default_auto_lifecycle"});
     control::TemplatePatch patch{body["description"].optional_text(1024)};
     if (body["network_policy"]) patch.network_policy = read_network_policy(body["network_policy"]);
     patch.clear_network_policy = body["clear_network_policy"].boolean_or(false);

@@ -52,7 +52,6 @@ void read_limit(const Field& object, const char* name, std::int64_t least, std::
 
 void read_limits(const Field& body, Org& org) {
     const Field quota = body["quota"];
-    quota.allow_only({"sandboxes", "vcpu", "memory_mib", "storage_mib"});
     read_limit(quota, "sandboxes", 0, any_amount, org.quota.sandboxes);
     read_limit(quota, "vcpu", 0, any_amount, org.quota.vcpu);
     read_limit(quota, "memory_mib", 0, any_amount, org.quota.memory_mib);
@@ -72,7 +71,6 @@ control::Tenants& tenants(const Call& call) { return call.control().tenants(); }
 
 Task<> create_org(Call& call) {
     const Field body = call.body();
-    body.allow_only({"name", "quota", "requests_per_second", "registries"});
     Org org{.name = read_name(body["name"])};
     read_limits(body, org);
     co_await call.reply(org_json(co_await tenants(call).create(call.caller(), std::move(org))));
@@ -90,7 +88,7 @@ Task<> get_org(Call& call) {
 }
 
 Task<> update_org(Call& call) {
-    call.body().allow_only({"quota", "requests_per_second", "registries"});
+    if (call.body()["name"]) throw call.body()["name"].invalid("cannot be changed");
     co_await call.reply(org_json(co_await tenants(call).update(call.caller(), call.parameter("org"),
                                                                [&](Org& org) { read_limits(call.body(), org); })));
 }
@@ -112,8 +110,6 @@ std::optional<Timestamp> read_expiry(const Field& body) {
 
 Task<> create_key(Call& call) {
     const Field body = call.body();
-    body.allow_only(
-        {"name", "role", "scope", "allowed_surfaces", "user_id", "requests_per_second", "expires_at", "expires_in"});
     const std::optional<Role> role = role_of_word(body["role"].optional_text(32).value_or("member"));
     if (!role) throw body["role"].invalid("must be read_only, member, admin or operator");
     ApiKey key{.name = body["name"].text(128),

@@ -11,8 +11,6 @@ namespace {
 
 Task<> reserve_build(Call& call) {
     const Field body = call.body();
-    body.allow_only(
-        {"name", "alias", "tags", "teamID", "cpuCount", "memoryMB", "maxCpuCount", "maxMemoryMB", "minFreeDiskMb"});
     for (const char* name : {"maxCpuCount", "maxMemoryMB"})
         refuse_option(body[name], "a sandbox may have any size that the operator allows");
     if (body["minFreeDiskMb"].optional_integer(0, gib).value_or(0) != 0)
@@ -37,19 +35,21 @@ Task<> reserve_build(Call& call) {
 }
 
 /// The SDKs send no key with an upload, so its URL is the right to it.
-std::string upload_signature(const Call& call, const std::string& org, const std::string& digest, std::int64_t expiry) {
-    return call.control().secrets().token_for(
-        encode(std::vector<std::string>{"upload", org, digest, std::to_string(expiry)}));
+std::string upload_signature(const Call& call, const store::TokenGrant& grant, const std::string& digest,
+                             std::int64_t expiry) {
+    return call.control().tokens().token(grant,
+                                         encode(std::vector<std::string>{"upload", digest, std::to_string(expiry)}));
 }
 
 Task<> offer_upload(Call& call) {
     const std::string& org = call.caller().org;
     const std::string digest = files_digest(call.parameter("template"), call.parameter("hash"));
+    const store::TokenGrant grant = co_await call.control().tokens().issue_for_uploads(call.caller());
     const std::int64_t expiry = now() + 2h;
     const bool secure = call.exchange().request().over_tls || call.header("x-forwarded-proto") == "https";
     const std::string url = (secure ? "https://" : "http://") + printable(call.header("host").value_or(""), 300) +
                             "/e2b/uploads/" + org + "/" + digest.substr(7) + "?expiry=" + std::to_string(expiry) +
-                            "&signature=" + upload_signature(call, org, digest, expiry);
+                            "&signature=" + upload_signature(call, grant, digest, expiry);
     const bool present = co_await call.control().uploads().has(call.caller(), digest);
     co_await call.reply(json::object{{"present", present}, {"url", url}});
 }
@@ -58,9 +58,12 @@ Task<> take_upload(Call& call) {
     const std::string& org = call.parameter("org");
     const std::string digest = "sha256:" + call.parameter("digest");
     const std::int64_t expiry = parse_integer(call.query("expiry").value_or("")).value_or(0);
-    if (!secrets_equal(call.query("signature").value_or(""), upload_signature(call, org, digest, expiry)) ||
-        expiry < now())
-        throw Error(Code::unauthorized, "the URL's signature is wrong, or has expired");
+    const auto has_signed = [&](const store::TokenGrant& grant) {
+        return secrets_equal(call.query("signature").value_or(""), upload_signature(call, grant, digest, expiry));
+    };
+    if (expiry < now() || !is_uuid(org) ||
+        std::ranges::none_of(co_await call.control().tokens().grants_of(org), has_signed))
+        throw Error(Code::unauthorized, "the URL's signature is wrong, or it or its API key has ended");
     co_await call.control().uploads().add({org}, [&] { return call.read_some(); }, digest);
     co_await call.reply(json::object());
 }
@@ -93,10 +96,12 @@ Task<> start_build(Call& call) {
 Task<> poll_build(Call& call) {
     const BuildId id = (co_await build_in_path(call)).id;
     const std::int64_t offset = query_integer(call, "logsOffset", gib).value_or(0);
+    const std::string level = least_level(call);
     const auto news = co_await call.control().builds().follow(call.caller(), id, offset, call.page_limit(), {});
     json::array lines;
     json::array entries;
     for (const BuildLine& line : news.lines) {
+        if (level == "warn" || level == "error") break;
         lines.emplace_back(line.text);
         entries.push_back(json::object{{"timestamp", to_rfc3339(line.at)}, {"level", "info"}, {"message", line.text}});
     }
@@ -110,11 +115,19 @@ Task<> poll_build(Call& call) {
 }  // namespace
 
 void add_build_routes(Routes& routes) {
-    routes.insert(routes.end(), {admin_route("POST", "/v3/templates", 202, reserve_build),
-                                 admin_route("GET", "/templates/{template}/files/{hash}", 201, offer_upload),
-                                 route("PUT", "/e2b/uploads/{org}/{digest}", 200, take_upload, Surface::e2b_upload),
-                                 admin_route("POST", "/v2/templates/{template}/builds/{build}", 202, start_build),
-                                 admin_route("GET", "/templates/{template}/builds/{build}/status", 200, poll_build)});
+    Route upload = route("PUT", "/e2b/uploads/{org}/{digest}", 200, take_upload, Surface::e2b_upload)
+                       .with_query({"expiry", "signature"});
+    upload.request = "application/x-tar";
+    routes.insert(
+        routes.end(),
+        {admin_route("POST", "/v3/templates", 202, reserve_build)
+             .with_fields({"name", "alias", "tags", "teamID", "cpuCount", "memoryMB", "maxCpuCount", "maxMemoryMB",
+                           "minFreeDiskMb"}),
+         admin_route("GET", "/templates/{template}/files/{hash}", 201, offer_upload), upload,
+         admin_route("POST", "/v2/templates/{template}/builds/{build}", 202, start_build)
+             .with_fields({"fromImage", "fromTemplate", "fromImageRegistry", "force", "steps", "startCmd", "readyCmd"}),
+         admin_route("GET", "/templates/{template}/builds/{build}/status", 200, poll_build)
+             .with_query({"logsOffset", "limit", "level"})});
 }
 
 }  // namespace berth::api::e2b

@@ -31,7 +31,6 @@ Task<> bring_back(Call& call, const Sandbox& sandbox, bool with_memory, Resource
 
 Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
     const Field body = call.body();
-    body.allow_only({"timeout", "memory", "cpuCount", "memoryMB", "autoPause"});
     const Millis term = read_term(body["timeout"]).value_or(usual_term);
     const bool with_memory = body["memory"].boolean_or(true);
     const Resources size = read_size(body);
@@ -55,7 +54,6 @@ Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
 
 Task<> pause_sandbox(Call& call) {
     const Field body = call.body();
-    body.allow_only({"memory", "requireHealthyGuest"});
     const Sandbox sandbox = co_await sandbox_in_path(call);
     if (!is_running(sandbox)) throw Error(Code::conflict, "the sandbox is paused already");
     if (body["requireHealthyGuest"].boolean_or(false))
@@ -70,7 +68,6 @@ Task<> require_awake(Call& call) {
 }
 
 Task<> set_term(Call& call) {
-    call.body().allow_only({"timeout"});
     const std::optional<Millis> term = read_term(call.body()["timeout"]);
     if (!term) throw call.body()["timeout"].invalid("is required");
     co_await require_awake(call);
@@ -83,14 +80,12 @@ Task<> set_term(Call& call) {
 }
 
 Task<> refresh_sandbox(Call& call) {
-    call.body().allow_only({"duration"});
     co_await require_awake(call);
     co_await extend(call, std::max<Millis>(read_term(call.body()["duration"]).value_or(0s), 15s), false);
     co_await call.reply(nullptr);
 }
 
 Task<> set_retention(Call& call) {
-    call.body().allow_only({"pausedRetentionSeconds"});
     const std::optional<Millis> retention = read_retention(call.body()["pausedRetentionSeconds"]);
     co_await call.control().sandboxes().change_lifetime(
         call.caller(), call.sandbox(), [&](std::optional<Lifetime>& lifetime) {
@@ -103,7 +98,6 @@ Task<> set_retention(Call& call) {
 
 Task<> fork_sandbox(Call& call) {
     const Field body = call.body();
-    body.allow_only({"count", "timeout"});
     const OperationInput input{.count = body["count"].optional_integer(1, 100).value_or(1),
                                .term = read_term(body["timeout"]).value_or(15s)};
     const Operation done = co_await act(call, Action::fork, input, call.idempotency());
@@ -118,7 +112,6 @@ Task<> fork_sandbox(Call& call) {
 
 Task<> replace_network(Call& call) {
     const Field body = call.body();
-    body.allow_only({"allowOut", "denyOut", "rules", "egressProxy", "dnsServers", "allow_internet_access"});
     const Sandbox sandbox = co_await sandbox_in_path(call);
     const auto source = co_await find_template(call, TemplateRef::parse(sandbox.spec.template_ref).name);
     const NetworkPolicy usual = usual_policy(source ? source->settings.network_policy : std::nullopt);
@@ -132,15 +125,21 @@ Task<> replace_network(Call& call) {
 
 void add_lifecycle_routes(Routes& routes) {
     const std::string one = "/sandboxes/{sandbox_id}";
-    const auto connect = [](Call& call) { return connect_sandbox(call, 5min, false); };
+    const auto connect = [](const std::string& path, int status, Millis usual_term, bool only_paused) {
+        return route("POST", path, status, [=](Call& call) { return connect_sandbox(call, usual_term, only_paused); })
+            .with_fields({"timeout", "memory", "cpuCount", "memoryMB", "autoPause"});
+    };
     routes.insert(
         routes.end(),
-        {route("POST", one + "/connect", 200, connect), route("POST", "/v2" + one + "/connect", 200, connect),
-         route("POST", one + "/resume", 201, [](Call& call) { return connect_sandbox(call, 15s, true); }),
-         route("POST", one + "/pause", 204, pause_sandbox), route("POST", one + "/timeout", 204, set_term),
-         route("POST", one + "/refreshes", 204, refresh_sandbox),
-         route("PUT", one + "/paused-retention", 204, set_retention), route("POST", one + "/fork", 201, fork_sandbox),
-         route("PUT", one + "/network", 204, replace_network)});
+        {connect(one + "/connect", 200, 5min, false), connect("/v2" + one + "/connect", 200, 5min, false),
+         connect(one + "/resume", 201, 15s, true),
+         route("POST", one + "/pause", 204, pause_sandbox).with_fields({"memory", "requireHealthyGuest"}),
+         route("POST", one + "/timeout", 204, set_term).with_fields({"timeout"}),
+         route("POST", one + "/refreshes", 204, refresh_sandbox).with_fields({"duration"}),
+         route("PUT", one + "/paused-retention", 204, set_retention).with_fields({"pausedRetentionSeconds"}),
+         route("POST", one + "/fork", 201, fork_sandbox).with_fields({"count", "timeout"}),
+         route("PUT", one + "/network", 204, replace_network)
+             .with_fields({"allowOut", "denyOut", "rules", "egressProxy", "dnsServers", "allow_internet_access"})});
 }
 
 }  // namespace berth::api::e2b

@@ -108,7 +108,6 @@ std::optional<std::vector<std::string>> service_command(const Field& field) {
 }  // namespace
 
 void read_recipe(const Field& body, BuildRequest& request) {
-    body.allow_only({"fromImage", "fromTemplate", "fromImageRegistry", "force", "steps", "startCmd", "readyCmd"});
     Stage stage = origin_in(body);
     std::size_t number = 0;
     for (const Field& step : body["steps"].items(1000)) stage.steps.push_back(step_in(step, ++number, request.name));

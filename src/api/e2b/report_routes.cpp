@@ -116,9 +116,8 @@ Task<> sandbox_log(Call& call) {
 
 Task<> search_log(Call& call) {
     constexpr std::array<std::string_view, 4> levels{"debug", "info", "warn", "error"};
-    const auto* least = std::ranges::find(levels, call.query("level").value_or("debug"));
-    if (least == levels.end()) throw invalid_field("level", "must be debug, info, warn or error");
-    const bool backward = call.query("direction") == "backward";
+    const auto* least = std::ranges::find(levels, least_level(call));
+    const bool backward = call.query_choice("direction", {"forward", "backward"}) == "backward";
     const std::optional<std::int64_t> cursor = query_integer(call, "cursor", last_second * 1000);
     const std::int64_t limit = query_integer(call, "limit", 1'000'000).value_or(max_log_entries);
     std::vector<LogEntry> all = co_await log_of(call, backward ? 0 : 1000 * cursor.value_or(0));
@@ -136,10 +135,12 @@ Task<> search_log(Call& call) {
 }  // namespace
 
 void add_report_routes(Routes& routes) {
-    routes.insert(routes.end(), {route("GET", "/sandboxes/metrics", 200, latest_metrics),
-                                 route("GET", "/sandboxes/{sandbox_id}/metrics", 200, sandbox_metrics),
-                                 route("GET", "/sandboxes/{sandbox_id}/logs", 200, sandbox_log),
-                                 route("GET", "/v2/sandboxes/{sandbox_id}/logs", 200, search_log)});
+    routes.insert(routes.end(),
+                  {route("GET", "/sandboxes/metrics", 200, latest_metrics).with_query({"sandbox_ids"}),
+                   route("GET", "/sandboxes/{sandbox_id}/metrics", 200, sandbox_metrics).with_query({"start", "end"}),
+                   route("GET", "/sandboxes/{sandbox_id}/logs", 200, sandbox_log).with_query({"start", "limit"}),
+                   route("GET", "/v2/sandboxes/{sandbox_id}/logs", 200, search_log)
+                       .with_query({"cursor", "limit", "direction", "level", "search"})});
 }
 
 }  // namespace berth::api::e2b

@@ -3,12 +3,10 @@
 namespace berth::api::e2b {
 
 Route route(std::string method, std::string path, int status, Handler handler, Surface surface) {
-    std::string request = method == "GET" ? "" : "?json";
     return {.surface = surface,
             .method = std::move(method),
             .path = std::move(path),
-            .traits = 0,
-            .request = std::move(request),
+            .traits = surface >= Surface::envd ? trait::lenient : 0,
             .status = status,
             .handler = std::move(handler)};
 }
@@ -27,8 +25,12 @@ void add_routes(Routes& routes) {
         add(routes);
 }
 
-Task<> reply_list(Call& call, json::array items, const std::optional<store::Position>& next) {
+void point_to_next(Call& call, const std::optional<store::Position>& next) {
     if (next) call.add_header("X-Next-Token", call.cursor_for(encode(*next)));
+}
+
+Task<> reply_list(Call& call, json::array items, const std::optional<store::Position>& next) {
+    point_to_next(call, next);
     return call.reply(std::move(items));
 }
 
@@ -48,5 +50,7 @@ std::optional<std::int64_t> query_integer(const Call& call, const std::string& n
     if (number < 0 || number > most) throw invalid_field(name, "must be a whole number up to " + std::to_string(most));
     return number;
 }
+
+std::string least_level(const Call& call) { return call.query_choice("level", {"debug", "info", "warn", "error"}); }
 
 }  // namespace berth::api::e2b

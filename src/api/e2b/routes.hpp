@@ -8,7 +8,7 @@ namespace berth::api::e2b {
 
 using Handler = std::function<Task<>(Call&)>;
 
-/// It takes a JSON body, or none, with any method but GET.
+/// It takes no query and no body, until `with_query` and `with_fields` say which.
 Route route(std::string method, std::string path, int status, Handler handler, Surface surface = Surface::e2b);
 
 /// Templates serve every scope of an organization, so only its admins may change them.
@@ -28,10 +28,14 @@ void add_process_service(Routes& routes);
 void add_filesystem_service(Routes& routes);
 void add_envd_routes(Routes& routes);
 
+void point_to_next(Call& call, const std::optional<store::Position>& next);
 Task<> reply_list(Call& call, json::array items, const std::optional<store::Position>& next);
 
 /// The items of a parameter that may be repeated, or hold commas.
 std::vector<std::string> query_list(const Call& call, const std::string& name);
 std::optional<std::int64_t> query_integer(const Call& call, const std::string& name, std::int64_t most);
+
+/// Of the log entries that the request asks for.
+std::string least_level(const Call& call);
 
 }  // namespace berth::api::e2b

@@ -9,10 +9,6 @@ namespace berth::api::e2b {
 namespace {
 
 SandboxSpec spec_in(const Field& body, Millis usual_term) {
-    // The SDK starts the gateway that `mcp` describes itself, with a command.
-    body.allow_only({"templateID", "timeout", "cpuCount", "memoryMB", "autoPause", "autoPauseMemory", "autoResume",
-                     "secure", "pausedRetentionSeconds", "allow_internet_access", "network", "metadata", "envVars",
-                     "mcp", "iam", "volumeMounts"});
     refuse_option(body["iam"], "it issues no identity tokens; use a secret");
     const bool pauses = body["autoPause"].boolean_or(false);
     const bool keeps_memory = body["autoPauseMemory"].boolean_or(true);
@@ -125,9 +121,7 @@ Task<> list_sandboxes(Call& call, bool versioned) {
     const store::SandboxFilter filter =
         filter_in(call, versioned ? query_list(call, "state") : std::vector<std::string>{"running"});
     store::PageRequest request = call.page("nextToken");
-    const std::string order = call.query("order").value_or("desc");
-    if (order != "asc" && order != "desc") throw invalid_field("order", "must be asc or desc");
-    request.oldest_first = order == "asc";
+    request.oldest_first = call.query_choice("order", {"desc", "asc"}) == "asc";
     json::array items;
     do {
         const store::Page<Sandbox> page = co_await call.control().sandboxes().list(call.caller(), filter, request);
@@ -152,14 +146,34 @@ Task<> show_settings(Call& call) { return call.reply(json::object{{"domain", dom
 }  // namespace
 
 void add_sandbox_routes(Routes& routes) {
-    routes.insert(routes.end(),
-                  {route("POST", "/sandboxes", 201, [](Call& call) { return create_sandbox(call, 15s); }),
-                   route("POST", "/v2/sandboxes", 201, [](Call& call) { return create_sandbox(call, 5min); }),
-                   route("GET", "/sandboxes", 200, [](Call& call) { return list_sandboxes(call, false); }),
-                   route("GET", "/v2/sandboxes", 200, [](Call& call) { return list_sandboxes(call, true); }),
-                   route("GET", "/sandboxes/{sandbox_id}", 200, describe_sandbox),
-                   route("DELETE", "/sandboxes/{sandbox_id}", 204, kill_sandbox),
-                   route("GET", "/e2b/settings", 200, show_settings)});
+    // The SDK starts the gateway that `mcp` describes itself, with a command.
+    const std::vector<std::string> fields{"templateID",
+                                          "timeout",
+                                          "cpuCount",
+                                          "memoryMB",
+                                          "autoPause",
+                                          "autoPauseMemory",
+                                          "autoResume",
+                                          "secure",
+                                          "pausedRetentionSeconds",
+                                          "allow_internet_access",
+                                          "network",
+                                          "metadata",
+                                          "envVars",
+                                          "mcp",
+                                          "iam",
+                                          "volumeMounts"};
+    routes.insert(
+        routes.end(),
+        {route("POST", "/sandboxes", 201, [](Call& call) { return create_sandbox(call, 15s); }).with_fields(fields),
+         route("POST", "/v2/sandboxes", 201, [](Call& call) { return create_sandbox(call, 5min); }).with_fields(fields),
+         route("GET", "/sandboxes", 200, [](Call& call) { return list_sandboxes(call, false); })
+             .with_query({"metadata", "template", "startedAfter", "order"}),
+         route("GET", "/v2/sandboxes", 200, [](Call& call) { return list_sandboxes(call, true); })
+             .with_query({"state", "metadata", "template", "startedAfter", "order", "limit", "nextToken"}),
+         route("GET", "/sandboxes/{sandbox_id}", 200, describe_sandbox),
+         route("DELETE", "/sandboxes/{sandbox_id}", 204, kill_sandbox),
+         route("GET", "/e2b/settings", 200, show_settings)});
 }
 
 }  // namespace berth::api::e2b

@@ -36,7 +36,6 @@ Task<Secret> secret_in_path(Call& call) {
 
 Task<> create_secret(Call& call) {
     const Field body = call.body();
-    body.allow_only({"name", "value", "metadata", "randomizedPlaceholder"});
     if (body["randomizedPlaceholder"].boolean_or(false))
         refuse_option(body["randomizedPlaceholder"], "a rule names a secret by its name");
     Secret secret{
@@ -47,7 +46,6 @@ Task<> create_secret(Call& call) {
 
 Task<> update_secret(Call& call) {
     const Field body = call.body();
-    body.allow_only({"value", "metadata"});
     control::SecretChange change{.value = read_header_value(body["value"])};
     if (body["metadata"]) change.metadata = secret_metadata(body["metadata"]);
     const Secret secret = co_await secret_in_path(call);
@@ -76,10 +74,13 @@ Task<> list_secrets(Call& call) {
 }  // namespace
 
 void add_secret_routes(Routes& routes) {
+    // A placeholder is no secret, so every reply has it.
     routes.insert(routes.end(),
-                  {route("POST", "/secrets", 201, create_secret), route("GET", "/secrets", 200, list_secrets),
-                   route("GET", "/secrets/{secret}", 200, describe_secret),
-                   route("POST", "/secrets/{secret}", 200, update_secret),
+                  {route("POST", "/secrets", 201, create_secret)
+                       .with_fields({"name", "value", "metadata", "randomizedPlaceholder"}),
+                   route("GET", "/secrets", 200, list_secrets).with_query({"limit", "nextToken"}),
+                   route("GET", "/secrets/{secret}", 200, describe_secret).with_query({"includePlaceholder"}),
+                   route("POST", "/secrets/{secret}", 200, update_secret).with_fields({"value", "metadata"}),
                    route("DELETE", "/secrets/{secret}", 204, destroy_secret)});
 }
 

@@ -14,7 +14,6 @@ json::object snapshot_info(const SnapshotId& id, const std::optional<std::string
 
 Task<> take_snapshot(Call& call) {
     const Field body = call.body();
-    body.allow_only({"name", "memory"});
     const OperationInput input{.type = body["memory"].boolean_or(true) ? SnapshotType::full : SnapshotType::disk,
                                .label = read_label(body["name"])};
     const std::optional<TemplateRef> reference = TemplateRef::try_parse(input.label.value_or(""));
@@ -56,8 +55,10 @@ Task<> list_snapshots(Call& call) {
 }  // namespace
 
 void add_snapshot_routes(Routes& routes) {
-    routes.insert(routes.end(), {route("POST", "/sandboxes/{sandbox_id}/snapshots", 201, take_snapshot),
-                                 route("GET", "/snapshots", 200, list_snapshots)});
+    routes.insert(
+        routes.end(),
+        {route("POST", "/sandboxes/{sandbox_id}/snapshots", 201, take_snapshot).with_fields({"name", "memory"}),
+         route("GET", "/snapshots", 200, list_snapshots).with_query({"sandboxID", "name", "limit", "nextToken"})});
 }
 
 }  // namespace berth::api::e2b

@@ -15,8 +15,8 @@ Task<TemplateView> template_in_path(Call& call) {
     return template_named(call, split(call.parameter("template"), ':')[0]);
 }
 
-/// Of a list that is in order, the newest first.
-Task<> reply_part(Call& call, std::vector<std::pair<store::Position, json::object>> all, bool paged = true) {
+/// The page that the request asks for, the newest first.
+json::array page_of(Call& call, std::vector<std::pair<store::Position, json::object>> all, bool paged = true) {
     const store::PageRequest request = call.page("nextToken");
     const auto rank = [](const store::Position& position) { return std::pair(position.created_at, position.id); };
     std::ranges::sort(all, std::greater{}, [&](const auto& item) { return rank(item.first); });
@@ -24,11 +24,14 @@ Task<> reply_part(Call& call, std::vector<std::pair<store::Position, json::objec
     std::optional<store::Position> last;
     for (auto& [position, item] : all) {
         if (request.after && rank(position) >= rank(*request.after)) continue;
-        if (paged && std::ssize(items) == request.limit) return reply_list(call, std::move(items), last);
+        if (paged && std::ssize(items) == request.limit) {
+            point_to_next(call, last);
+            break;
+        }
         items.push_back(std::move(item));
         last = position;
     }
-    return call.reply(std::move(items));
+    return items;
 }
 
 Task<> list_templates(Call& call, bool paged) {
@@ -37,14 +40,17 @@ Task<> list_templates(Call& call, bool paged) {
         store::Position position{found.settings.created_at, found.settings.name};
         all.emplace_back(std::move(position), (co_await TemplateView::load(call, std::move(found))).summary());
     }
-    co_await reply_part(call, std::move(all), paged);
+    co_await call.reply(page_of(call, std::move(all), paged));
 }
 
 Task<> describe_template(Call& call) {
     const TemplateView found = co_await template_in_path(call);
     json::object view = found.summary();
-    json::array& builds = view["builds"].emplace_array();
-    for (const Build& build : found.builds) builds.push_back(found.build_json(build));
+    std::vector<std::pair<store::Position, json::object>> builds;
+    builds.reserve(found.builds.size());
+    for (const Build& build : found.builds)
+        builds.emplace_back(store::Position{build.created_at, build.id.str()}, found.build_json(build));
+    view["builds"] = page_of(call, std::move(builds));
     co_await call.reply(std::move(view));
 }
 
@@ -62,7 +68,7 @@ Task<> list_builds(Call& call) {
             (tags.empty() || std::ranges::any_of(tags, is_tagged)))
             all.emplace_back(store::Position{build.created_at, build.id.str()}, std::move(view));
     }
-    co_await reply_part(call, std::move(all));
+    co_await call.reply(page_of(call, std::move(all)));
 }
 
 Task<> find_alias(Call& call) {
@@ -94,7 +100,6 @@ Task<> delete_template(Call& call) {
 }
 
 Task<> publish_template(Call& call) {
-    call.body().allow_only({"public"});
     if (call.body()["public"].boolean_or(false))
         refuse_option(call.body()["public"], "a template belongs to its organization alone");
     co_await call.reply(json::object{{"names", (co_await template_in_path(call)).summary()["names"]}});
@@ -120,7 +125,6 @@ std::vector<std::string> tags_in(const Field& list) {
 }
 
 Task<> assign_tags(Call& call) {
-    call.body().allow_only({"target", "tags"});
     const TemplateRef target = read_reference(call.body()["target"].text(600));
     const std::vector<std::string> tags = tags_in(call.body()["tags"]);
     control::require_own_template(target.name);
@@ -132,7 +136,6 @@ Task<> assign_tags(Call& call) {
 }
 
 Task<> remove_tags(Call& call) {
-    call.body().allow_only({"name", "tags"});
     const std::vector<std::string> tags = tags_in(call.body()["tags"]);
     const TemplateView found = co_await template_named(call, call.body()["name"].text(600));
     control::require_own_template(found.of.settings.name);
@@ -149,16 +152,21 @@ Task<> remove_tags(Call& call) {
 
 void add_template_routes(Routes& routes) {
     const std::string one = "/templates/{template}";
+    // A key is of one organization, so `teamID` changes nothing.
     routes.insert(
         routes.end(),
-        {route("GET", "/templates", 200, [](Call& call) { return list_templates(call, false); }),
-         route("GET", "/v2/templates", 200, [](Call& call) { return list_templates(call, true); }),
-         admin_route("POST", "/templates/tags", 201, assign_tags),
-         admin_route("DELETE", "/templates/tags", 204, remove_tags),
-         route("GET", "/templates/aliases/{template}", 200, find_alias), route("GET", one, 200, describe_template),
-         route("GET", "/v2" + one, 200, describe_template), admin_route("PATCH", one, 200, publish_template),
-         admin_route("PATCH", "/v2" + one, 200, publish_template), route("DELETE", one, 204, delete_template),
-         route("GET", one + "/tags", 200, list_tags), route("GET", one + "/builds", 200, list_builds)});
+        {route("GET", "/templates", 200, [](Call& call) { return list_templates(call, false); }).with_query({"teamID"}),
+         route("GET", "/v2/templates", 200, [](Call& call) { return list_templates(call, true); })
+             .with_query({"teamID", "limit", "nextToken"}),
+         admin_route("POST", "/templates/tags", 201, assign_tags).with_fields({"target", "tags"}),
+         admin_route("DELETE", "/templates/tags", 204, remove_tags).with_fields({"name", "tags"}),
+         route("GET", "/templates/aliases/{template}", 200, find_alias),
+         route("GET", one, 200, describe_template).with_query({"limit", "nextToken"}),
+         route("GET", "/v2" + one, 200, describe_template).with_query({"limit", "nextToken"}),
+         admin_route("PATCH", one, 200, publish_template).with_fields({"public"}),
+         admin_route("PATCH", "/v2" + one, 200, publish_template).with_fields({"public"}),
+         route("DELETE", one, 204, delete_template), route("GET", one + "/tags", 200, list_tags),
+         route("GET", one + "/builds", 200, list_builds).with_query({"statuses", "tags", "limit", "nextToken"})});
 }
 
 }  // namespace berth::api::e2b

@@ -29,7 +29,6 @@ Task<> reply_volume(Call& call, VolumeId id) {
 }
 
 Task<> create_volume(Call& call) {
-    call.body().allow_only({"name"});
     const Operation made = co_await call.control().volumes().create(call.caller(), read_name(call.body()["name"]),
                                                                     volume_mib, {}, call.idempotency());
     co_await reply_volume(call, made.volume.value_or(VolumeChange()).id);
@@ -102,9 +101,7 @@ Task<> list_content(Call& call) {
 
 Task<> change_content(Call& call) {
     channel::FileCall arguments = content_call(call);
-    call.take_json(co_await call.exchange().read_body(4 * kib));
     const Field body = call.body();
-    body.allow_only({"uid", "gid", "mode"});
     arguments.uid = body["uid"].optional_integer(0, last_account);
     arguments.gid = body["gid"].optional_integer(0, last_account);
     arguments.mode = body["mode"].optional_integer(0, 07777);
@@ -122,22 +119,31 @@ Task<> remove_content(Call& call) {
 }  // namespace
 
 void add_volume_routes(Routes& routes) {
-    const auto content = [](const char* method, const std::string& path, int status, Handler handler) {
-        return route(method, "/volumecontent/{volume}/" + path, status, std::move(handler), Surface::e2b_volume);
+    const auto content = [](const char* method, const std::string& path, int status, Handler handler,
+                            std::vector<std::string> query = {}) {
+        query.emplace_back("path");
+        return route(method, "/volumecontent/{volume}/" + path, status, std::move(handler), Surface::e2b_volume)
+            .with_query(std::move(query));
     };
+    const std::vector<std::string> creation{"uid", "gid", "mode", "force"};
     Route with_token =
         route("GET", "/volumes/{volume}", 200, [](Call& call) { return reply_volume(call, volume_in_path(call)); });
     with_token.traits = trait::for_members;
+    Route upload = content("PUT", "file", 201, write_content, creation);
+    upload.request = "application/octet-stream";
     routes.insert(
         routes.end(),
-        {route("POST", "/volumes", 201, create_volume), route("GET", "/volumes", 200, list_volumes), with_token,
-         route("DELETE", "/volumes/{volume}", 204, destroy_volume), content("GET", "file", 200, read_content),
-         content("PUT", "file", 201, write_content), content("GET", "dir", 200, list_content),
-         content("POST", "dir", 201,
-                 [](Call& call) { return reply_stat(call, channel::Call::make_directory, creation_call(call)); }),
+        {route("POST", "/volumes", 201, create_volume).with_fields({"name"}),
+         route("GET", "/volumes", 200, list_volumes), with_token,
+         route("DELETE", "/volumes/{volume}", 204, destroy_volume), content("GET", "file", 200, read_content), upload,
+         content("GET", "dir", 200, list_content, {"depth"}),
+         content(
+             "POST", "dir", 201,
+             [](Call& call) { return reply_stat(call, channel::Call::make_directory, creation_call(call)); }, creation),
          content("GET", "path", 200,
                  [](Call& call) { return reply_stat(call, channel::Call::stat, content_call(call)); }),
-         content("PATCH", "path", 200, change_content), content("DELETE", "path", 204, remove_content)});
+         content("PATCH", "path", 200, change_content).with_fields({"uid", "gid", "mode"}),
+         content("DELETE", "path", 204, remove_content)});
 }
 
 }  // namespace berth::api::e2b

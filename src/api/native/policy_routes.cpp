@@ -41,8 +41,6 @@ Flow read_flow(const Field& field, std::string& path) {
 
 Task<> check(Call& call) {
     const Field body = call.body();
-    body.allow_only({"url", "method", "address", "sandbox_id", "template", "scope", "network_policy", "egress_profiles",
-                     "secrets"});
     std::string path;
     Flow flow = read_flow(body["url"], path);
     if (const Field address = body["address"])
@@ -89,7 +87,6 @@ Task<> list_profiles(Call& call) {
 
 Task<> put_profile(Call& call) {
     const Field body = call.body();
-    body.allow_only({"allow", "tls_interception_exemptions"});
     const json::value name(call.parameter("name"));
     const EgressProfile profile{read_name({&name, "name"}), read_allows(body["allow"]),
                                 read_destinations(body["tls_interception_exemptions"])};

@@ -15,7 +15,6 @@ void check_key(const Field& field, const std::string& key) {
 }
 
 Resources read_resources(const Field& field) {
-    field.allow_only({"vcpu", "memory_mib", "disk_mib"});
     return {field["vcpu"].optional_integer(-any_size, any_size),
             field["memory_mib"].optional_integer(-any_size, any_size),
             field["disk_mib"].optional_integer(-any_size, any_size)};
@@ -44,7 +43,6 @@ IdlePolicy read_idle_policy(const Field& body) {
 
 SnapshotSchedule read_schedule(const Field& field) {
     SnapshotSchedule schedule;
-    field.allow_only({"enabled", "interval", "keep", "type"});
     schedule.enabled = field["enabled"].boolean_or(true);
     if (field["interval"]) schedule.interval = field["interval"].duration();
     if (schedule.interval < 1s) throw field["interval"].invalid("must be at least 1s");
@@ -69,7 +67,10 @@ NetworkPatch read_profiles_and_secrets(const Field& body) {
 
 /// The policy of a `{mode, policy}` field, or nothing if it asks for the default.
 std::optional<Field> chosen_policy(const Field& field) {
-    if (field["mode"].one_of({"set", "inherit_template_default"}) != "set") return std::nullopt;
+    if (field["mode"].one_of({"set", "inherit_template_default"}) != "set") {
+        if (field["policy"]) throw field["policy"].invalid("needs the mode set");
+        return std::nullopt;
+    }
     if (!field["policy"]) throw field["policy"].wrong_type("an object");
     return field["policy"];
 }
@@ -79,7 +80,6 @@ std::vector<VolumeMount> read_mounts(const Field& field) {
     for (const Field& item : field.items(max_mounts)) {
         if (!item["volume_id"] && !read_volume_size(item))
             throw item.invalid("needs a volume_id, or a size_gib for a new volume");
-        item.allow_only({"volume_id", "mount", "permissions", "type", "size_gib", "size_mib"});
         VolumeMount mount{.read_only = item["permissions"] &&
                                        item["permissions"].one_of({"read_write", "read_only"}) == "read_only"};
         if (item["volume_id"]) mount.volume = VolumeId::parse(item["volume_id"].text(64));
@@ -137,8 +137,6 @@ Environment read_env(const Field& field) {
 
 IdlePolicy read_auto_lifecycle(const Field& field) {
     IdlePolicy policy;
-    field.allow_only({"wake", "condition_sets", "stages"});
-    field["wake"].allow_only({"on"});
     for (const Field& on : field["wake"]["on"].items(8)) policy.wake_on.push_back(read_activity(on));
 
     std::map<std::string, Activity> sets;
@@ -195,6 +193,7 @@ SandboxSpec read_sandbox_spec(const Field& body, std::string scope) {
     if (body["runtime"]) spec.runtime = body["runtime"].one_of({"fc", "firecracker", "qemu"});
     spec.network.scope = std::move(scope);
     spec.mounts = read_mounts(body["volume_mounts"]);
+    spec.disposable = body["disposable"].boolean_or(false);
     spec.own_idle_policy = body["auto_lifecycle"] || body["idle_timeout"];
     return spec;
 }
@@ -216,7 +215,6 @@ SandboxPatch read_sandbox_patch(const Field& body) {
         patch.idle = policy.transform(read_auto_lifecycle);
         patch.inherit_idle = !policy;
     }
-    if (body["scope"]) throw body["scope"].invalid("cannot be changed");
     NetworkPatch network = read_profiles_and_secrets(body);
     if (const Field field = body["network_policy"]) {
         network.policy = chosen_policy(field).transform(read_network_policy);

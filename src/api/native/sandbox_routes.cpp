@@ -29,6 +29,7 @@ store::SandboxFilter read_filter(const Call& call) {
     if (filter.metadata.size() > 64) throw invalid_field("metadata", "has more than 64 filters");
     if (const auto name = call.query("template"))
         filter.template_name = canonical_template_name(TemplateRef::parse(*name).name);
+    filter.name = call.query("name");
     return filter;
 }
 
@@ -98,7 +99,7 @@ void add_sandbox_routes(Routes& routes) {
              200,
              "Sandbox page",
              list,
-             {"state", "template"}},
+             {"state", "template", "name", "metadata."}},
             {api, "GET", one, "getSandbox", "Get a sandbox", stable, "", 200, "Sandbox", get},
             {api, "PATCH", one, "updateSandbox", "Change a sandbox's metadata, policies or size", queued,
              "UpdateSandbox", 202, "Accepted", update},

@@ -30,7 +30,6 @@ std::vector<std::string> read_headers(const Field& field) {
 
 std::optional<RateLimit> read_rate_limit(const Field& field) {
     if (!field) return std::nullopt;
-    field.allow_only({"requests", "per"});
     return RateLimit{field["requests"].integer(1, 1'000'000'000), field["per"].duration()};
 }
 
@@ -54,7 +53,6 @@ json::object secret_json(const Secret& secret) {
 
 Task<> create(Call& call) {
     const Field body = call.body();
-    body.allow_only({"name", "value", "hosts", "headers", "scope", "rate_limit"});
     Secret secret{.name = read_name(body["name"]),
                   .scope = call.scope(),
                   .hosts = read_hosts(body["hosts"]),
@@ -66,7 +64,6 @@ Task<> create(Call& call) {
 
 Task<> change(Call& call) {
     const Field body = call.body();
-    body.allow_only({"value", "hosts", "headers", "rate_limit"});
     control::SecretChange change{.sets_rate_limit = body.raw().as_object().contains("rate_limit"),
                                  .rate_limit = read_rate_limit(body["rate_limit"])};
     if (body["hosts"]) change.hosts = read_hosts(body["hosts"]);

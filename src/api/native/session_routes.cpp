@@ -52,17 +52,9 @@ Task<> create_protocol(Call& call) {
                                 .protocol = call.body()["protocol"].one_of({"cdp"})});
 }
 
-std::optional<std::string> offered_token(const Call& call) {
-    for (const char* name : {"token", "access_token", "data_plane_token"}) {
-        if (call.query().contains(name))
-            throw Error(Code::invalid_request, "a token in the URL would end up in logs: send it as a Bearer token");
-    }
-    return berth_token_of(call.exchange().request());
-}
-
 Task<Session> session_by_header(Call& call) {
     session_in_path(call);
-    const std::optional<std::string> token = offered_token(call);
+    const std::optional<std::string> token = berth_token_of(call.exchange().request());
     if (!token) throw Error(Code::unauthorized, "send the session's token as `Authorization: Bearer TOKEN`");
     co_return co_await authorize_session(call, *token);
 }
@@ -86,7 +78,7 @@ Task<> session_events(Call& call) {
 
 Task<> attach_session(Call& call) {
     session_in_path(call);
-    return attach(call, offered_token(call));
+    return attach(call, berth_token_of(call.exchange().request()));
 }
 
 Task<> proxy_session(Call& call) {
@@ -153,8 +145,8 @@ void add_session_routes(Routes& routes) {
              "",
              attach_session,
              {"after", "half_close"}},
-            {data, "*", one + "/proxy", "proxySession", "Pass any method, sub-path or WebSocket to a session's port", 0,
-             "", 200, "*/*", proxy_session},
+            {data, "*", one + "/proxy", "proxySession", "Pass any method, sub-path or WebSocket to a session's port",
+             lenient, "", 200, "*/*", proxy_session},
             {api,
              "GET",
              sandbox + "/sessions",

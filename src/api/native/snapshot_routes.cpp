@@ -51,7 +51,6 @@ Task<> get_own(Call& call) {
 }
 
 Task<> label(Call& call) {
-    call.body().allow_only({"label"});
     co_await call.reply(snapshot_json(co_await call.control().sandboxes().label_snapshot(
         call.caller(), snapshot_in_path(call), read_label(call.body()["label"]))));
 }

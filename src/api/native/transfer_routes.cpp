@@ -54,7 +54,6 @@ Task<> download_tree(Call& call) {
 Task<std::int64_t> pass_upload(Call& call, channel::Call which, FileCall arguments) {
     if (call.header("content-range") || call.header("content-encoding"))
         throw Error(Code::invalid_request, "an upload cannot have a Content-Range or a Content-Encoding");
-    call.refuse_unknown_query();
     arguments.parents = call.query_flag("parents", true);
     channel::Conduit sink = co_await open_transfer(call, which, std::move(arguments));
     for (std::string part; !(part = co_await call.read_some()).empty() && co_await sink.write(part);) {

@@ -32,6 +32,7 @@ Task<> add_volume(Call& call, VolumeId source) {
 }
 
 Task<> grow_volume(Call& call) {
+    if (call.body()["name"]) throw call.body()["name"].invalid("cannot be changed");
     return reply_changed(call, call.control().volumes().grow(call.caller(), volume_in_path(call),
                                                              required_size(call.body()), call.idempotency()));
 }
