@@ -58,7 +58,7 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"open-ranges", "CIDR,...", "", "Private ranges that policies may allow"},
     {"closed-ranges", "CIDR,...", "", "Ranges that no policy may allow"},
     {"ca-rotation", "DURATION", "1d", "How often the worker's intermediate CA is replaced"},
-    {"key-file", "FILE", "", "The master key of the secrets [DATA_DIR/master.key]"},
+    {"key-file", "FILE", "", "The master key of secrets, variables and header rules [DATA_DIR/master.key]"},
     {"audit-retention", "DURATION", "30d", "How long audit records are kept"},
     {"audit-max-records", "N", "10000", "Most audit records of each kind for one sandbox"},
     {"log-level", "NAME", "info", "debug, which adds a line for each request, info, warning or error"},

@@ -5,6 +5,7 @@
 #include "cli/output.hpp"
 #include "control/cluster/membership.hpp"
 #include "store/installation.hpp"
+#include "store/keyring.hpp"
 #include "store/migrations.hpp"
 
 namespace berth::cli {
@@ -13,9 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Closing it takes its log in, so that it is one file.
-void set_aside(const DataDir& data) {
+void set_aside(const DataDir& data, const Path& key_file) {
     {
         const std::unique_ptr<store::Sql> sql = store::open_sqlite(data.database());
+        sql->keyring = std::make_shared<store::Keyring>(key_file);
         store::migrate_and_pair(*sql, data.installation());
     }
     if (fs::exists(data.database().string() + "-wal"))
@@ -45,23 +47,30 @@ std::unique_ptr<store::Database> open_database(const Config& config) {
             Code::failed_precondition,
             data.root.string() +
                 " has been in use, and has no berth.db: name its PostgreSQL with --database, or restore a backup");
+    const auto keyring = std::make_shared<store::Keyring>(config.key_file);
+    const auto with_keys = [&](std::unique_ptr<store::Sql> sql) {
+        sql->keyring = keyring;
+        return sql;
+    };
+    const auto open = [&] {
+        return with_keys(embedded ? store::open_sqlite(data.database()) : store::open_postgres(config.database));
+    };
     if (config.role == "api") {
         const Millis patience = control::replica_lease(config.cluster.lease) / 2;
-        std::unique_ptr<store::Sql> shared = store::open_shared_postgres(config.database, patience);
+        std::unique_ptr<store::Sql> shared = with_keys(store::open_shared_postgres(config.database, patience));
         store::migrate_unpaired(*shared);
-        auto database = std::make_unique<store::Database>(std::move(shared), store::open_postgres(config.database));
+        store::load_keys(*shared);
+        auto database = std::make_unique<store::Database>(std::move(shared), open());
         // Until this replica is a member, a newer one's migration cannot evict it.
         database->set_guard(store::require_known_schema);
         return database;
     }
-    const auto open = [&] {
-        return embedded ? store::open_sqlite(data.database()) : store::open_postgres(config.database);
-    };
     std::unique_ptr<store::Sql> writer = open();
     if (!embedded && fs::exists(data.moving()) && store::installation_in(*writer).empty())
         throw Error(Code::failed_precondition,
                     "the move to the database was cut short: run `berth database move` again");
     store::migrate_and_pair(*writer, data.installation());
+    store::load_keys(*writer);
     if (!embedded && fs::exists(data.moving())) finish_move(data);
     return std::make_unique<store::Database>(std::move(writer), open());
 }
@@ -87,11 +96,12 @@ int move_database(const Invocation& call) {
         throw Error(Code::conflict, "this installation has been moved already, and " + data.moved_database().string() +
                                         " is out of date");
 
+    target->keyring = std::make_shared<store::Keyring>(call.config.key_file);
     store::migrate(*target);
 
     // First the file goes, so that there is no moment at which a server could start on either.
     replace_file(data.moving(), "");
-    if (fs::exists(data.database())) set_aside(data);
+    if (fs::exists(data.database())) set_aside(data, call.config.key_file);
     std::int64_t rows = 0;
     store::transact(*target, [&] { rows = store::copy_rows(*store::open_sqlite(data.moved_database()), *target); });
     finish_move(data);

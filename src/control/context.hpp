@@ -12,7 +12,6 @@ struct Options {
     Shape largest;
     bool strict_runtime = false;
     std::int64_t warm_pool = 0;
-    Path key_file;
     Perimeter perimeter;
     Millis audit_retention{};
     std::int64_t audit_max_records = 0;  ///< For each sandbox and kind.

@@ -1,13 +1,14 @@
 #include "control/secrets.hpp"
 
 #include "base/crypto.hpp"
+#include "store/sealing.hpp"
 #include "store/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
 
 constexpr auto root_lifetime = 24h * 365 * 30;
-constexpr std::string_view root_label = "root CA key";
+using store::root_label;
 
 std::string label_of(const Secret& secret) { return "secret " + secret.id.str(); }
 
@@ -164,6 +165,7 @@ Task<std::string> Secrets::rotate_key(Caller caller) {
             secret.value = keyring_.seal(keyring_.open(secret.value, label_of(secret)), label_of(secret));
             store::put(sql, secret);
         }
+        store::reseal_records(sql);
         store::append_audit(
             sql, caller.org, "/",
             {.kind = AuditKind::secret_changed, .reason = "the master key is now " + added, .actor = caller.key_id});

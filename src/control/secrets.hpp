@@ -4,8 +4,8 @@
 
 #include "base/certificates.hpp"
 #include "control/context.hpp"
-#include "control/keyring.hpp"
 #include "store/egress_queries.hpp"
+#include "store/keyring.hpp"
 
 namespace berth::control {
 
@@ -21,7 +21,7 @@ struct SecretChange {
 
 class Secrets {
 public:
-    explicit Secrets(Context& context) : context_(context), keyring_(context.options.key_file) {}
+    explicit Secrets(Context& context) : context_(context), keyring_(context.database.keyring()) {}
 
     /// Loads the keys and the root CA, or makes them.
     Task<> open(std::string default_org);
@@ -47,7 +47,7 @@ private:
     store::Idempotency blinded(store::Idempotency key) const;
 
     Context& context_;
-    Keyring keyring_;
+    store::Keyring& keyring_;
     Semaphore rotating_{1};
     openssl::Issuer root_;
     std::string root_pem_;

@@ -7,14 +7,14 @@ namespace berth::store {
 
 void put(Sql& sql, const Node& node) {
     sql.run("INSERT INTO nodes VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {node.id, encode(node)});
+            {node.id, stored(sql, node)});
 }
 
 void erase_node(Sql& sql, const std::string& id) { sql.run("DELETE FROM nodes WHERE id = ?", {id}); }
 
 std::optional<Node> find_node(Sql& sql, const std::string& id) { return find<Node>(sql, "nodes", id); }
 
-std::vector<Node> all_nodes(Sql& sql) { return records<Node>(sql.run("SELECT record FROM nodes ORDER BY id")); }
+std::vector<Node> all_nodes(Sql& sql) { return records<Node>(sql, "SELECT record FROM nodes ORDER BY id"); }
 
 std::size_t count_nodes(Sql& sql) { return sql.run("SELECT COUNT(*) FROM nodes").at(0).integer().value_or(0); }
 
@@ -26,7 +26,7 @@ std::map<VmId, Lodger> lodgers_of(Sql& sql, const std::string& node) {
 }
 
 std::vector<Sandbox> sandboxes_on(Sql& sql, const std::string& node) {
-    return records<Sandbox>(sql.run("SELECT record FROM sandboxes WHERE node_id = ? ORDER BY id", {node}));
+    return records<Sandbox>(sql, "SELECT record FROM sandboxes WHERE node_id = ? ORDER BY id", {node});
 }
 
 std::map<std::string, std::int64_t> sandboxes_by_node(Sql& sql) {
@@ -41,12 +41,12 @@ void add_replica(Sql& sql, Replica& replica) {
     // The time, so that a database from a backup repeats no number that a worker remembers.
     replica.number = std::max(newest_replica(sql) + 1, now());
     sql.run("DELETE FROM replicas WHERE record IS NULL");
-    sql.run("INSERT INTO replicas VALUES (?, ?, ?)", {replica.number, encode(replica), std::string(version)});
+    sql.run("INSERT INTO replicas VALUES (?, ?, ?)", {replica.number, stored(sql, replica), std::string(version)});
 }
 
 void update_replica(Sql& sql, const Replica& replica) {
     sql.run("UPDATE replicas SET record = ? WHERE number = ? AND record IS NOT NULL",
-            {encode(replica), replica.number});
+            {stored(sql, replica), replica.number});
 }
 
 bool is_member(Sql& sql, std::int64_t replica) {
@@ -54,7 +54,7 @@ bool is_member(Sql& sql, std::int64_t replica) {
 }
 
 std::vector<Replica> all_replicas(Sql& sql) {
-    return records<Replica>(sql.run("SELECT record FROM replicas WHERE record IS NOT NULL ORDER BY number"));
+    return records<Replica>(sql, "SELECT record FROM replicas WHERE record IS NOT NULL ORDER BY number");
 }
 
 std::int64_t newest_replica(Sql& sql) {

@@ -33,6 +33,8 @@ public:
         });
     }
 
+    Keyring& keyring() const { return *writer_->keyring; }
+
     /// It runs first in each commit, and fails all of it by throwing. Set it before any other write is under way.
     void set_guard(std::function<void(Sql&)> guard) { guard_ = std::move(guard); }
 

@@ -18,7 +18,7 @@ std::int64_t last_ordinal(Sql& sql, const SandboxId& sandbox, AuditKind kind) {
 
 void put(Sql& sql, const Secret& secret) {
     sql.run("INSERT INTO secrets VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {secret.id.str(), secret.org, secret.name, secret.scope, secret.created_at, encode(secret)});
+            {secret.id.str(), secret.org, secret.name, secret.scope, secret.created_at, stored(sql, secret)});
 }
 
 void erase_secret(Sql& sql, const SecretId& id) { sql.run("DELETE FROM secrets WHERE id = ?", {id.str()}); }
@@ -34,14 +34,14 @@ Page<Secret> list_secrets(Sql& sql, const Caller& caller, const std::optional<st
     return listing.fetch<Secret>(sql, page);
 }
 
-std::vector<Secret> all_secrets(Sql& sql) { return records<Secret>(sql.run("SELECT record FROM secrets")); }
+std::vector<Secret> all_secrets(Sql& sql) { return records<Secret>(sql, "SELECT record FROM secrets"); }
 
 std::optional<Secret> resolve_secret(Sql& sql, const std::string& org, const std::string& scope,
                                      const std::string& reference) {
     const std::string column = is_uuid(reference) ? "id" : "name";
     std::optional<Secret> narrowest;
-    for (Secret& secret : records<Secret>(
-             sql.run("SELECT record FROM secrets WHERE org_id = ? AND " + column + " = ?", {org, reference}))) {
+    for (Secret& secret :
+         records<Secret>(sql, "SELECT record FROM secrets WHERE org_id = ? AND " + column + " = ?", {org, reference})) {
         if (within_scope(scope, secret.scope) && (!narrowest || secret.scope.size() > narrowest->scope.size()))
             narrowest = std::move(secret);
     }
@@ -50,7 +50,7 @@ std::optional<Secret> resolve_secret(Sql& sql, const std::string& org, const std
 
 void put(Sql& sql, const RootAuthority& root) {
     sql.run("INSERT INTO authorities VALUES ('root', ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {root.org, encode(root)});
+            {root.org, stored(sql, root)});
 }
 
 std::optional<RootAuthority> find_root_authority(Sql& sql) { return find<RootAuthority>(sql, "authorities", "root"); }
@@ -68,8 +68,8 @@ std::optional<EgressProfile> find_profile(Sql& sql, const Caller& caller, const 
 }
 
 std::vector<EgressProfile> list_profiles(Sql& sql, const Caller& caller) {
-    return records<EgressProfile>(
-        sql.run("SELECT record FROM egress_profiles WHERE org_id = ? ORDER BY name", {caller.org}));
+    return records<EgressProfile>(sql, "SELECT record FROM egress_profiles WHERE org_id = ? ORDER BY name",
+                                  {caller.org});
 }
 
 void append_audit(Sql& sql, const std::string& org, const std::string& scope, AuditRecord record) {
@@ -79,17 +79,17 @@ void append_audit(Sql& sql, const std::string& org, const std::string& scope, Au
     record.sequence = std::max(now(), sql.run("SELECT MAX(sequence) FROM audit").at(0).integer().value_or(0) + 1);
     sql.run("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             {record.sequence, org, record.sandbox.str(), name_of(record.kind),
-             last_ordinal(sql, record.sandbox, record.kind) + 1, record.time, encode(record), scope});
+             last_ordinal(sql, record.sandbox, record.kind) + 1, record.time, stored(sql, record), scope});
 }
 
 bool merge_audit(Sql& sql, const AuditRecord& record) {
     for (AuditRecord& summary : records<AuditRecord>(
-             sql.run("SELECT record FROM audit WHERE sandbox_id = ? AND kind = ? ORDER BY ordinal DESC LIMIT 16",
-                     {record.sandbox.str(), name_of(record.kind)}))) {
+             sql, "SELECT record FROM audit WHERE sandbox_id = ? AND kind = ? ORDER BY ordinal DESC LIMIT 16",
+             {record.sandbox.str(), name_of(record.kind)})) {
         if (summary.time + AuditBuffer::summary_interval < record.time || summary.reason != record.reason ||
             !summary.absorb(record))
             continue;
-        sql.run("UPDATE audit SET record = ? WHERE sequence = ?", {encode(summary), summary.sequence});
+        sql.run("UPDATE audit SET record = ? WHERE sequence = ?", {stored(sql, summary), summary.sequence});
         return true;
     }
     return false;

@@ -25,6 +25,8 @@ struct RootAuthority {
 };
 BERTH_RECORD(RootAuthority, org, certificate, key)
 
+constexpr std::string_view root_label = "root CA key";
+
 void put(Sql& sql, const RootAuthority& root);
 std::optional<RootAuthority> find_root_authority(Sql& sql);
 

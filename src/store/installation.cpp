@@ -61,7 +61,7 @@ void migrate_unpaired(Sql& sql) {
 std::int64_t copy_rows(Sql& sqlite, Sql& to) {
     std::int64_t total = 0;
     for (const Row& table : sqlite.run("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE "
-                                       "'sqlite%' AND name <> 'schema_versions'"))
+                                       "'sqlite%' AND name NOT IN ('schema_versions', 'needs_vacuum')"))
         total += copy_table(sqlite, to, table.text());
     return total;
 }

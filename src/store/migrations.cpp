@@ -2,7 +2,11 @@
 
 #include <array>
 
+#include "base/log.hpp"
 #include "store/cluster_queries.hpp"
+#include "store/egress_queries.hpp"
+#include "store/keyring.hpp"
+#include "store/sealing.hpp"
 #include "store/template_queries.hpp"
 
 namespace berth::store {
@@ -139,7 +143,8 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
     DROP TABLE replicas;
     ALTER TABLE members RENAME TO replicas;
     ALTER TABLE sandboxes ADD COLUMN name TEXT;
-    CREATE INDEX sandboxes_by_name ON sandboxes (org_id, name)
+    CREATE INDEX sandboxes_by_name ON sandboxes (org_id, name);
+    UPDATE idempotency SET fingerprint = '{"fingerprint":"' || fingerprint || '"}'
 )"});
 
 /// The part of step 4 that has to read the records.
@@ -176,6 +181,31 @@ void fill_in_names(Sql& sql) {
     }
 }
 
+/// Likewise. The table says, even after a crash, that the files may still hold what is now sealed.
+void seal_plain_values(Sql& sql) {
+    reseal_records(sql);
+    sql.run("CREATE TABLE needs_vacuum (id BIGINT)");
+}
+
+/// A full disk must not keep the server from starting, since deleting sandboxes is the cure.
+void vacuum_if_needed(Sql& sql) {
+    if (!sql.has_table("needs_vacuum")) return;
+    try {
+        sql.vacuum();
+        transact(sql, [&] { sql.run("DROP TABLE IF EXISTS needs_vacuum"); });
+    } catch (const Error& error) {
+        log::warn(std::string("the database's files keep old plain values until the next start: ") + error.what());
+    }
+}
+
+/// Throws unless they are this database's, so that nothing is sealed under another's.
+void load_keys(Sql& sql) {
+    const std::optional<RootAuthority> root = sql.has_table("authorities") ? find_root_authority(sql) : std::nullopt;
+    if (!root) return;
+    sql.keyring->load(true);
+    sql.keyring->open(root->key, root_label);
+}
+
 /// Throws if it is above `newest`.
 std::int64_t known_version(Sql& sql, std::int64_t newest) {
     const std::int64_t found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
@@ -192,15 +222,18 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
     transact(sql, [&] {
         sql.run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
         const std::int64_t found = known_version(sql, newest);
+        load_keys(sql);
         for (std::int64_t version = found + 1; version <= newest; ++version) {
             for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
             if (version == 4) fill_in_charges(sql);
             if (version == 6) fill_in_nodes(sql);
             if (version == 8) fill_in_names(sql);
+            if (version == 8 && found != 0) seal_plain_values(sql);
             sql.run("INSERT INTO schema_versions VALUES (?)", {version});
         }
         if (found < newest && sql.has_table("replicas")) evict_replicas(sql);
     });
+    vacuum_if_needed(sql);
 }
 
 void require_known_schema(Sql& sql) { known_version(sql, std::ssize(steps)); }

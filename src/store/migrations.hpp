@@ -12,4 +12,7 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to = std::nullopt);
 /// Throws if a newer program has migrated the database.
 void require_known_schema(Sql& sql);
 
+/// Fills the connection's keyring, unless the database has sealed nothing yet. Throws if the keys are another's.
+void load_keys(Sql& sql);
+
 }  // namespace berth::store

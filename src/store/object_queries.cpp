@@ -7,7 +7,7 @@ namespace {
 
 template <class T>
 std::vector<T> owned(Sql& sql, const std::string& table, const std::string& org) {
-    return records<T>(sql.run("SELECT record FROM " + table + " WHERE org_id = ?", {org}));
+    return records<T>(sql, "SELECT record FROM " + table + " WHERE org_id = ?", {org});
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ std::optional<SharedUpload> use_upload(Sql& sql, const Caller& caller, const std
 std::set<std::string> expire_uploads(Sql& sql, Timestamp unused_since) {
     sql.run("DELETE FROM uploads WHERE used_at < ?", {unused_since});
     std::set<std::string> kept;
-    for (const SharedUpload& upload : records<SharedUpload>(sql.run("SELECT record FROM uploads")))
+    for (const SharedUpload& upload : records<SharedUpload>(sql, "SELECT record FROM uploads"))
         kept.insert(upload.object);
     return kept;
 }

@@ -4,6 +4,7 @@
 #include "base/crypto.hpp"
 #include "base/log.hpp"
 #include "store/postgres_link.hpp"
+#include "store/sealing.hpp"
 
 namespace berth::store {
 namespace {
@@ -61,6 +62,19 @@ public:
             if (link_ && !link_->broken() && link_->in_transaction()) link_->run_script("ROLLBACK");
         } catch (const std::exception&) {
             link_.reset();
+        }
+    }
+
+    void vacuum() override {
+        // On a connection of its own, which a large table may outlast. To try again would lock that table at each
+        // start.
+        for (const std::string table : sealed_tables) {
+            try {
+                PostgresLink(url_, name_ + "-vacuum").run_script("VACUUM FULL " + table);
+            } catch (const Error& error) {
+                log::warn("run VACUUM FULL on the table " + table +
+                          ", to remove its old plain values: " + error.what());
+            }
         }
     }
 

@@ -23,7 +23,7 @@ void record_change(Sql& sql, const Sandbox& sandbox, State state) {
     const StateChange change{
         std::max(time, known.integer(1).value_or(0) + 1), time, sandbox.id, name_of(state), known.text(), sandbox.note};
     sql.run("INSERT INTO state_changes VALUES (?, ?, ?, ?, ?)",
-            {change.sequence, sandbox.org, sandbox.spec.network.scope, sandbox.id.str(), encode(change)});
+            {change.sequence, sandbox.org, sandbox.spec.network.scope, sandbox.id.str(), stored(sql, change)});
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ void put(Sql& sql, const Sandbox& sandbox) {
         "node_id = excluded.node_id, vm_id = excluded.vm_id, generation = excluded.generation",
         {sandbox.id.str(), sandbox.org, name_of(sandbox.displayed()),
          canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name), sandbox.created_at,
-         nullable(sandbox.due_at()), encode(sandbox), sandbox.spec.network.scope, charge.sandboxes, charge.vcpu,
+         nullable(sandbox.due_at()), stored(sql, sandbox), sandbox.spec.network.scope, charge.sandboxes, charge.vcpu,
          charge.memory_mib, charge.storage_mib, sandbox.vm.empty() ? Value() : sandbox.placement.node_id,
          sandbox.vm.empty() ? Value() : sandbox.vm.str(), sandbox.resident() ? sandbox.generation : Value(),
          sandbox.spec.name ? Value(*sandbox.spec.name) : Value()});
@@ -81,12 +81,12 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
     return listing.fetch<Sandbox>(sql, page);
 }
 
-std::vector<Sandbox> all_sandboxes(Sql& sql) { return records<Sandbox>(sql.run("SELECT record FROM sandboxes")); }
+std::vector<Sandbox> all_sandboxes(Sql& sql) { return records<Sandbox>(sql, "SELECT record FROM sandboxes"); }
 
 std::vector<SandboxId> all_sandbox_ids(Sql& sql) { return ids_in(sql.run("SELECT id FROM sandboxes")); }
 
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time) {
-    return records<Sandbox>(sql.run("SELECT record FROM sandboxes WHERE due_at <= ? ORDER BY due_at LIMIT 64", {time}));
+    return records<Sandbox>(sql, "SELECT record FROM sandboxes WHERE due_at <= ? ORDER BY due_at LIMIT 64", {time});
 }
 
 std::optional<Timestamp> earliest_due(Sql& sql) { return sql.run("SELECT MIN(due_at) FROM sandboxes").at(0).integer(); }
@@ -99,7 +99,7 @@ void put(Sql& sql, const Operation& operation) {
         "SET snapshot_id = excluded.snapshot_id, finished_at = excluded.finished_at, record = excluded.record",
         {operation.id.str(), operation.org, operation.sandbox.str(), operation.sandbox.str(),
          operation.input.snapshot.str(), operation.finished() ? Value(operation.updated_at) : Value(),
-         encode(operation), operation.scope});
+         stored(sql, operation), operation.scope});
 }
 
 Operation get_operation(Sql& sql, const Caller& caller, const OperationId& id) {
@@ -107,8 +107,8 @@ Operation get_operation(Sql& sql, const Caller& caller, const OperationId& id) {
 }
 
 std::vector<Operation> unfinished_operations(Sql& sql, const SandboxId& id) {
-    return records<Operation>(sql.run(
-        "SELECT record FROM operations WHERE sandbox_id = ? AND finished_at IS NULL ORDER BY turn", {id.str()}));
+    return records<Operation>(
+        sql, "SELECT record FROM operations WHERE sandbox_id = ? AND finished_at IS NULL ORDER BY turn", {id.str()});
 }
 
 std::map<std::string, std::int64_t> sandboxes_by_state(Sql& sql) {
@@ -140,8 +140,8 @@ void put(Sql& sql, const Snapshot& snapshot) {
     sql.run(
         "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
         "SET record = excluded.record, storage_mib = excluded.storage_mib",
-        {snapshot.id.str(), snapshot.org, snapshot.sandbox.str(), snapshot.created_at, encode(snapshot), snapshot.scope,
-         snapshot.charge().storage_mib});
+        {snapshot.id.str(), snapshot.org, snapshot.sandbox.str(), snapshot.created_at, stored(sql, snapshot),
+         snapshot.scope, snapshot.charge().storage_mib});
 }
 
 void erase_snapshot(Sql& sql, const SnapshotId& id) { sql.run("DELETE FROM snapshots WHERE id = ?", {id.str()}); }
@@ -157,22 +157,22 @@ Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SandboxId& o
 }
 
 std::vector<Snapshot> snapshots_of(Sql& sql, const SandboxId& id) {
-    return records<Snapshot>(
-        sql.run("SELECT record FROM snapshots WHERE sandbox_id = ? ORDER BY created_at DESC, id DESC", {id.str()}));
+    return records<Snapshot>(sql, "SELECT record FROM snapshots WHERE sandbox_id = ? ORDER BY created_at DESC, id DESC",
+                             {id.str()});
 }
 
-std::vector<Snapshot> all_snapshots(Sql& sql) { return records<Snapshot>(sql.run("SELECT record FROM snapshots")); }
+std::vector<Snapshot> all_snapshots(Sql& sql) { return records<Snapshot>(sql, "SELECT record FROM snapshots"); }
 
 void put(Sql& sql, const Session& session) {
     sql.run(
         "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
         "SET expires_at = excluded.expires_at, record = excluded.record, token_hash = excluded.token_hash",
-        {session.id.str(), session.org, session.sandbox.str(), session.created_at, session.expires_at, encode(session),
-         name_of(session.kind), session.token_hash});
+        {session.id.str(), session.org, session.sandbox.str(), session.created_at, session.expires_at,
+         stored(sql, session), name_of(session.kind), session.token_hash});
 }
 
 std::optional<Session> session_with_token(Sql& sql, const std::string& hash) {
-    return first_record<Session>(sql.run("SELECT record FROM sessions WHERE token_hash = ?", {hash}));
+    return first_record<Session>(sql, "SELECT record FROM sessions WHERE token_hash = ?", {hash});
 }
 
 std::optional<Session> find_session(Sql& sql, const ProcessId& id) { return find<Session>(sql, "sessions", id.str()); }
@@ -190,7 +190,8 @@ void put(Sql& sql, const Volume& volume) {
     sql.run(
         "INSERT INTO volumes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
         "SET record = excluded.record, storage_mib = excluded.storage_mib",
-        {volume.id.str(), volume.org, volume.name, volume.created_at, encode(volume), volume.scope, volume.size_mib});
+        {volume.id.str(), volume.org, volume.name, volume.created_at, stored(sql, volume), volume.scope,
+         volume.size_mib});
 }
 
 void erase_volume(Sql& sql, const VolumeId& id) { sql.run("DELETE FROM volumes WHERE id = ?", {id.str()}); }
@@ -210,14 +211,14 @@ Page<Volume> list_volumes(Sql& sql, const Caller& caller, const PageRequest& pag
     return Listing("volumes", caller).fetch<Volume>(sql, page);
 }
 
-std::vector<Volume> all_volumes(Sql& sql) { return records<Volume>(sql.run("SELECT record FROM volumes")); }
+std::vector<Volume> all_volumes(Sql& sql) { return records<Volume>(sql, "SELECT record FROM volumes"); }
 
 void put(Sql& sql, const WarmPool& pool) {
     sql.run("INSERT INTO warm_pools VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {pool.id.str(), pool.org, encode(pool)});
+            {pool.id.str(), pool.org, stored(sql, pool)});
 }
 
-std::vector<WarmPool> all_warm_pools(Sql& sql) { return records<WarmPool>(sql.run("SELECT record FROM warm_pools")); }
+std::vector<WarmPool> all_warm_pools(Sql& sql) { return records<WarmPool>(sql, "SELECT record FROM warm_pools"); }
 
 std::optional<std::string> recall(Sql& sql, const Caller& caller, const Idempotency& key) {
     if (key.scope_hash.empty()) return std::nullopt;
@@ -225,7 +226,7 @@ std::optional<std::string> recall(Sql& sql, const Caller& caller, const Idempote
         sql.run("SELECT fingerprint, result FROM idempotency WHERE org_id = ? AND scope_hash = ? AND expires_at > ?",
                 {caller.org, key.scope_hash, now()});
     if (rows.empty()) return std::nullopt;
-    if (rows[0].text(0) != key.fingerprint) {
+    if (from_json<std::string>(open_record(sql, rows[0].text(0)).at("fingerprint")) != key.fingerprint) {
         throw Error(Code::idempotency_conflict, "this Idempotency-Key was used for a different request");
     }
     return rows[0].text(1);
@@ -236,7 +237,8 @@ void remember(Sql& sql, const Caller& caller, const Idempotency& key, const std:
     sql.run(
         "INSERT INTO idempotency VALUES (?, ?, ?, ?, ?) ON CONFLICT (org_id, scope_hash) DO UPDATE "
         "SET fingerprint = excluded.fingerprint, result = excluded.result, expires_at = excluded.expires_at",
-        {caller.org, key.scope_hash, key.fingerprint, result, now() + 24h});
+        {caller.org, key.scope_hash, seal_record(sql, json::object{{"fingerprint", key.fingerprint}}), result,
+         now() + 24h});
 }
 
 void purge_expired(Sql& sql, Timestamp time) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/queries.hpp"
+#include "store/sealing.hpp"
 
 namespace berth::store {
 
@@ -15,34 +16,39 @@ inline std::map<std::string, std::int64_t> counts_in(const std::vector<Row>& row
 }
 
 template <class T>
-std::vector<T> records(const std::vector<Row>& rows) {
+std::string stored(Sql& sql, const T& item) {
+    return seal_record(sql, to_json(item));
+}
+
+/// The query's first column is a record.
+template <class T>
+std::vector<T> records(Sql& sql, const std::string& query, const std::vector<Value>& parameters = {}) {
     std::vector<T> items;
-    items.reserve(rows.size());
-    for (const Row& row : rows) items.push_back(decode<T>(row.text()));
+    for (const Row& row : sql.run(query, parameters)) items.push_back(from_json<T>(open_record(sql, row.text())));
     return items;
 }
 
 template <class T>
-std::optional<T> first_record(const std::vector<Row>& rows) {
-    return rows.empty() ? std::nullopt : std::optional(decode<T>(rows[0].text()));
+std::optional<T> first_record(Sql& sql, const std::string& query, const std::vector<Value>& parameters) {
+    std::vector<T> items = records<T>(sql, query, parameters);
+    return items.empty() ? std::nullopt : std::optional(std::move(items[0]));
 }
 
 template <class T>
 std::optional<T> find(Sql& sql, const std::string& table, const std::string& id) {
-    return first_record<T>(sql.run("SELECT record FROM " + table + " WHERE id = ?", {id}));
+    return first_record<T>(sql, "SELECT record FROM " + table + " WHERE id = ?", {id});
 }
 
 template <class T>
 std::optional<T> find_named(Sql& sql, const std::string& table, const Caller& caller, const std::string& name) {
-    return first_record<T>(
-        sql.run("SELECT record FROM " + table + " WHERE org_id = ? AND name = ?", {caller.org, name}));
+    return first_record<T>(sql, "SELECT record FROM " + table + " WHERE org_id = ? AND name = ?", {caller.org, name});
 }
 
 template <class T>
 void put_named(Sql& sql, const std::string& table, const Caller& caller, const T& item) {
     sql.run(
         "INSERT INTO " + table + " VALUES (?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE SET record = excluded.record",
-        {caller.org, item.name, encode(item)});
+        {caller.org, item.name, stored(sql, item)});
 }
 
 inline void erase_named(Sql& sql, const std::string& table, const Caller& caller, const std::string& name) {
@@ -55,7 +61,7 @@ void put_used(Sql& sql, const std::string& table, const Caller& caller, const st
     sql.run("INSERT INTO " + table +
                 " VALUES (?, ?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE "
                 "SET used_at = excluded.used_at, record = excluded.record",
-            {caller.org, name, now(), encode(item)});
+            {caller.org, name, now(), stored(sql, item)});
 }
 
 template <class T>
@@ -105,7 +111,7 @@ public:
     template <class T>
     std::vector<T> first(Sql& sql, const std::string& order, std::int64_t limit) {
         parameters_.emplace_back(limit);
-        return records<T>(sql.run(text_ + " ORDER BY " + order + " LIMIT ?", parameters_));
+        return records<T>(sql, text_ + " ORDER BY " + order + " LIMIT ?", parameters_);
     }
 
     /// With `after`, the oldest come first, and otherwise the newest.

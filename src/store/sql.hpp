@@ -25,6 +25,8 @@ enum class Commit : std::uint8_t {
     relaxed,  ///< A power cut may undo it, up to the next durable commit.
 };
 
+class Keyring;
+
 /// One connection. Its calls block.
 class Sql {
 public:
@@ -43,6 +45,12 @@ public:
 
     /// Does nothing if the transaction has ended already.
     virtual void roll_back() noexcept = 0;
+
+    /// Rewrites the database's files, so that they keep nothing of rows that are gone. Call it outside a transaction.
+    virtual void vacuum() = 0;
+
+    /// For the sealed parts of records.
+    std::shared_ptr<Keyring> keyring;
 };
 
 std::unique_ptr<Sql> open_sqlite(const Path& file);

@@ -66,6 +66,15 @@ public:
 
     void roll_back() noexcept override { sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr); }
 
+    void vacuum() override {
+        // The copy may not fit in memory.
+        require(sqlite3_exec(connection_.get(), "PRAGMA temp_store = FILE", nullptr, nullptr, nullptr));
+        const ScopeExit back(
+            [this] { sqlite3_exec(connection_.get(), "PRAGMA temp_store = MEMORY", nullptr, nullptr, nullptr); });
+        run("VACUUM", {});
+        require(sqlite3_wal_checkpoint_v2(connection_.get(), nullptr, SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr));
+    }
+
 private:
     using Statement = std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)>;
 

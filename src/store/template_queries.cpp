@@ -20,7 +20,7 @@ std::optional<TemplateSettings> find_template(Sql& sql, const Caller& caller, co
 }
 
 std::vector<TemplateSettings> list_templates(Sql& sql, const Caller& caller) {
-    auto all = records<TemplateSettings>(sql.run("SELECT record FROM templates WHERE org_id = ?", {caller.org}));
+    auto all = records<TemplateSettings>(sql, "SELECT record FROM templates WHERE org_id = ?", {caller.org});
     if (std::ranges::count(all, "base", &TemplateSettings::name) == 0) all.push_back({"base"});
     std::ranges::sort(all, {}, &TemplateSettings::name);
     return all;
@@ -28,7 +28,7 @@ std::vector<TemplateSettings> list_templates(Sql& sql, const Caller& caller) {
 
 void put(Sql& sql, const Release& release) {
     sql.run("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {release.id.str(), release.org, release.name, release.created_at, encode(release),
+            {release.id.str(), release.org, release.name, release.created_at, stored(sql, release),
              release.charge().storage_mib});
 }
 
@@ -39,18 +39,18 @@ Release get_release(Sql& sql, const Caller& caller, const ReleaseId& id) {
 }
 
 std::vector<Release> releases_of(Sql& sql, const Caller& caller, const std::string& name) {
-    return records<Release>(sql.run(
-        "SELECT record FROM releases WHERE org_id = ? AND name = ? ORDER BY created_at DESC", {caller.org, name}));
+    return records<Release>(sql, "SELECT record FROM releases WHERE org_id = ? AND name = ? ORDER BY created_at DESC",
+                            {caller.org, name});
 }
 
-std::vector<Release> all_releases(Sql& sql) { return records<Release>(sql.run("SELECT record FROM releases")); }
+std::vector<Release> all_releases(Sql& sql) { return records<Release>(sql, "SELECT record FROM releases"); }
 
 void put(Sql& sql, const Build& build) {
     sql.run(
         "INSERT INTO builds VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
         "SET created_at = excluded.created_at, finished_at = excluded.finished_at, record = excluded.record",
         {build.id.str(), build.org, build.name, build.created_at, build.finished() ? Value(build.updated_at) : Value(),
-         encode(build)});
+         stored(sql, build)});
 }
 
 Build get_build(Sql& sql, const Caller& caller, const BuildId& id) { return get<Build>(sql, "builds", caller, id); }
@@ -62,17 +62,18 @@ Page<Build> list_builds(Sql& sql, const Caller& caller, const std::string& name,
 }
 
 std::vector<Build> unfinished_builds(Sql& sql) {
-    return records<Build>(sql.run("SELECT record FROM builds WHERE finished_at IS NULL"));
+    return records<Build>(sql, "SELECT record FROM builds WHERE finished_at IS NULL");
 }
 
 void append_line(Sql& sql, const Build& build, const BuildLine& line) {
-    sql.run("INSERT INTO build_lines VALUES (?, ?, ?, ?)", {build.id.str(), build.org, line.sequence, encode(line)});
+    sql.run("INSERT INTO build_lines VALUES (?, ?, ?, ?)",
+            {build.id.str(), build.org, line.sequence, stored(sql, line)});
 }
 
 std::vector<BuildLine> lines_after(Sql& sql, const BuildId& id, std::int64_t sequence, std::int64_t limit) {
     return records<BuildLine>(
-        sql.run("SELECT record FROM build_lines WHERE build_id = ? AND sequence > ? ORDER BY sequence LIMIT ?",
-                {id.str(), sequence, limit}));
+        sql, "SELECT record FROM build_lines WHERE build_id = ? AND sequence > ? ORDER BY sequence LIMIT ?",
+        {id.str(), sequence, limit});
 }
 
 void purge_builds(Sql& sql, Timestamp ended_before) {
@@ -86,7 +87,7 @@ std::optional<Layer> use_layer(Sql& sql, const Caller& caller, const std::string
     return use_named<Layer>(sql, "layers", caller, key);
 }
 
-std::vector<Layer> all_layers(Sql& sql) { return records<Layer>(sql.run("SELECT record FROM layers")); }
+std::vector<Layer> all_layers(Sql& sql) { return records<Layer>(sql, "SELECT record FROM layers"); }
 
 void erase_layers_without(Sql& sql, const std::vector<SnapshotId>& present) {
     const std::set<SnapshotId> disks(present.begin(), present.end());

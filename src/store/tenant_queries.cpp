@@ -9,7 +9,7 @@ Value end_of(const ApiKey& key) { return nullable(key.revoked_at ? key.revoked_a
 
 /// For a key that is replaced under its id, and so never counts as revoked.
 void void_session_tokens(Sql& sql, const std::string& org, const std::string& key_id) {
-    for (Session& session : records<Session>(sql.run("SELECT record FROM sessions WHERE org_id = ?", {org}))) {
+    for (Session& session : records<Session>(sql, "SELECT record FROM sessions WHERE org_id = ?", {org})) {
         if (session.key_id != key_id) continue;
         session.token_hash.clear();
         put(sql, session);
@@ -39,15 +39,15 @@ std::string set_admin_key(Sql& sql, const std::string& hash) {
 
 void put(Sql& sql, const Org& org) {
     sql.run("INSERT INTO orgs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            {org.id, org.name, org.created_at, encode(org)});
+            {org.id, org.name, org.created_at, stored(sql, org)});
 }
 
 std::optional<Org> find_org(Sql& sql, const std::string& reference) {
     if (is_uuid(reference)) return find<Org>(sql, "orgs", to_lower(reference));
-    return first_record<Org>(sql.run("SELECT record FROM orgs WHERE name = ?", {reference}));
+    return first_record<Org>(sql, "SELECT record FROM orgs WHERE name = ?", {reference});
 }
 
-std::vector<Org> all_orgs(Sql& sql) { return records<Org>(sql.run("SELECT record FROM orgs ORDER BY name")); }
+std::vector<Org> all_orgs(Sql& sql) { return records<Org>(sql, "SELECT record FROM orgs ORDER BY name"); }
 
 std::vector<std::string> holdings_of(Sql& sql, const std::string& org) {
     std::vector<std::string> kinds;
@@ -75,21 +75,21 @@ void erase_org(Sql& sql, const std::string& org) {
 
 void add_key(Sql& sql, const ApiKey& key, const std::string& hash) {
     sql.run("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?, ?)",
-            {key.id, key.org, hash, key.name, key.created_at, end_of(key), encode(key)});
+            {key.id, key.org, hash, key.name, key.created_at, end_of(key), stored(sql, key)});
 }
 
 void update_key(Sql& sql, const ApiKey& key) {
-    sql.run("UPDATE api_keys SET ends_at = ?, record = ? WHERE id = ?", {end_of(key), encode(key), key.id});
+    sql.run("UPDATE api_keys SET ends_at = ?, record = ? WHERE id = ?", {end_of(key), stored(sql, key), key.id});
 }
 
 std::optional<ApiKey> key_with_hash(Sql& sql, const std::string& hash) {
-    return first_record<ApiKey>(sql.run("SELECT record FROM api_keys WHERE hash = ?", {hash}));
+    return first_record<ApiKey>(sql, "SELECT record FROM api_keys WHERE hash = ?", {hash});
 }
 
 std::optional<ApiKey> find_key(Sql& sql, const std::string& id) { return find<ApiKey>(sql, "api_keys", id); }
 
 std::vector<ApiKey> keys_of(Sql& sql, const std::string& org) {
-    return records<ApiKey>(sql.run("SELECT record FROM api_keys WHERE org_id = ? ORDER BY created_at, id", {org}));
+    return records<ApiKey>(sql, "SELECT record FROM api_keys WHERE org_id = ? ORDER BY created_at, id", {org});
 }
 
 void purge_keys(Sql& sql, Timestamp before) { sql.run("DELETE FROM api_keys WHERE ends_at < ?", {before}); }

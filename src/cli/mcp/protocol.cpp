@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/spelling.hpp"
 #include "base/subprocess.hpp"
 #include "base/version.hpp"
 #include "cli/mcp/tools.inc"
@@ -123,9 +124,13 @@ private:
     /// A failure is a result, so that the model sees it and can do better.
     json::object perform(const json::value& tool, const api::Field& arguments, const std::stop_token& stop) {
         try {
+            std::vector<std::string> known;
+            for (const auto& member : tool.at("inputSchema").at("properties").as_object())
+                known.emplace_back(member.key());
             for (const auto& [name, value] : arguments.members(100)) {
-                if (!tool.at("inputSchema").at("properties").as_object().contains(name))
-                    throw Error(Code::invalid_request, "this tool has no argument " + quote(name));
+                if (std::ranges::count(known, name) == 0)
+                    throw Error(Code::invalid_request,
+                                "this tool has no argument " + quote(name) + ": " + suggest(name, known));
             }
             json::object outcome = workbench_.call(cell(tool.at("name")), arguments, stop);
             json::object result = tool_result(to_text(outcome), false);

@@ -65,7 +65,6 @@ public:
                    {config_.largest,
                     config_.strict_runtime,
                     config_.warm_pool,
-                    config_.key_file,
                     perimeter_,
                     config_.audit_retention,
                     config_.audit_max_records,

@@ -6,7 +6,7 @@
 #include "base/files.hpp"
 #include "model/secret.hpp"
 
-namespace berth::control {
+namespace berth::store {
 
 /// Its calls are safe from any thread. Those that change the file block, and have made it durable on return.
 class Keyring {
@@ -41,4 +41,4 @@ private:
     std::size_t dropped_ = 0;
 };
 
-}  // namespace berth::control
+}  // namespace berth::store

@@ -1,10 +1,10 @@
-#include "control/keyring.hpp"
+#include "store/keyring.hpp"
 
 #include "base/cipher.hpp"
 #include "base/crypto.hpp"
 #include "base/format_version.hpp"
 
-namespace berth::control {
+namespace berth::store {
 
 BERTH_RECORD(Keyring::Key, id, base64)
 
@@ -23,10 +23,9 @@ BERTH_RECORD(KeyFile, format, keys)
 
 void Keyring::load(bool required) {
     const auto unusable = [&](const std::string& why) {
-        return Error(
-            Code::failed_precondition,
-            "the key file " + file_.string() + " " + why +
-                ", and the database's secrets and root CA are encrypted with it: restore it, or set --key-file");
+        return Error(Code::failed_precondition, "the key file " + file_.string() + " " + why +
+                                                    ", and the database's secrets, variables and root CA are encrypted "
+                                                    "with it: restore it, or set --key-file");
     };
     const std::optional<std::string> text = read_file_if_present(file_, mib);
     if (!text && required) throw unusable("is missing");
@@ -91,4 +90,4 @@ std::string Keyring::open(const Sealed& sealed, std::string_view label) const {
     return std::move(*value);
 }
 
-}  // namespace berth::control
+}  // namespace berth::store
