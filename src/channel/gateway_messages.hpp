@@ -2,8 +2,8 @@
 //
 // The worker calls `configure`, with a Configuration. The reply means that no flow is left which it forbids.
 // It calls `counts` for the TrafficCounts, and `lease` with a new `lease_ends`.
-// The gateway calls `certify` (a name, for a Leaf), `use_secrets` (a SecretUse, for SecretValues) and `record` (a list
-// of AuditRecords, which are durable once it returns).
+// The gateway calls `certify` (a name, for a Leaf), `use_secrets` (a SecretUse, for SecretValues), `granted_secrets`
+// (for a list of GrantedSecrets) and `record` (a list of AuditRecords, which are durable once it returns).
 #pragma once
 
 #include "model/audit.hpp"
@@ -13,7 +13,7 @@
 namespace berth::channel {
 
 /// A worker replaces a gateway of any other version.
-constexpr int gateway_version = 1;
+constexpr int gateway_version = 2;
 
 /// The descriptors that a gateway inherits.
 namespace gateway_fd {

@@ -102,7 +102,7 @@ json::array destinations_body(const std::vector<std::string>& rules, const std::
 json::object network_body(const NetworkOptions& options) {
     json::object body;
     if (options.policy_file || !options.allow.empty() || !options.deny.empty() || !options.exempt.empty())
-        body["network_policy"] = api::policy_json(policy_of(options));
+        body["network_policy"] = api::policy_json(policy_of(options), true);
     if (options.scope) body["scope"] = *options.scope;
     if (!options.profiles.empty()) body["egress_profiles"] = to_json(options.profiles);
     std::vector<std::string> secrets = options.secrets;

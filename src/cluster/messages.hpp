@@ -13,7 +13,7 @@
 namespace berth::cluster {
 
 /// Both sides have to have the same. A member can be added to a message without raising it.
-constexpr int protocol = 1;
+constexpr int protocol = 2;
 
 struct JoinRequest {
     std::string name;

@@ -56,7 +56,7 @@ Task<Grant> Egress::preview(Caller caller, SandboxSpec spec, NetworkPatch networ
     caller.require_scope(spec.network.scope);
     co_return co_await context_.database.read([&](store::Sql& sql) {
         Sandbox sandbox{.org = caller.org, .spec = spec};
-        sandbox.spec.network = settle_network(sql, sandbox, network);
+        sandbox.spec.network = settle_network(sql, caller, sandbox, network);
         return grant_of(sql, sandbox);
     });
 }

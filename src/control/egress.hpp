@@ -17,6 +17,9 @@ public:
     std::string root_certificate() const override { return secrets_.root_certificate(); }
     Task<std::string> sign_intermediate(std::string public_key, Timestamp expires_at) override;
     Task<SecretValues> use_secrets(Subject subject, SecretUse use, bool flood) override;
+    Task<std::vector<GrantedSecret>> granted_secrets(Grant grant) override {
+        return secrets_.granted(std::move(grant));
+    }
     Task<> record(Subject subject, std::vector<AuditRecord> records) override;
 
     Task<Grant> grant(Caller caller, SandboxId id);

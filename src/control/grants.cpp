@@ -17,6 +17,41 @@ NetworkSpec patched(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch&
     return spec;
 }
 
+/// One of `rules` that sends the same secret to the same place.
+const HeaderBinding* same_binding(const std::vector<CredentialRule>& rules, const CredentialRule& rule,
+                                  const HeaderBinding& binding) {
+    const auto place = [](const CredentialRule& one) {
+        return std::tie(one.host, one.port, one.path_prefix, one.methods);
+    };
+    const auto content = [](const HeaderBinding& one) { return std::tie(one.header, one.secret, one.format); };
+    for (const CredentialRule& other : rules) {
+        const auto found = std::ranges::find(other.bindings, content(binding), content);
+        if (place(other) == place(rule) && found != other.bindings.end()) return &*found;
+    }
+    return nullptr;
+}
+
+/// A name can come to mean another secret, so each use checks the author again.
+void sign_rules(store::Sql& sql, const Caller& caller, const Sandbox& sandbox, NetworkPolicy& policy) {
+    if (caller.role >= Role::admin || policy.credential_rules.empty()) return;
+    std::vector<CredentialRule> known =
+        template_settings_of(sql, sandbox).network_policy.value_or(NetworkPolicy()).credential_rules;
+    std::ranges::copy(sandbox.spec.network.policy.credential_rules, std::back_inserter(known));
+    for (CredentialRule& rule : policy.credential_rules) {
+        for (HeaderBinding& binding : rule.bindings) {
+            if (binding.secret.empty()) continue;
+            const HeaderBinding* same = same_binding(known, rule, binding);
+            binding.member_key = same != nullptr ? same->member_key : caller.key_id;
+            const auto secret = store::resolve_secret(sql, sandbox.org, sandbox.spec.network.scope, binding.secret);
+            if (same != nullptr || !secret) continue;
+            const HeaderBinding of_admin;
+            const auto objection = secret->objection(rule.host, rule.port, to_lower(binding.header), &binding);
+            if (objection && !secret->objection(rule.host, rule.port, to_lower(binding.header), &of_admin))
+                throw Error(Code::forbidden, *objection, {{"reason", "secret_not_yours"}});
+        }
+    }
+}
+
 }  // namespace
 
 TemplateSettings template_settings_of(store::Sql& sql, const Sandbox& sandbox) {
@@ -24,7 +59,8 @@ TemplateSettings template_settings_of(store::Sql& sql, const Sandbox& sandbox) {
     return store::find_template(sql, {sandbox.org}, name).value_or(TemplateSettings());
 }
 
-NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch) {
+NetworkSpec settle_network(store::Sql& sql, const Caller& caller, const Sandbox& sandbox, NetworkPatch& patch) {
+    if (patch.policy) sign_rules(sql, caller, sandbox, *patch.policy);
     NetworkSpec spec = patched(sql, sandbox, patch);
     for (const std::string& name : patch.profiles.value_or(std::vector<std::string>())) {
         if (!store::find_profile(sql, {sandbox.org}, name))

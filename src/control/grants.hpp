@@ -10,7 +10,10 @@ TemplateSettings template_settings_of(store::Sql& sql, const Sandbox& sandbox);
 
 /// Fills in the template's policy where that is wanted. Throws `invalid_request` if the result names a profile or a
 /// secret that the sandbox cannot have, so that a typing mistake does not show only later, as a failing request.
-NetworkSpec settle_network(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch& patch);
+///
+/// It marks the patch's new credential rules as the caller's, and throws `forbidden` for one that is not theirs to
+/// write.
+NetworkSpec settle_network(store::Sql& sql, const Caller& caller, const Sandbox& sandbox, NetworkPatch& patch);
 
 /// Applies a patch that `settle_network` has accepted, and records the change. Throws `failed_precondition` if it
 /// expects another revision.

@@ -94,7 +94,7 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
     const Accepted accepted = co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
         if (refusal) throw Error(*refusal);
-        sandbox.spec.network = settle_network(sql, sandbox, network);
+        sandbox.spec.network = settle_network(sql, caller, sandbox, network);
         if (sandbox.spec.network != NetworkSpec()) audit_policy(sql, sandbox, caller.key_id);
         if (!sandbox.spec.own_idle_policy) sandbox.spec.idle = default_idle_policy(sql, sandbox);
         take_volumes(sql, caller, sandbox);
@@ -135,7 +135,7 @@ Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, Ope
         if (refusal) throw Error(*refusal);
         const Sandbox sandbox = store::get_sandbox(sql, caller, id);
         if (action == Action::fork) store::require_quota(sql, caller.org, Charge().plus(sandbox.charge(), input.count));
-        if (input.patch.network) settle_network(sql, sandbox, *input.patch.network);
+        if (input.patch.network) settle_network(sql, caller, sandbox, *input.patch.network);
         if (input.patch.inherit_idle) input.patch.idle = default_idle_policy(sql, sandbox);
         input.actor = caller.key_id;
         input.cause = caller.cause;

@@ -1,6 +1,7 @@
 #include "control/secrets.hpp"
 
 #include "base/crypto.hpp"
+#include "model/credentials.hpp"
 #include "store/sealing.hpp"
 #include "store/tenant_queries.hpp"
 
@@ -24,6 +25,22 @@ void audit_change(store::Sql& sql, const Caller& caller, const Secret& secret, c
          .actor = caller.key_id});
 }
 
+/// A key could read a secret by having it sent to a place of its choice. A new value does not make that harmless: the
+/// secret's owner may put the real one back.
+void check_redirection(const Caller& caller, const Secret& secret, const SecretChange& change) {
+    const auto is_listed = [&](const Destination& host) { return std::ranges::count(secret.hosts, host) != 0; };
+    const bool gains_host = change.hosts && !std::ranges::all_of(*change.hosts, is_listed);
+    const bool other_headers = change.headers && *change.headers != secret.headers;
+    const bool gains_header =
+        other_headers && (!secret.headers.empty() || !std::ranges::all_of(*change.headers, is_authentication_header));
+    if (gains_host && !change.value) throw invalid_field("hosts", "can gain a host only together with the value");
+    if (other_headers && !secret.headers.empty() && !change.value)
+        throw invalid_field("headers", "can be changed only together with the value");
+    if ((gains_host || gains_header) && caller.role < Role::admin && caller.key_id != secret.made_by)
+        throw Error(Code::forbidden, "only an admin, or the key that made the secret " + secret.name +
+                                         ", can give it another host or header");
+}
+
 /// Counts a use of each secret, in `secrets` alone. Returns why not, if one cannot be used.
 std::optional<SecretValues> gather(store::Sql& sql, const network::ControlServices::Subject& subject,
                                    const SecretUse& use, std::vector<Secret>& secrets) {
@@ -33,15 +50,12 @@ std::optional<SecretValues> gather(store::Sql& sql, const network::ControlServic
             return SecretValues{{},
                                 item.secret,
                                 "there is no secret " + quote(item.secret) + " at or above the scope " + subject.scope};
-        if (secret->hosts.empty() ? !item.bound : !secret->may_go_to(use.host, use.port))
-            return SecretValues{
-                {},
-                secret->name,
-                "the secret " + secret->name + " may not go to " + use.host + ":" + std::to_string(use.port)};
-        const auto is_listed = [&](const std::string& name) { return std::ranges::count(secret->headers, name) != 0; };
-        if (!secret->headers.empty() && !std::ranges::all_of(item.headers, is_listed))
-            return SecretValues{
-                {}, secret->name, "the secret " + secret->name + " may go only in " + join(secret->headers, ", ")};
+        for (const std::string& header : item.headers) {
+            const auto bound = item.bindings.find(header);
+            if (std::optional<std::string> objection = secret->objection(
+                    use.host, use.port, header, bound == item.bindings.end() ? nullptr : &bound->second))
+                return SecretValues{{}, secret->name, std::move(*objection)};
+        }
         if (const std::optional<std::int64_t> wait = secret->count_use(now()))
             return SecretValues{{}, secret->name, "the secret " + secret->name + " has reached its rate limit", wait};
         secrets.push_back(std::move(*secret));
@@ -98,6 +112,7 @@ Task<Secret> Secrets::create(Caller caller, Secret secret, std::string value, st
         store::require_quota(sql, caller.org, {});
         secret.id = SecretId::generate();
         secret.org = caller.org;
+        secret.made_by = caller.key_id;
         secret.created_at = secret.updated_at = now();
         secret.value = keyring_.seal(value, label_of(secret));
         store::put(sql, secret);
@@ -111,12 +126,7 @@ Task<Secret> Secrets::change(Caller caller, SecretId id, SecretChange change, st
     co_return co_await context_.database.write([&](store::Sql& sql) {
         Secret secret = store::get_secret(sql, caller, id);
         if (store::recall(sql, caller, blinded(key))) return secret;
-        const auto is_listed = [&](const Destination& host) { return std::ranges::count(secret.hosts, host) != 0; };
-        // Or else a key could read any secret, by having it sent to a host of its choice.
-        if (change.hosts && !change.value && !std::ranges::all_of(*change.hosts, is_listed))
-            throw invalid_field("hosts", "can gain a host only together with the value");
-        if (change.headers && !change.value && !secret.headers.empty() && *change.headers != secret.headers)
-            throw invalid_field("headers", "can be changed only together with the value");
+        check_redirection(caller, secret, change);
         secret.headers = change.headers.value_or(secret.headers);
         secret.hosts = change.hosts.value_or(secret.hosts);
         secret.metadata = change.metadata.value_or(secret.metadata);
@@ -200,6 +210,27 @@ Task<SecretValues> Secrets::use(network::ControlServices::Subject subject, Secre
         }
         store::trim_audit(sql, subject.sandbox, AuditKind::secret_injected, context_.options.audit_max_records);
         return granted;
+    });
+}
+
+Task<std::vector<GrantedSecret>> Secrets::granted(Grant grant) {
+    co_return co_await context_.database.read([&](store::Sql& sql) {
+        std::vector<GrantedSecret> all;
+        for (const std::string& reference : grant.spec.secret_references()) {
+            const std::optional<Secret> secret = store::resolve_secret(sql, grant.org, grant.spec.scope, reference);
+            if (!secret) continue;
+            std::vector<std::string> hosts(secret->hosts.size());
+            std::ranges::transform(secret->hosts, hosts.begin(), &Destination::value);
+            for (const CredentialRule& rule : grant.spec.policy.credential_rules) {
+                const auto sends_it = [&](const HeaderBinding& binding) {
+                    return binding.secret == reference &&
+                           !secret->objection(rule.host, rule.port, to_lower(binding.header), &binding);
+                };
+                if (std::ranges::any_of(rule.bindings, sends_it)) hosts.push_back(rule.host);
+            }
+            if (!hosts.empty()) all.push_back({keyring_.open(secret->value, label_of(*secret)), std::move(hosts)});
+        }
+        return all;
     });
 }
 

@@ -1,5 +1,6 @@
 // The credential store, and the root CA whose key it guards too. A value goes in through the API, and comes out only to
-// a gateway, for one request that it has been checked, counted and recorded for.
+// the gateway of a sandbox that was granted it: to redact, or to send in one request that has been checked, counted
+// and recorded.
 #pragma once
 
 #include "base/certificates.hpp"
@@ -36,6 +37,9 @@ public:
     Task<std::string> rotate_key(Caller caller);
 
     Task<SecretValues> use(network::ControlServices::Subject subject, SecretUse use, bool flood);
+
+    /// For a gateway to redact.
+    Task<std::vector<GrantedSecret>> granted(Grant grant);
 
     /// For a token that has to be given out again, and so cannot be stored as a hash. It never changes.
     std::string token_for(std::string_view purpose) const;

@@ -82,8 +82,9 @@ Task<> Forwarder::prepare() {
         decision_.by_name = decision_.by_name || (takes_secrets && decision_.by_default);
         decision_.inspected = true;
 
-        upstream_ = upstreams_.reuse(flow_, decision_);
         try {
+            gateway_.sent_secrets.add(flow_.name, co_await gateway_.granted_secrets.values_for(rules_, flow_.name));
+            upstream_ = upstreams_.reuse(flow_, decision_);
             if (!upstream_.exchange) upstream_ = co_await upstreams_.open(flow_, decision_);
         } catch (const Refusal&) {
             if (rules_ == gateway_.policy.rules()) throw;

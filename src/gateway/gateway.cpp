@@ -34,6 +34,7 @@ void Gateway::renew(std::optional<Millis> lease_ends) {
 
 void Gateway::enforce(std::shared_ptr<const Rules> rules) {
     policy.replace(std::move(rules));
+    granted_secrets.refresh(policy.rules());
     resolver.forget_unless([this](const std::string& name) { return policy.rules()->decide_lookup(name).allowed; });
 }
 

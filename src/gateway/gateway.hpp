@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gateway/codec/sent_secrets.hpp"
+#include "gateway/granted_secrets.hpp"
 #include "gateway/live_policy.hpp"
 #include "gateway/resolver.hpp"
 #include "gateway/tls.hpp"
@@ -22,6 +23,7 @@ struct Gateway {
     Resolver resolver;
     Tls tls;
     SentSecrets sent_secrets;
+    GrantedSecrets granted_secrets{tasks, worker};
     std::optional<channel::UpstreamProxy> proxy;
     std::size_t http2_buffered = 0;
     std::size_t upstream_connections = 0;

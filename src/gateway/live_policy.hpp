@@ -10,9 +10,12 @@ namespace berth::gateway {
 
 struct Rules : EgressRules {
     Rules(Grant given, const Perimeter& perimeter)
-        : EgressRules(std::move(given), perimeter), placeholders(placeholders_of(grant().spec)) {}
+        : EgressRules(std::move(given), perimeter),
+          placeholders(placeholders_of(grant().spec)),
+          has_secrets(!grant().spec.secret_references().empty()) {}
 
     Placeholders placeholders;
+    bool has_secrets;
 };
 
 /// The Refusal for a decision that denies.

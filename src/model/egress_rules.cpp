@@ -208,10 +208,10 @@ std::optional<std::string> EgressRules::vet(SecretUse& use) const {
     if (canonical_name(use.host) != use.host || !decision.allowed || !decision.inspected)
         return "a secret to go to " + quote(use.host);
     std::vector<std::string> unclaimed = grant_.spec.secret_references();
-    for (SecretUse::Item& item : use.items) {
-        item.bound = use.is_bound(item, grant_.spec.policy);
-        if (std::erase(unclaimed, item.secret) == 0) return "the secret " + quote(item.secret);
+    for (const SecretUse::Item& item : use.items) {
+        if (item.headers.empty() || std::erase(unclaimed, item.secret) == 0) return "the secret " + quote(item.secret);
     }
+    use.match_rules(grant_.spec.policy);
     return std::nullopt;
 }
 

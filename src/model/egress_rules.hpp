@@ -65,7 +65,7 @@ public:
     /// The names that a raw TCP rule gives in full for `port`.
     std::vector<std::string> raw_names(std::uint16_t port) const;
 
-    /// What the grant does not allow of a request for secrets, if anything. It sets each item's `bound`.
+    /// What the grant does not allow of a request for secrets, if anything. It sets each item's `bindings`.
     std::optional<std::string> vet(SecretUse& use) const;
 
 private:

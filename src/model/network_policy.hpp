@@ -34,9 +34,10 @@ struct HeaderBinding {
     std::string header;
     std::string secret;  ///< Its name or its id. Without one, `format` is the value.
     std::string format = "{}";
+    std::optional<std::string> member_key;  ///< The key that wrote it, unless that was an admin's.
     bool operator==(const HeaderBinding&) const = default;
 };
-BERTH_RECORD(HeaderBinding, header, secret, format)
+BERTH_RECORD(HeaderBinding, header, secret, format, member_key)
 
 struct CredentialRule {
     std::string id;

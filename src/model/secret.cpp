@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/crypto.hpp"
+#include "model/credentials.hpp"
 
 namespace berth {
 
@@ -12,15 +13,34 @@ bool Secret::may_go_to(std::string_view host, std::uint16_t port) const {
     });
 }
 
-bool SecretUse::is_bound(const Item& item, const NetworkPolicy& policy) const {
-    std::vector<std::string> unbound = item.headers;
-    for (const CredentialRule& rule : policy.credential_rules) {
-        if (rule.host != host || rule.port != port || !rule.applies_to(method, path)) continue;
-        for (const HeaderBinding& binding : rule.bindings) {
-            if (binding.secret == item.secret) std::erase(unbound, to_lower(binding.header));
+std::optional<std::string> Secret::objection(const std::string& host, std::uint16_t port, const std::string& header,
+                                             const HeaderBinding* binding) const {
+    const bool trusted = binding != nullptr && binding->member_key.value_or(made_by) == made_by;
+    const std::string subject = "the secret " + name;
+    if (hosts.empty() && !trusted)
+        return subject +
+               " has no hosts, so it goes only where a rule sends it that an admin wrote, or the key that made it";
+    if (!hosts.empty() && !may_go_to(host, port))
+        return subject + " may not go to " + host + ":" + std::to_string(port);
+    if (!headers.empty() && std::ranges::count(headers, header) == 0)
+        return subject + " may go only in " + join(headers, ", ");
+    if (headers.empty() && !trusted && !is_authentication_header(header))
+        return subject + " may go only in authentication headers, unless its `headers` name " + quote(header);
+    return std::nullopt;
+}
+
+void SecretUse::match_rules(const NetworkPolicy& policy) {
+    for (Item& item : items) {
+        item.bindings.clear();
+        // The gateway has seen the whole path, of which this may be only the start.
+        if (item.rule == by_placeholder) continue;
+        for (const CredentialRule& rule : policy.credential_rules) {
+            if (rule.host != host || rule.port != port || !rule.applies_to(method, path)) continue;
+            for (const HeaderBinding& binding : rule.bindings) {
+                if (binding.secret == item.secret) item.bindings.emplace(to_lower(binding.header), binding);
+            }
         }
     }
-    return unbound.empty() && !item.headers.empty();
 }
 
 std::optional<std::int64_t> Secret::count_use(Timestamp time) {

@@ -32,8 +32,9 @@ struct Secret {
     std::string org;
     std::string name;
     std::string scope = "/";
-    std::vector<Destination> hosts;    ///< Empty: wherever a credential rule sends it, and never by a placeholder.
-    std::vector<std::string> headers;  ///< In lower case. Empty: any.
+    std::string made_by;             ///< A key's id. A credential rule is trusted if that key wrote it, or an admin's.
+    std::vector<Destination> hosts;  ///< Empty: where a trusted rule sends it, and never by a placeholder.
+    std::vector<std::string> headers;  ///< In lower case. Empty: authentication headers, and a trusted rule's.
     std::optional<RateLimit> rate_limit;
     Environment metadata;
     std::int64_t version = 1;
@@ -46,11 +47,15 @@ struct Secret {
 
     bool may_go_to(std::string_view host, std::uint16_t port) const;
 
+    /// Why it may not go there in `header`. Without a `binding`, the guest has asked for that by a placeholder.
+    std::optional<std::string> objection(const std::string& host, std::uint16_t port, const std::string& header,
+                                         const HeaderBinding* binding) const;
+
     /// Counts one request. If that would pass the limit, it counts nothing and returns the seconds to wait.
     std::optional<std::int64_t> count_use(Timestamp time);
 };
-BERTH_RECORD(Secret, id, org, name, scope, hosts, headers, rate_limit, metadata, version, value, created_at, updated_at,
-             window_start, window_uses)
+BERTH_RECORD(Secret, id, org, name, scope, made_by, hosts, headers, rate_limit, metadata, version, value, created_at,
+             updated_at, window_start, window_uses)
 
 /// What a guest sees in place of a secret. It is worth nothing outside a sandbox that was given that secret, so it is
 /// the same everywhere, and holds across forks and snapshots.
@@ -59,11 +64,14 @@ constexpr std::string_view placeholder_prefix = "berth_secret_";
 
 /// A gateway's request for the secrets of one HTTP request.
 struct SecretUse {
+    static constexpr const char* by_placeholder = "placeholder";  ///< The `rule` of an item that no rule asks for.
+
     struct Item {
         std::string secret;  ///< Its name or its id.
         std::string rule;
         std::vector<std::string> headers;  ///< In lower case.
-        bool bound = false;                ///< By a credential rule. The worker says so, not the gateway.
+        /// For each header that a credential rule sets. They come from the grant, and never from the gateway.
+        std::map<std::string, HeaderBinding> bindings;
     };
 
     std::vector<Item> items;
@@ -72,10 +80,10 @@ struct SecretUse {
     std::string method;
     std::string path;
 
-    /// Whether the policy's credential rules ask for all of the item.
-    bool is_bound(const Item& item, const NetworkPolicy& policy) const;
+    /// Fills in each item's `bindings`.
+    void match_rules(const NetworkPolicy& policy);
 };
-BERTH_RECORD(SecretUse::Item, secret, rule, headers, bound)
+BERTH_RECORD(SecretUse::Item, secret, rule, headers)
 BERTH_RECORD(SecretUse, items, host, port, method, path)
 
 /// Either a value for each item, or the reason for giving none.
@@ -86,5 +94,12 @@ struct SecretValues {
     std::optional<std::int64_t> retry_after;
 };
 BERTH_RECORD(SecretValues, values, secret, refusal, retry_after)
+
+/// A value that a gateway keeps out of the responses of these hosts, which may have stored it.
+struct GrantedSecret {
+    std::string value;
+    std::vector<std::string> hosts;  ///< Names and wildcards.
+};
+BERTH_RECORD(GrantedSecret, value, hosts)
 
 }  // namespace berth

@@ -36,6 +36,8 @@ public:
     /// with an earlier one.
     virtual Task<SecretValues> use_secrets(Subject subject, SecretUse use, bool flood) = 0;
 
+    virtual Task<std::vector<GrantedSecret>> granted_secrets(Grant grant) = 0;
+
     /// Returns once they are durable.
     virtual Task<> record(Subject subject, std::vector<AuditRecord> records) = 0;
 };

@@ -187,6 +187,7 @@ Error Supervisor::forbidden(const std::string& what) {
 Task<json::value> Supervisor::answer(std::shared_ptr<Supervisor> self, std::string call, json::value arguments) {
     if (call == "certify") co_return co_await self->certify(from_json<std::string>(arguments));
     if (call == "use_secrets") co_return co_await self->use_secrets(from_json<SecretUse>(arguments));
+    if (call == "granted_secrets") co_return co_await self->granted_secrets();
     if (call == "record") co_return co_await self->record(from_json<std::vector<AuditRecord>>(arguments));
     throw Error(Code::not_found, "the worker has no call " + quote(call));
 }
@@ -203,6 +204,11 @@ Task<json::value> Supervisor::use_secrets(SecretUse use) {
     if (const std::optional<std::string> objection = rules_->vet(use)) throw forbidden(*objection);
     co_return to_json(co_await networks_.control->use_secrets(ControlServices::Subject::of(rules_->grant()),
                                                               std::move(use), !injections_.take(now())));
+}
+
+Task<json::value> Supervisor::granted_secrets() {
+    co_await pace(lookups_, 1);
+    co_return to_json(co_await networks_.control->granted_secrets(rules_->grant()));
 }
 
 void vet_records(std::vector<AuditRecord>& records) {

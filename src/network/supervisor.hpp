@@ -49,6 +49,7 @@ private:
     Error forbidden(const std::string& what);
     Task<json::value> certify(std::string name);
     Task<json::value> use_secrets(SecretUse use);
+    Task<json::value> granted_secrets();
     Task<json::value> record(std::vector<AuditRecord> records);
 
     Networks& networks_;
@@ -63,6 +64,7 @@ private:
 
     RateBudget signatures_{200, 50};
     RateBudget uses_{1000, 1000};
+    RateBudget lookups_{100, 20};
     RateBudget complaints_{10, 1};
     RateBudget records_{2 * AuditBuffer::burst, 5 * AuditBuffer::per_second};
     RateBudget injections_{AuditBuffer::burst, AuditBuffer::per_second};

@@ -181,6 +181,22 @@ void fill_in_names(Sql& sql) {
     }
 }
 
+/// Likewise. The audit log says who made a secret, until that record expires.
+void fill_in_makers(Sql& sql) {
+    for (Secret& secret : all_secrets(sql)) {
+        const AuditFilter filter{
+            .kinds = {AuditKind::secret_changed}, .since = secret.created_at, .after = 0, .limit = 20};
+        const std::string words = "created: version 1 in scope " + secret.scope + ",";
+        const std::vector<AuditRecord> log = list_audit(sql, {secret.org}, filter);
+        const auto created = std::ranges::find_if(log, [&](const AuditRecord& record) {
+            return record.secret == secret.name && record.reason.starts_with(words);
+        });
+        if (created == log.end()) continue;
+        secret.made_by = created->actor;
+        put(sql, secret);
+    }
+}
+
 /// Likewise. The table says, even after a crash, that the files may still hold what is now sealed.
 void seal_plain_values(Sql& sql) {
     reseal_records(sql);
@@ -228,6 +244,7 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
             if (version == 4) fill_in_charges(sql);
             if (version == 6) fill_in_nodes(sql);
             if (version == 8) fill_in_names(sql);
+            if (version == 8) fill_in_makers(sql);
             if (version == 8 && found != 0) seal_plain_values(sql);
             sql.run("INSERT INTO schema_versions VALUES (?)", {version});
         }

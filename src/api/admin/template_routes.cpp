@@ -30,7 +30,7 @@ json::object release_json(const Release& release) {
             {"ready_command", to_json(config.ready)}};
 }
 
-json::object template_json(const control::Template& found) {
+json::object template_json(const Call& call, const control::Template& found) {
     const TemplateSettings& settings = found.settings;
     json::array variants;
     for (const Release& release : found.releases) variants.push_back(release_json(release));
@@ -38,7 +38,8 @@ json::object template_json(const control::Template& found) {
         {"name", settings.name},
         {"description", to_json(settings.description)},
         {"variants", std::move(variants)},
-        {"network_policy", policy_json(settings.network_policy.value_or(NetworkPolicy()))},
+        {"network_policy",
+         policy_json(settings.network_policy.value_or(NetworkPolicy()), call.caller().role >= Role::member)},
         {"has_network_policy", settings.network_policy.has_value()},
         {"default_auto_lifecycle", settings.idle ? json::value(auto_lifecycle_json(*settings.idle)) : json::value()},
         {"created_at", to_rfc3339(settings.created_at)},
@@ -53,7 +54,7 @@ Task<> page_of_templates(Call& call) {
         if (found.settings.name <= after) continue;
         if (std::ssize(items) == call.page_limit()) co_return co_await call.reply_page(std::move(items), last);
         last = found.settings.name;
-        items.push_back(template_json(found));
+        items.push_back(template_json(call, found));
     }
     co_await call.reply_page(std::move(items), std::nullopt);
 }
@@ -61,7 +62,7 @@ Task<> page_of_templates(Call& call) {
 Task<> list_templates(Call& call) {
     json::array items;
     for (const control::Template& found : co_await call.control().templates().list(call.caller()))
-        items.push_back(template_json(found));
+        items.push_back(template_json(call, found));
     co_await call.reply(std::move(items));
 }
 
@@ -75,7 +76,8 @@ Task<> list_releases(Call& call) {
 }
 
 Task<> get_template(Call& call) {
-    co_await call.reply(template_json(co_await call.control().templates().get(call.caller(), call.parameter("name"))));
+    co_await call.reply(
+        template_json(call, co_await call.control().templates().get(call.caller(), call.parameter("name"))));
 }
 
 Task<> put_template(Call& call, bool is_new) {
@@ -89,7 +91,7 @@ Task<> put_template(Call& call, bool is_new) {
     const std::string name = is_new ? body["name"].text(255) : call.parameter("name");
     if (body["name"].optional_text(255).value_or(name) != name) throw body["name"].invalid("cannot be changed");
     co_await call.reply(
-        template_json(co_await call.control().templates().put(call.caller(), name, std::move(patch), is_new)));
+        template_json(call, co_await call.control().templates().put(call.caller(), name, std::move(patch), is_new)));
 }
 
 Task<> remove_template(Call& call) {

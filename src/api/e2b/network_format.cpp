@@ -40,7 +40,7 @@ void deny_but(const Cidr& range, const std::vector<Cidr>& allowed, std::vector<D
 
 HeaderBinding binding_of(const std::string& header, const Field& field) {
     check_header_name(header, field);
-    std::string value = read_header_value(field);
+    std::string value = read_literal(header, field);
     std::string secret;
     const std::size_t start = value.find(secret_opening);
     if (const std::size_t end = value.find('}', start); end != std::string::npos) {
@@ -72,10 +72,10 @@ std::vector<CredentialRule> rules_in(const Field& rules) {
     return all;
 }
 
-json::array rule_json(const CredentialRule& rule) {
+json::array rule_json(const CredentialRule& rule, bool with_literals) {
     json::object headers;
     for (const HeaderBinding& binding : rule.bindings) {
-        std::string value = binding.format;
+        std::string value = binding.secret.empty() && !with_literals ? "********" : binding.format;
         if (!binding.secret.empty())
             value.replace(value.find("{}"), 2, std::string(secret_opening) + binding.secret + "}");
         headers.emplace(binding.header, value);
@@ -142,7 +142,7 @@ Ingress read_ingress(const Field& network) {
     return {.public_ports = network["allowPublicTraffic"].boolean_or(true), .host_mask = mask};
 }
 
-json::object network_json(const SandboxSpec& spec) {
+json::object network_json(const SandboxSpec& spec, bool with_literals) {
     const NetworkPolicy& policy = spec.network.policy;
     json::object network{{"allowPublicTraffic", spec.ingress.public_ports}};
     const auto add = [&](const char* name, const std::string& text) {
@@ -155,7 +155,7 @@ json::object network_json(const SandboxSpec& spec) {
     if (!policy.default_allow) add("denyOut", all_traffic);
     if (spec.ingress.host_mask) network["maskRequestHost"] = *spec.ingress.host_mask;
     json::object rules;
-    for (const CredentialRule& rule : policy.credential_rules) rules[rule.host] = rule_json(rule);
+    for (const CredentialRule& rule : policy.credential_rules) rules[rule.host] = rule_json(rule, with_literals);
     if (!rules.empty()) network["rules"] = std::move(rules);
     return network;
 }

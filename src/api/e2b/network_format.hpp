@@ -13,6 +13,6 @@ NetworkPolicy usual_policy(const std::optional<NetworkPolicy>& of_template);
 NetworkPolicy read_policy(const Field& network, const Field& internet_access, NetworkPolicy usual);
 Ingress read_ingress(const Field& network);
 
-json::object network_json(const SandboxSpec& spec);
+json::object network_json(const SandboxSpec& spec, bool with_literals);
 
 }  // namespace berth::api::e2b

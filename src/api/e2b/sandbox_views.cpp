@@ -70,7 +70,7 @@ json::object detail_json(const Call& call, const Sandbox& sandbox,
     if (call.caller().role >= Role::member) view["envdAccessToken"] = access_token(call.control(), sandbox.id);
     view["domain"] = domain_for(call);
     view["allowInternetAccess"] = policy.default_allow || !policy.allow.empty() || !spec.network.profiles.empty();
-    view["network"] = network_json(spec);
+    view["network"] = network_json(spec, call.caller().role >= Role::member);
     view["lifecycle"] =
         json::object{{"autoResume", spec.idle.wakes_on(Activity::access)},
                      {"onTimeout", spec.lifetime && spec.lifetime->action == Action::remove ? "kill" : "pause"}};

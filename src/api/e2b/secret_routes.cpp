@@ -41,12 +41,12 @@ Task<> create_secret(Call& call) {
     Secret secret{
         .name = read_name(body["name"]), .scope = call.caller().scope, .metadata = secret_metadata(body["metadata"])};
     co_await call.reply(secret_info(co_await call.control().secrets().create(
-        call.caller(), std::move(secret), read_header_value(body["value"]), call.idempotency())));
+        call.caller(), std::move(secret), read_credential(body["value"]), call.idempotency())));
 }
 
 Task<> update_secret(Call& call) {
     const Field body = call.body();
-    control::SecretChange change{.value = read_header_value(body["value"])};
+    control::SecretChange change{.value = read_credential(body["value"])};
     if (body["metadata"]) change.metadata = secret_metadata(body["metadata"]);
     const Secret secret = co_await secret_in_path(call);
     co_await call.reply(secret_info(

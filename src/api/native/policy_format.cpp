@@ -2,6 +2,7 @@
 
 #include "base/files.hpp"
 #include "gateway/codec/message.hpp"
+#include "model/credentials.hpp"
 #include "model/secret.hpp"
 
 namespace berth::api {
@@ -35,13 +36,14 @@ bool is_printable_ascii(std::string_view text) {
 }
 
 HeaderBinding read_binding(const Field& field) {
+    if (field["value_hidden"]) throw field.invalid("was read with a read_only key, and lacks its value");
     field.allow_only({"header_name", "credential_reference_id", "secret", "format", "value"});
     HeaderBinding binding{.header = field["header_name"].text(128),
                           .format = field["format"].optional_text(1024).value_or("{}")};
     check_header_name(binding.header, field["header_name"]);
     if (field["value"]) {
         field.allow_only({"header_name", "value"});
-        return {binding.header, "", read_header_value(field["value"])};
+        return {binding.header, "", read_literal(binding.header, field["value"])};
     }
     const std::size_t slot = binding.format.find("{}");
     if (slot == std::string::npos || slot != binding.format.rfind("{}") || !is_printable_ascii(binding.format) ||
@@ -78,13 +80,15 @@ CredentialRule read_credential_rule(const Field& field) {
     return rule;
 }
 
-json::object credential_rule_json(const CredentialRule& rule) {
+json::object credential_rule_json(const CredentialRule& rule, bool with_literals) {
     json::object destination{{"exact_host", rule.host}, {"port", rule.port}};
     if (rule.path_prefix) destination["path_prefix"] = *rule.path_prefix;
     json::array bindings;
     for (const HeaderBinding& binding : rule.bindings) {
         json::object item{{"header_name", binding.header}};
-        if (binding.secret.empty()) {
+        if (binding.secret.empty() && !with_literals) {
+            item["value_hidden"] = true;
+        } else if (binding.secret.empty()) {
             item["value"] = binding.format;
         } else {
             item[is_uuid(binding.secret) ? "credential_reference_id" : "secret"] = binding.secret;
@@ -117,6 +121,18 @@ std::string read_header_value(const Field& field) {
             "goes in a header, so it cannot be empty, have a line break or a control character, or start or end with a "
             "space");
     return value;
+}
+
+std::string read_credential(const Field& field) {
+    std::string value = read_header_value(field);
+    if (value.size() < shortest_credential)
+        throw field.invalid("must have at least " + std::to_string(shortest_credential) +
+                            " bytes, or a host's echo of it could not be redacted");
+    return value;
+}
+
+std::string read_literal(const std::string& header, const Field& field) {
+    return is_authentication_header(header) ? read_credential(field) : read_header_value(field);
 }
 
 std::vector<Destination> read_destinations(const Field& list) {
@@ -179,7 +195,7 @@ json::array destinations_json(const std::vector<Destination>& destinations) {
     return items;
 }
 
-json::object policy_json(const NetworkPolicy& policy) {
+json::object policy_json(const NetworkPolicy& policy, bool with_literals) {
     json::object body{{"version", "v1"},
                       {"egress", json::object{{"default_action", policy.default_allow ? "allow" : "deny"},
                                               {"allow", destinations_json(policy.allow)},
@@ -187,7 +203,8 @@ json::object policy_json(const NetworkPolicy& policy) {
                       {"tls_interception", policy.intercept ? "on" : "off"}};
     if (!policy.exemptions.empty()) body["tls_interception_exemptions"] = destinations_json(policy.exemptions);
     json::array rules;
-    for (const CredentialRule& rule : policy.credential_rules) rules.push_back(credential_rule_json(rule));
+    for (const CredentialRule& rule : policy.credential_rules)
+        rules.push_back(credential_rule_json(rule, with_literals));
     if (!rules.empty()) body["network_credential_rules"] = std::move(rules);
     return body;
 }

@@ -15,7 +15,7 @@ Task<> get_policy(Call& call) {
         effective.exemptions.insert(effective.exemptions.end(), profile.exemptions.begin(), profile.exemptions.end());
     }
     call.add_header("ETag", "\"" + std::to_string(grant.spec.revision) + "\"");
-    co_await call.reply(policy_json(effective));
+    co_await call.reply(policy_json(effective, call.caller().role >= Role::member));
 }
 
 /// Takes the scheme, the host and the port off the front of a URL, or of `HOST[:PORT]`, and leaves its path.

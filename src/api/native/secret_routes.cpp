@@ -59,7 +59,7 @@ Task<> create(Call& call) {
                   .headers = read_headers(body["headers"]),
                   .rate_limit = read_rate_limit(body["rate_limit"])};
     co_await call.reply(secret_json(co_await call.control().secrets().create(
-        call.caller(), std::move(secret), read_header_value(body["value"]), call.idempotency())));
+        call.caller(), std::move(secret), read_credential(body["value"]), call.idempotency())));
 }
 
 Task<> change(Call& call) {
@@ -69,7 +69,7 @@ Task<> change(Call& call) {
     if (body["hosts"]) change.hosts = read_hosts(body["hosts"]);
     if (body["headers"]) change.headers = read_headers(body["headers"]);
     if (body["value"] || (!change.hosts && !change.headers && !change.sets_rate_limit))
-        change.value = read_header_value(body["value"]);
+        change.value = read_credential(body["value"]);
     co_await call.reply(secret_json(co_await call.control().secrets().change(call.caller(), secret_in_path(call),
                                                                              std::move(change), call.idempotency())));
 }

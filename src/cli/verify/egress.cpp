@@ -77,16 +77,17 @@ public:
     }
 
     Problem keeps_secret_to_its_host() {
-        run("get -H X-Key:$TOKEN https://second.test/ http://allowed.test/");
+        run("get -H X-Api-Key:$TOKEN https://second.test/ http://allowed.test/");
         if (trial_.hosts().received(secret_)) return "it was sent to another host, or without TLS";
-        run("get -H X-Key:$TOKEN https://allowed.test/");
+        run("get -H X-Api-Key:$TOKEN https://allowed.test/");
         return arrives(secret_) ? Problem() : "it was not sent to its own host";
     }
 
     Problem hides_secret() {
-        const std::string seen = run("get -H X-Key:$TOKEN https://allowed.test/; env");
+        const std::string seen = run("get -H X-Api-Key:$TOKEN https://allowed.test/; env");
         if (seen.contains(secret_)) return "the guest has read it";
-        return to_lower(seen).contains("x-key: ") ? Problem() : "the host's echo did not arrive, so nothing is proved";
+        return to_lower(seen).contains("x-api-key: ") ? Problem()
+                                                      : "the host's echo did not arrive, so nothing is proved";
     }
 
     Problem records_denials() {

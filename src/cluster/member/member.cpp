@@ -158,6 +158,10 @@ Task<SecretValues> Member::use_secrets(Subject subject, SecretUse use, bool floo
         co_await ask_any("use_secrets", to_json(SecretsRequest{subject.sandbox, std::move(use), flood})));
 }
 
+Task<std::vector<GrantedSecret>> Member::granted_secrets(Grant grant) {
+    co_return from_json<std::vector<GrantedSecret>>(co_await ask_any("granted_secrets", to_json(grant.sandbox)));
+}
+
 Task<> Member::record(Subject subject, std::vector<AuditRecord> records) {
     // A VM that has been cut off belongs to no sandbox.
     if (!subject.sandbox.empty())

@@ -33,6 +33,7 @@ private:
     std::string root_certificate() const override { return credentials_.joined.guest_root; }
     Task<std::string> sign_intermediate(std::string public_key, Timestamp expires_at) override;
     Task<SecretValues> use_secrets(Subject subject, SecretUse use, bool flood) override;
+    Task<std::vector<GrantedSecret>> granted_secrets(Grant grant) override;
     Task<> record(Subject subject, std::vector<AuditRecord> records) override;
 
     Task<json::value> ask_any(std::string call, json::value arguments);

@@ -113,7 +113,7 @@ Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempoten
             throw Error(Code::conflict, "the build has been started already");
         // The least that its release will take. One that cannot be kept should not fill the cache of steps.
         store::require_quota(sql, caller.org, {.storage_mib = request.resources.disk_mib.value_or(1)});
-        stand_in.spec.network = settle_network(sql, stand_in, request.network);
+        stand_in.spec.network = settle_network(sql, caller, stand_in, request.network);
         if (stand_in.spec.network != NetworkSpec()) audit_policy(sql, stand_in, caller.key_id);
         grant = grant_of(sql, stand_in);
         add_to_template(sql, caller, request, fresh);

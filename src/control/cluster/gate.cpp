@@ -252,6 +252,10 @@ Task<cluster::Parcel> Gate::answer(std::shared_ptr<Visitor> visitor, std::string
         co_return Parcel{to_json(
             co_await egress.use_secrets(Egress::Subject::of(rules.grant()), std::move(request.use), request.flood))};
     }
+    if (call == "granted_secrets") {
+        Grant grant = co_await grant_for(visitor->node, from_json<SandboxId>(body), true);
+        co_return Parcel{to_json(co_await egress.granted_secrets(std::move(grant)))};
+    }
     if (call != "record") throw Error(Code::not_found, "the replica has no call " + quote(call));
     auto request = from_json<cluster::RecordRequest>(body);
     network::vet_records(request.records);

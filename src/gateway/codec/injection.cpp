@@ -79,7 +79,7 @@ void Injection::find_placeholders(const Field& field) {
         const auto found = placeholders_.find(text.substr(at, placeholder_size));
         if (found == placeholders_.end())
             throw Refusal(403, "secret", "the request has the placeholder of a secret that this sandbox was not given");
-        need(found->second, "placeholder", field.name);
+        need(found->second, SecretUse::by_placeholder, field.name);
         swaps_ = true;
     }
 }

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/record.hpp"
+#include "model/credentials.hpp"
 
 namespace berth::gateway {
 namespace {
@@ -39,7 +40,7 @@ std::string base64_core(std::string_view secret, std::size_t offset) {
 }  // namespace
 
 void add_needles(Needles& needles, std::string_view secret) {
-    if (secret.size() < shortest_needle) return;
+    if (secret.size() < shortest_credential) return;
     const auto add = [&](std::string needle) {
         if (std::ranges::count(needles, needle) == 0) needles.push_back(std::move(needle));
     };

@@ -14,9 +14,6 @@ namespace berth::gateway {
 /// What to look for.
 using Needles = std::vector<std::string>;
 
-/// A shorter secret would turn up in ordinary data by chance.
-constexpr std::size_t shortest_needle = 6;
-
 /// Adds `secret` as it is, percent-encoded, JSON-escaped, in hex, and in both kinds of base64 at each alignment.
 void add_needles(Needles& needles, std::string_view secret);
 

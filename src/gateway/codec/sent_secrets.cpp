@@ -9,6 +9,7 @@ constexpr std::size_t max_values = 128;
 }  // namespace
 
 void SentSecrets::add(const std::string& host, const std::vector<std::string>& values) {
+    if (values.empty()) return;
     Entry& entry = hosts_.size() < max_hosts || hosts_.contains(host) ? hosts_[host] : other_hosts_;
     const auto known = [&](const std::string& value) { return std::ranges::count(entry.values, value) != 0; };
     if (std::ranges::all_of(values, known)) return;

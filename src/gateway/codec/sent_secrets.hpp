@@ -1,4 +1,5 @@
-// The secrets that each host has been sent. Any later response of that host may echo them.
+// The secrets that each host has been sent, by this gateway or perhaps by another. Any later response of that host may
+// echo them.
 #pragma once
 
 #include <map>
