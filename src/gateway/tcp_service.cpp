@@ -146,7 +146,7 @@ private:
                 throw;
             }
         }
-        if (!hello || (hello->name.empty() && raw.allowed)) co_return co_await relay_unread(raw);
+        if (!hello || (hello->name.empty() && raw.allowed && !raw.by_default)) co_return co_await relay_unread(raw);
 
         flow_ = {Traffic::tls, hello->name, flow_.address, flow_.port, hello->offers_http, hello->hides_name};
         const Decision decision = rules().decide(flow_);

@@ -124,6 +124,18 @@ const EgressRules::Rule* EgressRules::best_allow(const Flow& flow) const {
     return best;
 }
 
+/// A deny by name on a port where a server would take that name from the request, whatever the connection is for.
+const EgressRules::Rule* EgressRules::name_deny_on(const Flow& flow) const {
+    const auto found = std::ranges::find_if(deny_, [&](const Rule& rule) {
+        const Destination& denied = *rule.destination;
+        const bool carries_http = flow.port == 80 || flow.port == 443 || flow.offers_http;
+        return !rule.range &&
+               (denied.ports.empty() ? carries_http
+                                     : denied.lists(flow.port) && (carries_http || flow.traffic == Traffic::tls));
+    });
+    return found == deny_.end() ? nullptr : &*found;
+}
+
 Decision EgressRules::decide(const Flow& flow) const {
     if (std::optional<Decision> refusal = flow.address ? barrier(*flow.address, flow) : std::nullopt) return *refusal;
     for (const Rule& rule : deny_) {
@@ -139,6 +151,9 @@ Decision EgressRules::decide(const Flow& flow) const {
                       .by_name = rule != nullptr && !rule->range,
                       .by_default = rule == nullptr};
     if (rule != nullptr && rule->destination->protocol) return decision;
+    if (const Rule* evaded = rule == nullptr && flow.traffic == Traffic::raw ? name_deny_on(flow) : nullptr)
+        return denial(evaded->label, "only HTTP and TLS can be told from that name on port " +
+                                         std::to_string(flow.port) + ": allow other traffic by its address");
     decision.inspected = flow.traffic == Traffic::http;
     return flow.traffic == Traffic::tls ? decide_tls(flow, std::move(decision)) : decision;
 }
@@ -156,8 +171,14 @@ Decision EgressRules::decide_tls(const Flow& flow, Decision decision) const {
     } else if (!policy.intercept) {
         decision.reason = "not decrypted, since tls_interception is off";
     } else if (decision.by_default) {
+        const Rule* evaded = name_deny_on(flow);
+        if (evaded != nullptr && flow.name.empty())
+            return denial(
+                evaded->label,
+                "TLS to " + subject_of(flow) +
+                    " gives no host name, and could carry a request for a denied one: allow the address itself");
         const auto here = [&](const CredentialRule& rule) { return rule.host == flow.name && rule.port == flow.port; };
-        decision.inspected = !flow.name.empty() && (flow.port == 443 || flow.offers_http ||
+        decision.inspected = !flow.name.empty() && (flow.port == 443 || flow.offers_http || evaded != nullptr ||
                                                     std::ranges::any_of(policy.credential_rules, here));
     } else {
         decision.inspected =

@@ -80,6 +80,7 @@ private:
 
     static void add(std::vector<Rule>& rules, const std::vector<Destination>& destinations, const std::string& list);
     const Rule* best_allow(const Flow& flow) const;
+    const Rule* name_deny_on(const Flow& flow) const;
     Decision decide_tls(const Flow& flow, Decision decision) const;
     Decision unlisted(const Flow& flow) const;
 
