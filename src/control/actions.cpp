@@ -28,6 +28,7 @@ Sandbox child_of(const Sandbox& parent) {
                   .spec = parent.spec,
                   .template_digest = parent.template_digest,
                   .config = parent.config,
+                  .exposures = parent.restrictions().exposures,
                   .shape = parent.shape,
                   .state = State::running,
                   .generation = 1};
@@ -205,6 +206,7 @@ Task<> Execution::take_snapshot() {
         snapshot.shape = sandbox.shape;
         snapshot.template_digest = sandbox.template_digest;
         snapshot.config = sandbox.config;
+        snapshot.restrictions = sandbox.restrictions();
         snapshot.placement = sandbox.placement;
         snapshot.has_volumes = !sandbox.spec.mounts.empty();
         store::put(sql, snapshot);

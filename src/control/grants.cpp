@@ -11,6 +11,7 @@ NetworkSpec patched(store::Sql& sql, const Sandbox& sandbox, const NetworkPatch&
         spec.policy =
             patch.policy ? *patch.policy : template_settings_of(sql, sandbox).network_policy.value_or(NetworkPolicy());
         spec.from_template = !patch.policy;
+        spec.baseline = patch.baseline;
     }
     spec.profiles = patch.profiles.value_or(spec.profiles);
     spec.secrets = patch.secrets.value_or(spec.secrets);

@@ -13,6 +13,12 @@ IdlePolicy default_idle_policy(store::Sql& sql, const Sandbox& sandbox) {
     return template_settings_of(sql, sandbox).idle.value_or(IdlePolicy::standard());
 }
 
+Restrictions restrictions_in(store::Sql& sql, const Caller& caller, const SnapshotId& id) {
+    const Snapshot snapshot = store::get_snapshot(sql, caller, id);
+    if (snapshot.restrictions) return *snapshot.restrictions;
+    return store::find_sandbox(sql, snapshot.sandbox).value_or(Sandbox()).restrictions();
+}
+
 }  // namespace
 
 Task<Stats> Sandboxes::stats(Caller caller, SandboxId id) {
@@ -95,6 +101,12 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
         if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
         if (refusal) throw Error(*refusal);
         sandbox.spec.network = settle_network(sql, caller, sandbox, network);
+        if (!sandbox.spec.snapshot.empty()) {
+            const Restrictions source = restrictions_in(sql, caller, sandbox.spec.snapshot);
+            NetworkPolicy& policy = sandbox.spec.network.policy;
+            if (!network.policy) policy = stricter_of(source.policy, policy);
+            sandbox.exposures = source.exposures;
+        }
         if (sandbox.spec.network != NetworkSpec()) audit_policy(sql, sandbox, caller.key_id);
         if (!sandbox.spec.own_idle_policy) sandbox.spec.idle = default_idle_policy(sql, sandbox);
         take_volumes(sql, caller, sandbox);
@@ -233,6 +245,10 @@ Task<std::optional<Sandbox>> Sandboxes::find(SandboxId id) {
 
 Task<Snapshot> Sandboxes::get_snapshot(Caller caller, SnapshotId id) {
     co_return co_await context_.database.read([&](store::Sql& sql) { return store::get_snapshot(sql, caller, id); });
+}
+
+Task<Restrictions> Sandboxes::restrictions_of(Caller caller, SnapshotId id) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return restrictions_in(sql, caller, id); });
 }
 
 Task<store::Page<Snapshot>> Sandboxes::list_snapshots(Caller caller, SandboxId only, store::PageRequest page) {

@@ -61,6 +61,7 @@ public:
     Task<std::vector<SandboxId>> all_ids();
 
     Task<Snapshot> get_snapshot(Caller caller, SnapshotId id);
+    Task<Restrictions> restrictions_of(Caller caller, SnapshotId id);
     Task<store::Page<Snapshot>> list_snapshots(Caller caller, SandboxId only, store::PageRequest page);
     Task<Snapshot> label_snapshot(Caller caller, SnapshotId id, std::optional<std::string> label);
     Task<> delete_snapshot(Caller caller, SnapshotId id);

@@ -34,7 +34,43 @@ DestinationKind guess_kind(std::string_view host) {
     return host.contains('/') ? DestinationKind::cidr : DestinationKind::ip;
 }
 
+/// As allow rules.
+bool covers(const Destination& wide, const Destination& narrow) {
+    if (wide.is_name() != narrow.is_name()) return false;
+    const bool same_protocol = wide.protocol == narrow.protocol;
+    std::vector<std::uint16_t> ports = narrow.ports;
+    if (ports.empty() && narrow.is_name()) ports = {80, 443};
+    const auto has_port = [&](std::uint16_t port) {
+        return wide.ports.empty() ? !wide.is_name() || port == 80 || port == 443 : wide.lists(port);
+    };
+    if (ports.empty() ? !wide.ports.empty() : !std::ranges::all_of(ports, has_port)) return false;
+    if (wide.is_name()) return same_protocol && name_matches(wide.value, narrow.value);
+    return (same_protocol || (!wide.protocol && narrow.protocol == Transport::tcp)) &&
+           Cidr::parse(wide.value).value_or(Cidr()).contains(Cidr::parse(narrow.value).value_or(Cidr()));
+}
+
+/// Adds those of `own` that are not there yet, and that `others` cover too, or with `all`, each.
+void add_covered(std::vector<Destination>& kept, const std::vector<Destination>& own,
+                 const std::vector<Destination>& others, bool all) {
+    for (const Destination& one : own) {
+        const auto covers_it = [&](const Destination& other) { return covers(other, one); };
+        if ((all || std::ranges::any_of(others, covers_it)) && std::ranges::count(kept, one) == 0) kept.push_back(one);
+    }
+}
+
 }  // namespace
+
+NetworkPolicy stricter_of(const NetworkPolicy& source, const NetworkPolicy& usual) {
+    NetworkPolicy both{.default_allow = source.default_allow && usual.default_allow,
+                       .intercept = source.intercept || usual.intercept,
+                       .credential_rules = usual.credential_rules};
+    for (const auto& [own, other] : {std::pair(&source, &usual), std::pair(&usual, &source)}) {
+        add_covered(both.allow, own->allow, other->allow, other->default_allow);
+        add_covered(both.deny, own->deny, {}, true);
+        add_covered(both.exemptions, own->exemptions, other->exemptions, !other->intercept);
+    }
+    return both;
+}
 
 Destination Destination::make(DestinationKind kind, std::string_view text, const std::string& field) {
     std::optional<std::string> value = canonical_value(kind, text);

@@ -66,6 +66,9 @@ struct NetworkPolicy {
 };
 BERTH_RECORD(NetworkPolicy, default_allow, allow, deny, intercept, exemptions, credential_rules)
 
+/// Allows nothing that either forbids. It has the credential rules of `usual` alone.
+NetworkPolicy stricter_of(const NetworkPolicy& source, const NetworkPolicy& usual);
+
 /// The operator's named additions to a policy.
 struct EgressProfile {
     std::string name;
@@ -82,13 +85,14 @@ struct NetworkSpec {
     std::vector<std::string> profiles;
     Environment secrets;  ///< The name of the secret that each variable stands for.
     std::int64_t revision = 1;
-    bool from_template = true;  ///< The policy is a copy of the template's default, as it was then.
+    bool from_template = true;              ///< The policy is a copy of the template's default, as it was then.
+    std::optional<NetworkPolicy> baseline;  ///< What E2B's options were applied to, if they made the policy.
 
     /// The names and ids that the sandbox may ask for.
     std::vector<std::string> secret_references() const;
     bool operator==(const NetworkSpec&) const = default;
 };
-BERTH_RECORD(NetworkSpec, scope, policy, profiles, secrets, revision, from_template)
+BERTH_RECORD(NetworkSpec, scope, policy, profiles, secrets, revision, from_template, baseline)
 
 /// Absent members stay as they are.
 struct NetworkPatch {
@@ -97,8 +101,9 @@ struct NetworkPatch {
     std::optional<std::vector<std::string>> profiles;
     std::optional<Environment> secrets;
     std::optional<std::int64_t> expected_revision;
+    std::optional<NetworkPolicy> baseline;  ///< It goes with `policy`.
 };
-BERTH_RECORD(NetworkPatch, policy, inherit_policy, profiles, secrets, expected_revision)
+BERTH_RECORD(NetworkPatch, policy, inherit_policy, profiles, secrets, expected_revision, baseline)
 
 /// All that one VM is allowed.
 struct Grant {

@@ -26,6 +26,14 @@ Exposure Sandbox::exposure_of(std::uint16_t port) const {
     return {.port = port, .is_public = spec.ingress.public_ports && port != interpreter_port};
 }
 
+Restrictions Sandbox::restrictions() const {
+    Restrictions limits{spec.network.policy, spec.ingress.public_ports, exposures};
+    limits.policy.credential_rules.clear();
+    std::erase_if(limits.exposures,
+                  [&](const Exposure& one) { return one.open && (one.is_public || !limits.public_ports); });
+    return limits;
+}
+
 Environment Sandbox::variables() const {
     Environment all = spec.env;
     for (const auto& [variable, secret] : spec.network.secrets) all[variable] = placeholder_of(secret);

@@ -65,6 +65,14 @@ struct Exposure {
 };
 BERTH_RECORD(Exposure, port, open, is_public, created_at, updated_at)
 
+/// What a copy of a sandbox may not exceed unasked. The default is offline and private.
+struct Restrictions {
+    NetworkPolicy policy;  ///< It has no credential rules.
+    bool public_ports = false;
+    std::vector<Exposure> exposures;  ///< Those that are stricter than the sandbox's other ports.
+};
+BERTH_RECORD(Restrictions, policy, public_ports, exposures)
+
 /// What it takes to use what a sandbox last woke from as a snapshot.
 struct Waking {
     SnapshotType type = SnapshotType::full;
@@ -119,6 +127,8 @@ struct Sandbox {
     Charge charge() const;
 
     Exposure exposure_of(std::uint16_t port) const;
+
+    Restrictions restrictions() const;
 
     /// With the placeholders of its secrets.
     Environment variables() const;
@@ -245,6 +255,7 @@ struct Snapshot {
     std::string template_digest;
     Environment env;
     TemplateConfig config;
+    std::optional<Restrictions> restrictions;  ///< Absent: those that its sandbox has now, if that exists.
     bool has_volumes = false;
     Placement placement;
     Timestamp created_at = 0;
@@ -256,7 +267,7 @@ struct Snapshot {
     Charge charge() const;
 };
 BERTH_RECORD(Snapshot, id, org, scope, sandbox, type, state, label, periodic, was_labelled, memory_bytes, failure,
-             shape, template_ref, template_digest, env, config, has_volumes, placement, created_at)
+             shape, template_ref, template_digest, env, config, restrictions, has_volumes, placement, created_at)
 
 /// VMs of one template and shape that are kept started.
 struct WarmPool {

@@ -115,10 +115,14 @@ Task<> replace_network(Call& call) {
     const Sandbox sandbox = co_await sandbox_in_path(call);
     const auto source = co_await find_template(call, TemplateRef::parse(sandbox.spec.template_ref).name);
     const NetworkPolicy usual = usual_policy(source ? source->settings.network_policy : std::nullopt);
-    co_await act(
-        call, Action::update,
-        {.patch = {.network = NetworkPatch{.policy = read_policy(body, body["allow_internet_access"], usual)}}});
+    co_await act(call, Action::update, {.patch = {.network = read_update(body, sandbox.spec.network, usual)}});
     co_await call.reply(nullptr);
+}
+
+Task<> refuse_policy_route(Call& call) {
+    throw Error(Code::invalid_request,
+                "SPACE's network-policy routes are not supported on E2B's API: use /v1/sandboxes/" +
+                    call.sandbox().str() + "/network-policy, and PATCH the sandbox there");
 }
 
 }  // namespace
@@ -138,6 +142,9 @@ void add_lifecycle_routes(Routes& routes) {
          route("POST", one + "/refreshes", 204, refresh_sandbox).with_fields({"duration"}),
          route("PUT", one + "/paused-retention", 204, set_retention).with_fields({"pausedRetentionSeconds"}),
          route("POST", one + "/fork", 201, fork_sandbox).with_fields({"count", "timeout"}),
+         route("GET", one + "/network-policy", 200, refuse_policy_route),
+         route("PUT", one + "/network-policy", 202, refuse_policy_route)
+             .with_fields({"expectedRevision", "network", "allowInternetAccess"}),
          route("PUT", one + "/network", 204, replace_network)
              .with_fields({"allowOut", "denyOut", "rules", "egressProxy", "dnsServers", "allow_internet_access"})});
 }

@@ -2,6 +2,7 @@
 
 #include "api/e2b/errors.hpp"
 #include "api/native/policy_format.hpp"
+#include "base/files.hpp"
 
 namespace berth::api::e2b {
 namespace {
@@ -85,12 +86,6 @@ json::array rule_json(const CredentialRule& rule, bool with_literals) {
     return list;
 }
 
-}  // namespace
-
-NetworkPolicy usual_policy(const std::optional<NetworkPolicy>& of_template) {
-    return of_template.value_or(NetworkPolicy{.default_allow = true});
-}
-
 NetworkPolicy read_policy(const Field& network, const Field& internet_access, NetworkPolicy usual) {
     refuse_option(network["egressProxy"], "the operator sets one proxy for all, with --upstream-proxy");
     refuse_option(network["dnsServers"], "the gateway answers all DNS, for allowed names only");
@@ -120,12 +115,63 @@ NetworkPolicy read_policy(const Field& network, const Field& internet_access, Ne
     }
     for (const CredentialRule& rule : rules_in(network["rules"])) {
         // What only an address allows is not decrypted.
-        if (policy.default_allow && !policy.allow.empty())
-            policy.allow.push_back({DestinationKind::domain, rule.host, {rule.port}});
+        const Destination host{DestinationKind::domain, rule.host, {rule.port}};
+        if (policy.default_allow && !policy.allow.empty() && std::ranges::count(policy.allow, host) == 0)
+            policy.allow.push_back(host);
         policy.credential_rules.push_back(rule);
         policy.intercept = true;
     }
     return policy;
+}
+
+NetworkPolicy without_rules(NetworkPolicy policy) {
+    policy.credential_rules.clear();
+    return policy;
+}
+
+}  // namespace
+
+NetworkPolicy usual_policy(const std::optional<NetworkPolicy>& of_template) {
+    return of_template.value_or(NetworkPolicy{.default_allow = true});
+}
+
+NetworkPatch read_network(const Field& network, const Field& internet_access, NetworkPolicy usual) {
+    return {.policy = read_policy(network, internet_access, usual), .baseline = without_rules(std::move(usual))};
+}
+
+NetworkPatch read_update(const Field& body, const NetworkSpec& current, const NetworkPolicy& usual) {
+    const Field internet_access = body["allow_internet_access"];
+    const NetworkPolicy baseline =
+        without_rules(internet_access.boolean_or(false) ? usual : current.baseline.value_or(current.policy));
+    const bool only_rules = body["rules"] && !body["allowOut"] && !body["denyOut"] && !internet_access;
+    NetworkPolicy start = only_rules ? current.policy : stricter_of(baseline, usual);
+    start.credential_rules = usual.credential_rules;
+    std::erase_if(start.credential_rules, [&](const CredentialRule& rule) {
+        return std::ranges::count(current.policy.credential_rules, rule) == 0;
+    });
+    return {.policy = read_policy(body, internet_access, std::move(start)),
+            .expected_revision = current.revision,
+            .baseline = baseline};
+}
+
+std::optional<NetworkPolicy> take_space_policy(const Field& body, json::value& metadata) {
+    const Field interception = body["metadata"]["network.tls_interception"];
+    const Field text = body["metadata"]["network.policy"];
+    refuse_option(body["metadata"]["space.resources"], "give cpuCount and memoryMB");
+    refuse_option(interception, "give tls_interception within metadata.network.policy");
+    if (!text) return std::nullopt;
+    for (const Field& other : {body["network"], body["allow_internet_access"]}) {
+        if (other) throw other.invalid("cannot be combined with " + text.path() + ", which is the whole policy");
+    }
+    metadata.as_object().erase("network.policy");
+    const std::string source = text.text(mib);
+    json::value policy;
+    try {
+        policy = parse_untrusted_json(source);
+    } catch (const Error& error) {
+        throw text.invalid(std::string("must be a network policy in JSON: ") + error.what());
+    }
+    return read_network_policy({&policy, text.path()});
 }
 
 Ingress read_ingress(const Field& network) {

@@ -17,7 +17,6 @@ SandboxSpec spec_in(const Field& body, Millis usual_term) {
     if (resumes && !keeps_memory) throw body["autoResume"].invalid("needs autoPauseMemory");
     SandboxSpec spec{.resources = read_size(body),
                      .env = read_env(body["envVars"]),
-                     .metadata = read_metadata(body["metadata"]),
                      .idle = {.wake_on = resumes ? std::vector{Activity::access} : std::vector<Activity>()},
                      .lifetime = Lifetime{read_term(body["timeout"]).value_or(usual_term),
                                           !pauses        ? Action::remove
@@ -37,8 +36,8 @@ Task<> add_mounts(Call& call, SandboxSpec& spec) {
     }
 }
 
-/// Returns the policy that the operator has given its template.
-Task<std::optional<NetworkPolicy>> choose_source(Call& call, SandboxSpec& spec, std::string name) {
+/// Returns the policy that the request's options add to.
+Task<NetworkPolicy> choose_source(Call& call, SandboxSpec& spec, std::string name) {
     std::optional<TemplateRef> reference = TemplateRef::try_parse(name);
     std::optional<control::Template> found;
     if (reference) found = co_await find_template(call, reference->name, true);
@@ -49,25 +48,32 @@ Task<std::optional<NetworkPolicy>> choose_source(Call& call, SandboxSpec& spec, 
         spec.template_ref = own ? reference->name + "@" + (co_await release_of(call, *found, *reference)).digest
                             : reference->tag == "latest" ? "base"
                                                          : name;
-        co_return found->settings.network_policy;
+        co_return usual_policy(found->settings.network_policy);
     }
     const std::vector<Snapshot> snapshots = co_await snapshots_named(call, name);
     if (snapshots.empty()) throw no_template(name);
     spec.snapshot = snapshots[0].id;
     found = co_await find_template(call, TemplateRef::parse(snapshots[0].template_ref).name);
-    co_return found ? found->settings.network_policy : std::nullopt;
+    const Restrictions source = co_await call.control().sandboxes().restrictions_of(call.caller(), spec.snapshot);
+    spec.ingress.public_ports = call.body()["network"]["allowPublicTraffic"].boolean_or(source.public_ports);
+    co_return stricter_of(source.policy, usual_policy(found ? found->settings.network_policy : std::nullopt));
 }
 
 Task<> create_sandbox(Call& call, Millis usual_term) {
     const Field body = call.body();
     SandboxSpec spec = spec_in(body, usual_term);
     spec.network.scope = call.caller().scope;
+    // A policy may be longer than a value of metadata.
+    json::value metadata = body["metadata"] ? body["metadata"].raw() : json::object();
+    const std::optional<NetworkPolicy> whole_policy = take_space_policy(body, metadata);
+    spec.metadata = read_metadata({&metadata, "metadata"});
     // Before the template, which can take minutes to build.
-    read_policy(body["network"], body["allow_internet_access"], {});
+    read_network(body["network"], body["allow_internet_access"], {});
     co_await add_mounts(call, spec);
-    const auto of_template = co_await choose_source(call, spec, body["templateID"].text(600));
-    NetworkPatch network{.policy =
-                             read_policy(body["network"], body["allow_internet_access"], usual_policy(of_template))};
+    NetworkPolicy usual = co_await choose_source(call, spec, body["templateID"].text(600));
+    NetworkPatch network = whole_policy
+                               ? NetworkPatch{.policy = whole_policy}
+                               : read_network(body["network"], body["allow_internet_access"], std::move(usual));
 
     control::Sandboxes& sandboxes = call.control().sandboxes();
     const control::Accepted accepted =
