@@ -220,7 +220,7 @@ public:
     Task<> check() {
         if (Clock::now() < valid_until_) co_return;
         const std::optional<Sandbox> sandbox = co_await control_.sandboxes().find(host_.sandbox);
-        const Exposure exposure = sandbox ? sandbox->exposure_of(host_.port) : Exposure();
+        const Exposure exposure = sandbox ? sandbox->exposure_of(host_.port, false) : Exposure();
         // Without a right, a sandbox that exists looks like one that does not.
         if (!exposure.is_public || !exposure.open) {
             const Caller caller = co_await bearer();

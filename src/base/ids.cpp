@@ -4,6 +4,11 @@
 #include "base/time.hpp"
 
 namespace berth {
+namespace {
+
+constexpr std::size_t compact_size = 33;
+
+}  // namespace
 
 std::string new_uuid() {
     std::string bytes = random_bytes(16);
@@ -23,10 +28,20 @@ std::string format_uuid(std::string_view bytes) {
 std::string compact_id(const SandboxId& id) { return "i" + join(split(id.str().substr(4), '-'), ""); }
 
 std::optional<SandboxId> sandbox_id_in(std::string_view text) {
-    if (text.size() != 33 || !text.starts_with('i')) return SandboxId::try_parse(text);
+    if (text.size() == compact_size + capability_size && is_lower_hex(text.substr(1)))
+        text.remove_suffix(capability_size);
+    if (text.size() != compact_size || !text.starts_with('i')) return SandboxId::try_parse(text);
     std::string uuid(text.substr(1));
     for (const std::size_t place : {20, 16, 12, 8}) uuid.insert(place, "-");
     return SandboxId::try_parse("sbx_" + uuid);
+}
+
+void erase_capabilities(std::string& text) {
+    constexpr std::size_t whole = compact_size + capability_size;
+    for (std::size_t at = 0; (at = text.find_first_of("iI", at)) != std::string::npos && at + whole <= text.size();
+         ++at) {
+        if (is_lower_hex(to_lower(text.substr(at + 1, whole - 1)))) text.erase(at + compact_size, capability_size);
+    }
 }
 
 bool is_uuid(std::string_view text) {

@@ -90,7 +90,13 @@ using ReleaseId = Id<id_kinds::Release>;
 /// A sandbox's id for E2B's clients, which allow only letters and digits: `i` and the 32 of the UUID.
 std::string compact_id(const SandboxId& id);
 
-/// From either form.
+/// The hex digits that follow a compact id where it opens ports. With a port in front, it still fits a DNS label.
+constexpr std::size_t capability_size = 24;
+
+/// From either form. It takes a capability at the end, and does not check it.
 std::optional<SandboxId> sandbox_id_in(std::string_view text);
+
+/// Cuts the capability off each id in the text.
+void erase_capabilities(std::string& text);
 
 }  // namespace berth

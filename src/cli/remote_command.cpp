@@ -170,7 +170,7 @@ void RemoteCommand::handle(json::value event, std::optional<std::int64_t> id) {
     } else if (type == "error") {
         throw error_from(event);
     } else if (type == "closed" && event.at("reason") == "revoked") {
-        throw Error(Code::forbidden, "the command's session or its API key was revoked");
+        throw Error(Code::forbidden, "the command's session or its API key was revoked, or has expired");
     }
     last_id_ = id.value_or(last_id_);
 }

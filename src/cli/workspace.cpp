@@ -34,8 +34,11 @@ std::string release_path(const json::value& release) {
 
 int list_ports(const Invocation& call, const std::string& sandbox) {
     ApiClient client(Endpoint::of(call.config));
+    const json::value reply = client.call("GET", client.sandbox_path(sandbox) + "/ports");
+    json::array ports = reply.at("exposures").as_array();
+    std::ranges::copy(reply.at("defaults").as_array(), std::back_inserter(ports));
     return print_items(
-        call.json, client.call("GET", client.sandbox_path(sandbox) + "/ports").at("exposures").as_array(),
+        call.json, ports,
         {{"PORT", "/port"}, {"STATE", "/desired_state"}, {"VISIBILITY", "/visibility"}, {"HOST", "/host"}});
 }
 

@@ -10,6 +10,7 @@
 #include "control/replays.hpp"
 #include "control/sandboxes.hpp"
 #include "control/tenants.hpp"
+#include "control/tokens.hpp"
 #include "control/volume_files.hpp"
 
 namespace berth::control {
@@ -59,6 +60,7 @@ public:
     Interpreter& interpreter() { return interpreter_; }
     Operations& operations() { return operations_; }
     Secrets& secrets() { return secrets_; }
+    Tokens& tokens() { return tokens_; }
     Egress& egress() { return egress_; }
     WarmPools& pools() { return pools_; }
 
@@ -83,6 +85,7 @@ private:
     Builds builds_{{context_, pools_, operations_, sandboxes_, templates_, uploads_}};
     Interpreter interpreter_{context_, builds_};
     Secrets secrets_{context_};
+    Tokens tokens_{context_, secrets_};
     Egress egress_{context_, secrets_, operations_};
     std::string default_org_;
 };

@@ -205,8 +205,6 @@ Task<std::vector<Operation>> Sandboxes::history(Caller caller, SandboxId id, std
         [&](store::Sql& sql) { return store::latest_operations(sql, caller, id, limit); });
 }
 
-Task<std::vector<SandboxId>> Sandboxes::all_ids() { co_return co_await context_.database.read(store::all_sandbox_ids); }
-
 Task<Sandbox> Sandboxes::get(Caller caller, SandboxId id) {
     Sandbox sandbox =
         co_await context_.database.read([&](store::Sql& sql) { return store::get_sandbox(sql, caller, id); });

@@ -58,7 +58,6 @@ public:
 
     /// For traffic that names a sandbox and has yet to show a right to it.
     Task<std::optional<Sandbox>> find(SandboxId id);
-    Task<std::vector<SandboxId>> all_ids();
 
     Task<Snapshot> get_snapshot(Caller caller, SnapshotId id);
     Task<Restrictions> restrictions_of(Caller caller, SnapshotId id);

@@ -134,12 +134,16 @@ Task<> Sessions::Guard::check() {
         // A look that fails must not count as one.
         ScopeExit again([this] { stale_ = true; });
         const bool ended = co_await context_.database.read([&](store::Sql& sql) {
-            return store::find_session(sql, session_).value_or(Session()).revoked || is_revoked(sql, key_id_);
+            const ApiKey key = store::find_key(sql, key_id_).value_or(ApiKey());
+            key_expires_at_ = key.expires_at;
+            return store::find_session(sql, session_).value_or(Session()).revoked || key.revoked_at;
         });
         again.dismiss();
         revoked_ = revoked_ || ended;
     }
     if (revoked_) throw Error(Code::forbidden, "the session or its API key was revoked", {{"reason", "revoked"}});
+    if (key_expires_at_ && *key_expires_at_ <= now())
+        throw Error(Code::forbidden, "the API key has expired", {{"reason", "revoked"}});
 }
 
 }  // namespace berth::control

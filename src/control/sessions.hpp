@@ -34,12 +34,12 @@ public:
     /// Nothing if another attachment has it.
     Task<std::optional<ScopeExit>> claim(const ProcessId& session);
 
-    /// A stream holds one, to learn that its session or the API key behind it was revoked. Either id may be empty.
+    /// A stream holds one, to learn that its session or the API key behind it has ended. Either id may be empty.
     class Guard {
     public:
         Guard(Sessions& sessions, const ProcessId& session, std::string key_id);
 
-        /// Throws once one has been.
+        /// Throws once one has.
         Task<> check();
 
     private:
@@ -48,6 +48,7 @@ public:
         std::string key_id_;
         Changes::Watch session_watch_;
         Changes::Watch key_watch_;
+        std::optional<Timestamp> key_expires_at_;
         bool stale_ = true;
         bool revoked_ = false;
     };

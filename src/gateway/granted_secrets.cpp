@@ -47,7 +47,9 @@ Task<> GrantedSecrets::fetch(std::shared_ptr<const Rules> rules) {
 Task<std::vector<std::string>> GrantedSecrets::values_for(std::shared_ptr<const Rules> rules, std::string host) {
     std::vector<std::string> values = literals_for(rules->grant().spec.policy, host);
     if (!rules->has_secrets) co_return values;
-    const auto is_known = [&] { return fetched_for_ && fetched_for_->grant().spec == rules->grant().spec; };
+    const auto is_known = [&] {
+        return fetched_for_ == rules || (fetched_for_ && fetched_for_->grant().spec == rules->grant().spec);
+    };
     // The answer that is under way may be for earlier rules.
     for (int round = 0; round == 0 || (round == 1 && !is_known() && !failure_); ++round) {
         refresh(rules);

@@ -12,6 +12,8 @@ constexpr std::size_t max_summaries = 32;
 void AuditRecord::sanitize() {
     count = std::clamp<std::int64_t>(count, 1, 1'000'000'000'000);
     path.erase(std::min(path.find_first_of("?#"), path.size()));
+    // A guest may pass its own URL on, and any key reads the log.
+    for (std::string* text : {&host, &path, &reason}) erase_capabilities(*text);
     for (std::string* text : {&protocol, &method}) *text = printable(*text, 32);
     for (std::string* text : {&host, &path, &rule}) *text = printable(*text, 400);
     // A change is recorded whole. No gateway can make such a record.

@@ -152,8 +152,10 @@ Decision EgressRules::decide(const Flow& flow) const {
                       .by_default = rule == nullptr};
     if (rule != nullptr && rule->destination->protocol) return decision;
     if (const Rule* evaded = rule == nullptr && flow.traffic == Traffic::raw ? name_deny_on(flow) : nullptr)
-        return denial(evaded->label, "only HTTP and TLS can be told from that name on port " +
-                                         std::to_string(flow.port) + ": allow other traffic by its address");
+        return {.rule = evaded->label,
+                .reason = "only HTTP and TLS can be told from that name on port " + std::to_string(flow.port) +
+                          ": allow other traffic by its address",
+                .by_default = true};
     decision.inspected = flow.traffic == Traffic::http;
     return flow.traffic == Traffic::tls ? decide_tls(flow, std::move(decision)) : decision;
 }
@@ -164,6 +166,12 @@ Decision EgressRules::decide_tls(const Flow& flow, Decision decision) const {
         // The address that the guest chose says nothing about a flow that goes elsewhere.
         return rule.covers(flow) && !(rule.range && decision.by_name);
     });
+    const bool unnamed = decision.by_default && flow.name.empty() && exemption == exempt_.end();
+    const Rule* evaded = unnamed ? name_deny_on(flow) : nullptr;
+    if (evaded != nullptr)
+        return denial(evaded->label,
+                      "TLS to " + subject_of(flow) +
+                          " gives no host name, and could carry a request for a denied one: allow the address itself");
     if (exemption != exempt_.end()) {
         decision.reason = "not decrypted, by the rule " + exemption->label;
         // Or else its name would carry any traffic past inspection.
@@ -171,14 +179,8 @@ Decision EgressRules::decide_tls(const Flow& flow, Decision decision) const {
     } else if (!policy.intercept) {
         decision.reason = "not decrypted, since tls_interception is off";
     } else if (decision.by_default) {
-        const Rule* evaded = name_deny_on(flow);
-        if (evaded != nullptr && flow.name.empty())
-            return denial(
-                evaded->label,
-                "TLS to " + subject_of(flow) +
-                    " gives no host name, and could carry a request for a denied one: allow the address itself");
         const auto here = [&](const CredentialRule& rule) { return rule.host == flow.name && rule.port == flow.port; };
-        decision.inspected = !flow.name.empty() && (flow.port == 443 || flow.offers_http || evaded != nullptr ||
+        decision.inspected = !flow.name.empty() && (flow.port == 443 || flow.offers_http ||
                                                     std::ranges::any_of(policy.credential_rules, here));
     } else {
         decision.inspected =

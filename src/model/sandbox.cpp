@@ -20,10 +20,10 @@ std::optional<Timestamp> Sandbox::next_snapshot_at() const {
     return scheduled_snapshot_at + spec.schedule.interval;
 }
 
-Exposure Sandbox::exposure_of(std::uint16_t port) const {
+Exposure Sandbox::exposure_of(std::uint16_t port, bool has_capability) const {
     const auto found = std::ranges::find(exposures, port, &Exposure::port);
     if (found != exposures.end()) return *found;
-    return {.port = port, .is_public = spec.ingress.public_ports && port != interpreter_port};
+    return {.port = port, .is_public = has_capability && spec.ingress.public_ports && port != interpreter_port};
 }
 
 Restrictions Sandbox::restrictions() const {

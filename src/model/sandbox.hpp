@@ -23,7 +23,7 @@ struct SnapshotSchedule {
 };
 BERTH_RECORD(SnapshotSchedule, enabled, interval, keep, type)
 
-/// How a sandbox's ports are reached by their host names.
+/// How a sandbox's ports are reached by their host names. What is public here takes its id with the capability.
 struct Ingress {
     bool public_ports = false;  ///< But for those with an `Exposure`, and the interpreter's.
     bool public_agent = false;  ///< E2B's calls on processes and files need no token.
@@ -126,7 +126,7 @@ struct Sandbox {
     /// Without `booked`.
     Charge charge() const;
 
-    Exposure exposure_of(std::uint16_t port) const;
+    Exposure exposure_of(std::uint16_t port, bool has_capability) const;
 
     Restrictions restrictions() const;
 

@@ -144,6 +144,7 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
     ALTER TABLE members RENAME TO replicas;
     ALTER TABLE sandboxes ADD COLUMN name TEXT;
     CREATE INDEX sandboxes_by_name ON sandboxes (org_id, name);
+    CREATE TABLE tokens (subject TEXT NOT NULL, key_id TEXT NOT NULL, nonce TEXT NOT NULL, PRIMARY KEY (subject, key_id));
     UPDATE idempotency SET fingerprint = '{"fingerprint":"' || fingerprint || '"}'
 )"});
 

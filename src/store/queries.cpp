@@ -59,6 +59,7 @@ void erase_sandbox(Sql& sql, const Sandbox& sandbox) {
     sql.run("DELETE FROM sandboxes WHERE id = ?", {id.str()});
     sql.run("DELETE FROM sandbox_metadata WHERE sandbox_id = ?", {id.str()});
     sql.run("DELETE FROM sessions WHERE sandbox_id = ?", {id.str()});
+    sql.run("DELETE FROM tokens WHERE subject = ?", {id.str()});
 }
 
 std::optional<Sandbox> find_sandbox(Sql& sql, const SandboxId& id) { return find<Sandbox>(sql, "sandboxes", id.str()); }
@@ -82,8 +83,6 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
 }
 
 std::vector<Sandbox> all_sandboxes(Sql& sql) { return records<Sandbox>(sql, "SELECT record FROM sandboxes"); }
-
-std::vector<SandboxId> all_sandbox_ids(Sql& sql) { return ids_in(sql.run("SELECT id FROM sandboxes")); }
 
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time) {
     return records<Sandbox>(sql, "SELECT record FROM sandboxes WHERE due_at <= ? ORDER BY due_at LIMIT 64", {time});
@@ -194,7 +193,10 @@ void put(Sql& sql, const Volume& volume) {
          volume.size_mib});
 }
 
-void erase_volume(Sql& sql, const VolumeId& id) { sql.run("DELETE FROM volumes WHERE id = ?", {id.str()}); }
+void erase_volume(Sql& sql, const VolumeId& id) {
+    sql.run("DELETE FROM volumes WHERE id = ?", {id.str()});
+    sql.run("DELETE FROM tokens WHERE subject = ?", {id.str()});
+}
 
 std::optional<Volume> find_volume(Sql& sql, const VolumeId& id) { return find<Volume>(sql, "volumes", id.str()); }
 

@@ -50,7 +50,6 @@ std::optional<Sandbox> find_sandbox(Sql& sql, const SandboxId& id);
 Sandbox get_sandbox(Sql& sql, const Caller& caller, const SandboxId& id);
 Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter& filter, const PageRequest& page);
 std::vector<Sandbox> all_sandboxes(Sql& sql);
-std::vector<SandboxId> all_sandbox_ids(Sql& sql);
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time);
 std::optional<Timestamp> earliest_due(Sql& sql);
 std::map<std::string, std::int64_t> sandboxes_by_state(Sql& sql);

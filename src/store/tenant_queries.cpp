@@ -8,7 +8,8 @@ namespace {
 Value end_of(const ApiKey& key) { return nullable(key.revoked_at ? key.revoked_at : key.expires_at); }
 
 /// For a key that is replaced under its id, and so never counts as revoked.
-void void_session_tokens(Sql& sql, const std::string& org, const std::string& key_id) {
+void void_tokens(Sql& sql, const std::string& org, const std::string& key_id) {
+    sql.run("DELETE FROM tokens WHERE key_id = ?", {key_id});
     for (Session& session : records<Session>(sql, "SELECT record FROM sessions WHERE org_id = ?", {org})) {
         if (session.key_id != key_id) continue;
         session.token_hash.clear();
@@ -33,7 +34,7 @@ std::string set_admin_key(Sql& sql, const std::string& hash) {
                 hash);
     if (!sql.run("UPDATE api_keys SET hash = ? WHERE id = ? AND hash <> ? RETURNING id", {hash, first_key_id, hash})
              .empty())
-        void_session_tokens(sql, org.id, first_key_id);
+        void_tokens(sql, org.id, first_key_id);
     return org.id;
 }
 
@@ -79,6 +80,8 @@ void add_key(Sql& sql, const ApiKey& key, const std::string& hash) {
 }
 
 void update_key(Sql& sql, const ApiKey& key) {
+    // So that a replica whose clock is behind does not take the revocation for a time to come.
+    if (key.revoked_at) sql.run("DELETE FROM tokens WHERE key_id = ?", {key.id});
     sql.run("UPDATE api_keys SET ends_at = ?, record = ? WHERE id = ?", {end_of(key), stored(sql, key), key.id});
 }
 
@@ -93,6 +96,21 @@ std::vector<ApiKey> keys_of(Sql& sql, const std::string& org) {
 }
 
 void purge_keys(Sql& sql, Timestamp before) { sql.run("DELETE FROM api_keys WHERE ends_at < ?", {before}); }
+
+void put(Sql& sql, const TokenGrant& grant) {
+    sql.run("INSERT INTO tokens VALUES (?, ?, ?) ON CONFLICT (subject, key_id) DO NOTHING",
+            {grant.subject, grant.key_id, grant.nonce});
+}
+
+std::vector<TokenGrant> token_grants(Sql& sql, const std::optional<std::string>& subject) {
+    std::vector<TokenGrant> grants;
+    for (const Row& row : sql.run("SELECT subject, key_id, nonce FROM tokens JOIN api_keys ON id = key_id "
+                                  "WHERE (ends_at IS NULL OR ends_at > ?) AND subject " +
+                                      std::string(subject ? "= ?" : "LIKE ?"),
+                                  {now(), subject.value_or("sbx%")}))
+        grants.push_back({row.text(0), row.text(1), row.text(2)});
+    return grants;
+}
 
 Charge charged_to(Sql& sql, const std::string& org) {
     const Row sums =

@@ -29,6 +29,19 @@ std::vector<ApiKey> keys_of(Sql& sql, const std::string& org);
 /// Deletes the keys that were revoked or expired before then.
 void purge_keys(Sql& sql, Timestamp before);
 
+/// An API key has been given the tokens of a sandbox, a volume or an organization's uploads. They derive from the nonce
+/// and the root CA's key.
+struct TokenGrant {
+    std::string subject;  ///< The id.
+    std::string key_id;
+    std::string nonce;
+};
+
+void put(Sql& sql, const TokenGrant& grant);
+
+/// Those whose key has not ended. Without `subject`, those of all sandboxes.
+std::vector<TokenGrant> token_grants(Sql& sql, const std::optional<std::string>& subject);
+
 Charge charged_to(Sql& sql, const std::string& org);
 
 /// Call it in the transaction that stores what adds `more`. Throws `quota_exceeded`, or if the organization is gone.

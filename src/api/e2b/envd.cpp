@@ -48,9 +48,12 @@ Task<> check_and_serve(Call& call, GuestHandler handler) {
     const std::optional<Address> address = Address::of(call.exchange().request());
     if (!address) throw Error(Code::invalid_request, "name the sandbox in the header E2b-Sandbox-Id");
     Sandbox sandbox = co_await find_addressed(call.control(), address->sandbox);
-    if (!sandbox.spec.ingress.public_agent && !has_access_token(call.control(), call.exchange().request(), sandbox.id))
-        throw Error(Code::unauthorized, "send the sandbox's token as X-Access-Token");
-    const Caller caller{sandbox.org};
+    const auto holder = co_await access_token_holder(call.control(), call.exchange().request(), sandbox.id);
+    if (!holder && !(sandbox.spec.ingress.public_agent && has_capability(call.control(), *address, sandbox)))
+        throw Error(Code::unauthorized,
+                    "send the sandbox's token as X-Access-Token. A token ends with the API key that "
+                    "was given it, and a new connect gets another");
+    const Caller caller{sandbox.org, holder.value_or("")};
     co_await serve_guest(call, {std::move(sandbox), caller, user_of(call)}, std::move(handler));
 }
 
@@ -81,7 +84,10 @@ channel::FileCall Guest::file_call(const std::string& path) const {
 }
 
 RpcStream::RpcStream(Call& call, const Guest& guest)
-    : call_(call), guest_(guest), interval_(std::chrono::seconds(header_number(call, "keepalive-ping-interval"))) {
+    : call_(call),
+      guest_(guest),
+      guard_(call.control().sessions(), {}, guest.caller.key_id),
+      interval_(std::chrono::seconds(header_number(call, "keepalive-ping-interval"))) {
     if (interval_ == 0s) interval_ = 90s;
     // Ten digits of seconds would overflow the clock's nanoseconds.
     interval_ = std::min<Millis>(interval_, 24h);
@@ -96,10 +102,14 @@ Task<> RpcStream::send_frame(char flags, std::string_view message) {
     co_await call_.exchange().write(frame.append(message));
 }
 
-Task<> RpcStream::send(std::string message) { co_await send_frame(0, message); }
+Task<> RpcStream::send(std::string message) {
+    co_await confirm_key();
+    co_await send_frame(0, message);
+}
 
 Task<bool> RpcStream::keep_alive(const char* message) {
     if (call_.client_gone()) co_return false;
+    co_await confirm_key();
     if (timeout && Clock::now() - started_ >= *timeout) throw deadline_exceeded();
     // Nothing may come before a stream's first event.
     if (call_.exchange().responded() && Clock::now() - last_sent_ >= interval_) co_await send(message);

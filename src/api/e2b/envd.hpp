@@ -26,6 +26,9 @@ public:
     /// Call it after each quiet moment. False if the client has gone. Throws at the client's deadline.
     Task<bool> keep_alive(const char* message);
 
+    /// Throws once the key that was given the token has ended. Sending and keeping alive check that too.
+    Task<> confirm_key() { return guard_.check(); }
+
     /// The end of such a moment. Some clients give up just after their deadline, with an error that says less.
     Deadline next_look() const { return std::min(after(500ms), timeout ? started_ + *timeout : never); }
 
@@ -40,6 +43,7 @@ private:
 
     Call& call_;
     const Guest& guest_;
+    control::Sessions::Guard guard_;
     Millis interval_;
     Deadline started_ = Clock::now();
     Deadline last_sent_ = started_;

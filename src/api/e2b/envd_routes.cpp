@@ -119,19 +119,17 @@ Task<> serve_signed(Call& call, GuestHandler handler, std::string operation) {
         throw invalid_field("signature_expiration", "must be a number of seconds");
     if (expiry && parse_integer(*expiry) < now() / 1'000'000)
         throw Error(Code::unauthorized, "signature is already expired");
-    const auto fits = [&](const SandboxId& id) {
+    const auto fits = [&](const store::TokenGrant& grant) {
         Sha256 hash = start.copy();
-        hash.add(access_token(call.control(), id) + (expiry ? ":" + *expiry : ""));
+        hash.add(access_token(call.control(), grant) + (expiry ? ":" + *expiry : ""));
         return secrets_equal(signature + "=", "v1_" + to_base64(hash.finish()));
     };
     const std::optional<Address> address = Address::of(call.exchange().request());
-    std::vector<SandboxId> candidates;
-    if (address) candidates = {(co_await find_addressed(call.control(), address->sandbox)).id};
+    std::optional<std::string> named;
+    if (address) named = (co_await find_addressed(call.control(), address->sandbox)).id.str();
     ScopeExit turn;
-    if (!address) {
-        turn = co_await call.services().signature_search.acquire();
-        candidates = co_await call.control().sandboxes().all_ids();
-    }
+    if (!address) turn = co_await call.services().signature_search.acquire();
+    const std::vector<store::TokenGrant> candidates = co_await call.control().tokens().grants_of(named);
     std::size_t found = 0;
     for (; found < candidates.size() && !fits(candidates[found]); ++found) {
         // Anyone can ask for this search, so it gives way to other work.
@@ -139,8 +137,8 @@ Task<> serve_signed(Call& call, GuestHandler handler, std::string operation) {
     }
     turn.run();
     if (found == candidates.size()) throw Error(Code::unauthorized, "invalid signature");
-    Sandbox sandbox = co_await find_addressed(call.control(), compact_id(candidates[found]));
-    const Caller caller{sandbox.org};
+    Sandbox sandbox = co_await find_addressed(call.control(), candidates[found].subject);
+    const Caller caller{sandbox.org, candidates[found].key_id};
     co_await serve_guest(call, {std::move(sandbox), caller, user_in_query(call)}, std::move(handler));
 }
 
@@ -159,7 +157,7 @@ Task<> health(Call& call) {
     const std::optional<Address> address = Address::of(call.exchange().request());
     if (!address) co_return co_await call.reply_text(200, "text/plain", "ok");
     const Sandbox sandbox = co_await find_addressed(call.control(), address->sandbox);
-    if (has_access_token(call.control(), call.exchange().request(), sandbox.id)) {
+    if (co_await access_token_holder(call.control(), call.exchange().request(), sandbox.id)) {
         co_await serve_guest(call, {sandbox, {sandbox.org}}, admit);
     } else if (!is_running(sandbox)) {
         throw sandbox_gone(address->sandbox, true);
@@ -169,7 +167,7 @@ Task<> health(Call& call) {
 
 Task<> list_variables(Call& call, const Guest& guest) {
     Environment all = guest.sandbox.variables();
-    all.merge(e2b_variables(guest.sandbox));
+    all.merge(e2b_variables(call.control(), guest.sandbox));
     all.insert(guest.sandbox.config.env.begin(), guest.sandbox.config.env.end());
     return call.reply(to_json(all));
 }

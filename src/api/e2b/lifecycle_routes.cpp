@@ -49,7 +49,8 @@ Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
         co_await act(call, Action::wake);
         sandbox = co_await extend(call, term, true);
     }
-    co_await call.reply_text(resumed ? 201 : 200, "application/json", to_text(connection_json(call, sandbox)));
+    const store::TokenGrant grant = co_await call.control().tokens().issue(call.caller(), sandbox.id);
+    co_await call.reply_text(resumed ? 201 : 200, "application/json", to_text(connection_json(call, sandbox, grant)));
 }
 
 Task<> pause_sandbox(Call& call) {
@@ -96,17 +97,24 @@ Task<> set_retention(Call& call) {
     co_await call.reply(nullptr);
 }
 
+Task<> describe_child(Call& call, SandboxId id, json::value& entry) {
+    const store::TokenGrant grant = co_await call.control().tokens().issue(call.caller(), id);
+    const Sandbox child = co_await call.control().sandboxes().get(call.caller(), id);
+    entry = json::object{{"sandbox", connection_json(call, child, grant)}};
+}
+
 Task<> fork_sandbox(Call& call) {
     const Field body = call.body();
     const OperationInput input{.count = body["count"].optional_integer(1, 100).value_or(1),
                                .term = read_term(body["timeout"]).value_or(15s)};
     const Operation done = co_await act(call, Action::fork, input, call.idempotency());
-    json::array children;
-    for (const SandboxId& id : done.result.value_or(OperationResult()).children) {
-        const std::optional<Sandbox> child = co_await call.control().sandboxes().find(id);
-        children.push_back(child ? json::object{{"sandbox", connection_json(call, *child)}}
-                                 : json::object{{"error", api_error({Code::not_found, "the fork has ended already"})}});
-    }
+    const std::vector<SandboxId> ids = done.result.value_or(OperationResult()).children;
+    json::array children(ids.size(),
+                         json::object{{"error", api_error({Code::not_found, "the fork has ended already"})}});
+    // Side by side, so that their tokens share a commit.
+    std::vector<Task<>> steps(ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) steps[i] = unless_refused(describe_child(call, ids[i], children[i]));
+    co_await all_of(std::move(steps));
     co_await call.reply(std::move(children));
 }
 

@@ -33,7 +33,8 @@ Task<ProcessId> select_running(Call& call, const Guest& guest) {
 
 TerminalSize size_in(const Field& pty) { return pty["size"] ? read_terminal_size(pty["size"]) : TerminalSize(); }
 
-Command command_in(const Field& body, const Guest& guest) {
+Command command_in(const Call& call, const Guest& guest) {
+    const Field body = call.body();
     const Field process = body["process"];
     Command command{.argv = {process["cmd"].text(4096)},
                     .cwd = process["cwd"].optional_text(4096),
@@ -52,7 +53,7 @@ Command command_in(const Field& body, const Guest& guest) {
     if (command.cwd == "") command.cwd.reset();
     if (body["pty"]) command.pty = size_in(body["pty"]);
     command.note = encode(command.env);
-    for (auto& [name, value] : e2b_variables(guest.sandbox)) {
+    for (auto& [name, value] : e2b_variables(call.control(), guest.sandbox)) {
         if (!guest.sandbox.spec.env.contains(name)) command.env.emplace(name, std::move(value));
     }
 
@@ -109,7 +110,7 @@ Task<> pass_process(Call& call, RpcStream& stream, control::ProcessReader& reade
 }
 
 Task<> start_process(Call& call, const Guest& guest, RpcStream& stream) {
-    Command command = command_in(call.body(), guest);
+    Command command = command_in(call, guest);
     command.timeout = stream.timeout;
     const bool on_terminal = command.pty.has_value();
     const auto reader = co_await call.control().commands().run(guest.caller, guest.sandbox.id, std::move(command), {});
@@ -207,6 +208,7 @@ Task<> stream_input(Call& call, const Guest& guest, RpcStream& stream) {
     RpcInput messages(call);
     std::optional<std::string> process;
     while (co_await messages.next(stream.timeout.value_or(24h))) {
+        co_await stream.confirm_key();
         const Field message = call.body();
         if (message["start"]) {
             const std::string selector = selector_in(message["start"]["process"]);

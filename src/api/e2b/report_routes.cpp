@@ -37,17 +37,18 @@ Task<> sandbox_metrics(Call& call) {
     co_await call.reply(std::move(metrics));
 }
 
-Task<> add_latest(Call& call, SandboxId id, json::object& latest) {
+Task<> add_latest(Call& call, SandboxId id, std::string as_asked, json::object& latest) {
     const Sandbox sandbox = co_await call.control().sandboxes().get(call.caller(), id);
     const std::vector<UsageSample> samples = co_await samples_of(call, sandbox);
-    if (!samples.empty()) latest[compact_id(id)] = metric_json(samples.back(), sandbox);
+    if (!samples.empty()) latest[as_asked] = metric_json(samples.back(), sandbox);
 }
 
 Task<> latest_metrics(Call& call) {
     json::object latest;
     std::vector<Task<>> asks;
     for (const std::string& text : query_list(call, "sandbox_ids")) {
-        if (const std::optional<SandboxId> id = sandbox_id_in(text)) asks.push_back(add_latest(call, *id, latest));
+        if (const std::optional<SandboxId> id = sandbox_id_in(text))
+            asks.push_back(add_latest(call, *id, text, latest));
     }
     // One that is unknown, or does not answer, is left out.
     co_await attempt(all_of(std::move(asks)));

@@ -59,6 +59,12 @@ Task<NetworkPolicy> choose_source(Call& call, SandboxSpec& spec, std::string nam
     co_return stricter_of(source.policy, usual_policy(found ? found->settings.network_policy : std::nullopt));
 }
 
+/// The tokens are stored while the VM starts.
+Task<> await_start(Call& call, control::Accepted accepted, store::TokenGrant& grant) {
+    grant = co_await call.control().tokens().issue(call.caller(), accepted.sandbox);
+    co_await call.control().operations().succeed(call.caller(), accepted.operation);
+}
+
 Task<> create_sandbox(Call& call, Millis usual_term) {
     const Field body = call.body();
     SandboxSpec spec = spec_in(body, usual_term);
@@ -78,13 +84,13 @@ Task<> create_sandbox(Call& call, Millis usual_term) {
     control::Sandboxes& sandboxes = call.control().sandboxes();
     const control::Accepted accepted =
         co_await sandboxes.create(call.caller(), std::move(spec), std::move(network), call.idempotency());
-    if (const std::optional<Error> error =
-            co_await attempt(discard(call.control().operations().succeed(call.caller(), accepted.operation)))) {
+    store::TokenGrant grant;
+    if (const std::optional<Error> error = co_await attempt(await_start(call, accepted, grant))) {
         // The client never learns its id, and would find its volumes locked.
         co_await attempt(discard(sandboxes.perform(call.caller(), accepted.sandbox, Action::remove)));
         throw Error(*error);
     }
-    co_await call.reply(connection_json(call, co_await sandboxes.get(call.caller(), accepted.sandbox)));
+    co_await call.reply(connection_json(call, co_await sandboxes.get(call.caller(), accepted.sandbox), grant));
 }
 
 Task<> name_volumes(Call& call, const Sandbox& sandbox, std::map<VolumeId, std::string>& names) {
@@ -96,7 +102,7 @@ Task<> describe_sandbox(Call& call) {
     const Sandbox sandbox = co_await sandbox_in_path(call);
     std::map<VolumeId, std::string> names;
     co_await name_volumes(call, sandbox, names);
-    co_await call.reply(detail_json(call, sandbox, names));
+    co_await call.reply(co_await detail_json(call, sandbox, names));
 }
 
 store::SandboxFilter filter_in(const Call& call, std::vector<std::string> states) {
@@ -135,7 +141,7 @@ Task<> list_sandboxes(Call& call, bool versioned) {
             if (sandbox.spec.keeps_volume) continue;
             std::map<VolumeId, std::string> names;
             co_await attempt(name_volumes(call, sandbox, names));
-            items.push_back(listed_json(sandbox, names));
+            items.push_back(listed_json(call, sandbox, names));
         }
         request.after = page.next;
     } while (request.after && !versioned);

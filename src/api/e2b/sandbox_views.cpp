@@ -8,15 +8,16 @@ namespace {
 
 constexpr std::int64_t century_seconds = 3'153'600'000;
 
-json::object identity_json(const Sandbox& sandbox) {
+json::object identity_json(const Call& call, const Sandbox& sandbox) {
     const std::string name = canonical_template_name(TemplateRef::parse(sandbox.spec.template_ref).name);
-    return {{"sandboxID", compact_id(sandbox.id)},
-            {"templateID", name},
-            {"alias", name},
-            {"clientID", "berth"},
-            {"envdVersion", envd_version},
-            {"cpuCount", sandbox.shape.vcpu},
-            {"memoryMB", sandbox.shape.memory_mib}};
+    return {
+        {"sandboxID", call.caller().role >= Role::member ? public_id(call.control(), sandbox) : compact_id(sandbox.id)},
+        {"templateID", name},
+        {"alias", name},
+        {"clientID", "berth"},
+        {"envdVersion", envd_version},
+        {"cpuCount", sandbox.shape.vcpu},
+        {"memoryMB", sandbox.shape.memory_mib}};
 }
 
 Timestamp end_of(const Sandbox& sandbox) {
@@ -29,15 +30,16 @@ Timestamp end_of(const Sandbox& sandbox) {
 
 }  // namespace
 
-json::object connection_json(const Call& call, const Sandbox& sandbox) {
-    json::object view = identity_json(sandbox);
-    view.insert({{"envdAccessToken", access_token(call.control(), sandbox.id)},
-                 {"trafficAccessToken", traffic_token(call.control(), sandbox.id)},
+json::object connection_json(const Call& call, const Sandbox& sandbox, const store::TokenGrant& grant) {
+    json::object view = identity_json(call, sandbox);
+    view.insert({{"envdAccessToken", access_token(call.control(), grant)},
+                 {"trafficAccessToken", traffic_token(call.control(), grant)},
                  {"domain", domain_for(call)}});
     return view;
 }
 
-json::object listed_json(const Sandbox& sandbox, const std::map<VolumeId, std::string>& volume_names) {
+json::object listed_json(const Call& call, const Sandbox& sandbox,
+                         const std::map<VolumeId, std::string>& volume_names) {
     json::object metadata;
     for (const auto& [name, value] : sandbox.spec.metadata)
         metadata[name] = value.is_string() ? value : json::value(to_text(value));
@@ -46,7 +48,7 @@ json::object listed_json(const Sandbox& sandbox, const std::map<VolumeId, std::s
         if (volume_names.contains(mount.volume))
             mounts.push_back(json::object{{"name", volume_names.at(mount.volume)}, {"path", mount.path}});
     }
-    json::object view = identity_json(sandbox);
+    json::object view = identity_json(call, sandbox);
     view.insert({{"startedAt", to_rfc3339(sandbox.created_at)},
                  {"endAt", to_rfc3339(end_of(sandbox))},
                  {"diskSizeMB", sandbox.shape.disk_mib},
@@ -62,12 +64,15 @@ json::object listed_json(const Sandbox& sandbox, const std::map<VolumeId, std::s
     return view;
 }
 
-json::object detail_json(const Call& call, const Sandbox& sandbox,
-                         const std::map<VolumeId, std::string>& volume_names) {
+Task<json::object> detail_json(const Call& call, const Sandbox& sandbox,
+                               const std::map<VolumeId, std::string>& volume_names) {
     const SandboxSpec& spec = sandbox.spec;
     const NetworkPolicy& policy = spec.network.policy;
-    json::object view = listed_json(sandbox, volume_names);
-    if (call.caller().role >= Role::member) view["envdAccessToken"] = access_token(call.control(), sandbox.id);
+    json::object view = listed_json(call, sandbox, volume_names);
+    if (call.caller().role >= Role::member) {
+        const store::TokenGrant grant = co_await call.control().tokens().issue(call.caller(), sandbox.id);
+        view["envdAccessToken"] = access_token(call.control(), grant);
+    }
     view["domain"] = domain_for(call);
     view["allowInternetAccess"] = policy.default_allow || !policy.allow.empty() || !spec.network.profiles.empty();
     view["network"] = network_json(spec, call.caller().role >= Role::member);
@@ -79,7 +84,7 @@ json::object detail_json(const Call& call, const Sandbox& sandbox,
             sandbox.displayed() != State::stopping && (sandbox.resident() || sandbox.state == State::suspended);
         view["pauseMode"] = has_memory ? "full" : "filesystem";
     }
-    return view;
+    co_return view;
 }
 
 Task<Sandbox> sandbox_in_path(Call& call) {

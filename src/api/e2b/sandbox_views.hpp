@@ -6,11 +6,12 @@
 namespace berth::api::e2b {
 
 /// What a client needs to talk to it.
-json::object connection_json(const Call& call, const Sandbox& sandbox);
+json::object connection_json(const Call& call, const Sandbox& sandbox, const store::TokenGrant& grant);
 
 /// `volume_names` has those of its mounts.
-json::object listed_json(const Sandbox& sandbox, const std::map<VolumeId, std::string>& volume_names);
-json::object detail_json(const Call& call, const Sandbox& sandbox, const std::map<VolumeId, std::string>& volume_names);
+json::object listed_json(const Call& call, const Sandbox& sandbox, const std::map<VolumeId, std::string>& volume_names);
+Task<json::object> detail_json(const Call& call, const Sandbox& sandbox,
+                               const std::map<VolumeId, std::string>& volume_names);
 
 /// That of the request's path. Throws `not_found` for one that is being deleted too.
 Task<Sandbox> sandbox_in_path(Call& call);

@@ -7,6 +7,15 @@
 namespace berth::api::e2b {
 namespace {
 
+Task<std::optional<std::string>> holder_of(control::ControlPlane& control, SandboxId id,
+                                           std::optional<std::string> sent, decltype(&access_token) token_of) {
+    if (!sent) co_return std::nullopt;
+    for (store::TokenGrant& grant : co_await control.tokens().grants_of(id.str())) {
+        if (secrets_equal(*sent, token_of(control, grant))) co_return std::move(grant.key_id);
+    }
+    co_return std::nullopt;
+}
+
 /// The right to a port. It is checked again each second, so that closing a port ends its traffic.
 class PortRight {
 public:
@@ -16,8 +25,8 @@ public:
     Task<> check() {
         if (Clock::now() < valid_until_) co_return;
         sandbox = co_await find_addressed(control_, address_.sandbox);
-        const Exposure exposure = sandbox.exposure_of(address_.port);
-        if (!exposure.is_public) require_token();
+        const Exposure exposure = sandbox.exposure_of(address_.port, has_capability(control_, address_, sandbox));
+        if (!exposure.is_public) co_await require_token();
         if (!exposure.open) throw Error(Code::forbidden, "port " + std::to_string(address_.port) + " is closed");
         valid_until_ = after(1s);
     }
@@ -25,16 +34,16 @@ public:
     Sandbox sandbox;
 
 private:
-    void require_token() const {
-        if (has_access_token(control_, request_, sandbox.id)) return;
+    Task<> require_token() const {
+        if (co_await access_token_holder(control_, request_, sandbox.id)) co_return;
         const bool for_interpreter = address_.port == interpreter_port;
-        if (for_interpreter && sandbox.spec.ingress.public_agent) return;
+        if (for_interpreter && sandbox.spec.ingress.public_agent && has_capability(control_, address_, sandbox))
+            co_return;
         // The SDKs manage contexts without the access token. The traffic token must not be enough to run code.
         const bool for_contexts = request_.target.starts_with("/contexts") && is_plain_path(request_.target);
         if (for_interpreter && !for_contexts)
             throw Error(Code::unauthorized, "send the sandbox's token as X-Access-Token");
-        if (!secrets_equal(request_.header("e2b-traffic-access-token").value_or(""),
-                           traffic_token(control_, sandbox.id)))
+        if (!co_await holder_of(control_, sandbox.id, request_.header("e2b-traffic-access-token"), traffic_token))
             throw Error(Code::forbidden, "the port is private: send the sandbox's E2B-Traffic-Access-Token");
     }
 
@@ -71,17 +80,29 @@ std::string domain_for(const Call& call) {
     return port_domain(call.services().domain, call.services().serves_tls) + (port ? ":" + std::to_string(*port) : "");
 }
 
-std::string access_token(control::ControlPlane& control, const SandboxId& id) {
+std::string access_token(control::ControlPlane& control, const store::TokenGrant& grant) {
     // It names its sandbox, since after a `connect` some SDKs send nothing else that does.
-    return compact_id(id) + control.secrets().token_for("access " + id.str());
+    return compact_id(SandboxId::parse(grant.subject)) + control.tokens().token(grant, "access");
 }
 
-std::string traffic_token(control::ControlPlane& control, const SandboxId& id) {
-    return control.secrets().token_for("traffic " + id.str());
+std::string traffic_token(control::ControlPlane& control, const store::TokenGrant& grant) {
+    return control.tokens().token(grant, "traffic");
 }
 
-bool has_access_token(control::ControlPlane& control, const http::Request& request, const SandboxId& id) {
-    return secrets_equal(request.header("x-access-token").value_or(""), access_token(control, id));
+Task<std::optional<std::string>> access_token_holder(control::ControlPlane& control, const http::Request& request,
+                                                     SandboxId id) {
+    return holder_of(control, std::move(id), request.header("x-access-token"), access_token);
+}
+
+std::string public_id(control::ControlPlane& control, const Sandbox& sandbox) {
+    const Ingress& ingress = sandbox.spec.ingress;
+    if (!ingress.public_ports && !ingress.public_agent) return compact_id(sandbox.id);
+    return compact_id(sandbox.id) +
+           control.secrets().token_for("capability " + sandbox.id.str()).substr(0, capability_size);
+}
+
+bool has_capability(control::ControlPlane& control, const Address& address, const Sandbox& sandbox) {
+    return secrets_equal(address.sandbox, public_id(control, sandbox));
 }
 
 bool is_running(const Sandbox& sandbox) {
@@ -102,9 +123,9 @@ Task<> require_running(control::ControlPlane& control, std::string id) {
     if (!is_running(co_await find_addressed(control, id))) throw sandbox_gone(id, true);
 }
 
-Environment e2b_variables(const Sandbox& sandbox) {
+Environment e2b_variables(control::ControlPlane& control, const Sandbox& sandbox) {
     return {{"E2B_SANDBOX", "true"},
-            {"E2B_SANDBOX_ID", compact_id(sandbox.id)},
+            {"E2B_SANDBOX_ID", public_id(control, sandbox)},
             {"E2B_TEMPLATE_ID", TemplateRef::parse(sandbox.spec.template_ref).name}};
 }
 
@@ -123,11 +144,12 @@ Task<> serve_port(control::ControlPlane& control, http::Exchange& exchange, Addr
                   .shares_origin = !address.by_host,
                   .may_idle = address.port == interpreter_port,
                   .replaced = {{"e2b-sandbox-id", ""}, {"e2b-sandbox-port", ""}}};
-    if (has_access_token(control, request, sandbox.id)) call.replaced.emplace_back("x-access-token", "");
+    if (request.header("x-access-token").value_or("").starts_with(compact_id(sandbox.id)))
+        call.replaced.emplace_back("x-access-token", "");
     // The interpreter was started before the sandbox had any variables.
     if (address.port == interpreter_port && request.target == "/execute") {
         Environment variables = sandbox.variables();
-        variables.merge(e2b_variables(sandbox));
+        variables.merge(e2b_variables(control, sandbox));
         call.replaced.emplace_back("x-berth-environment", to_base64(encode(variables)));
     }
 

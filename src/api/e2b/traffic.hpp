@@ -26,9 +26,16 @@ inline std::string port_domain(const std::string& domain, bool with_tls) {
 /// With the port on which the client has reached the server.
 std::string domain_for(const Call& call);
 
-std::string access_token(control::ControlPlane& control, const SandboxId& id);
-std::string traffic_token(control::ControlPlane& control, const SandboxId& id);
-bool has_access_token(control::ControlPlane& control, const http::Request& request, const SandboxId& id);
+std::string access_token(control::ControlPlane& control, const store::TokenGrant& grant);
+std::string traffic_token(control::ControlPlane& control, const store::TokenGrant& grant);
+
+/// The id of the API key that was given the request's access token, if that is one of the sandbox's.
+Task<std::optional<std::string>> access_token_holder(control::ControlPlane& control, const http::Request& request,
+                                                     SandboxId id);
+
+/// The sandbox's id for members. Where an id alone opens something, it ends in a capability that readers do not get.
+std::string public_id(control::ControlPlane& control, const Sandbox& sandbox);
+bool has_capability(control::ControlPlane& control, const Address& address, const Sandbox& sandbox);
 
 /// What E2B would call it. One that is being deleted is neither.
 bool is_running(const Sandbox& sandbox);
@@ -39,7 +46,7 @@ Task<Sandbox> find_addressed(control::ControlPlane& control, std::string id);
 Task<> require_running(control::ControlPlane& control, std::string id);
 
 /// What E2B tells a sandbox's processes about it.
-Environment e2b_variables(const Sandbox& sandbox);
+Environment e2b_variables(control::ControlPlane& control, const Sandbox& sandbox);
 
 Task<> serve_port(control::ControlPlane& control, http::Exchange& exchange, Address address);
 

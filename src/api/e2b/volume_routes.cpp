@@ -19,13 +19,11 @@ VolumeId volume_in_path(const Call& call) {
     throw Error(Code::not_found, "there is no volume " + quote(call.parameter("volume")));
 }
 
-std::string volume_token(const Call& call, const VolumeId& id) {
-    return call.control().secrets().token_for("volume " + id.str());
-}
-
 Task<> reply_volume(Call& call, VolumeId id) {
     const Volume volume = co_await call.control().volumes().get(call.caller(), id);
-    co_await call.reply(json::object{{"volumeID", id.str()}, {"name", volume.name}, {"token", volume_token(call, id)}});
+    control::Tokens& tokens = call.control().tokens();
+    const std::string token = tokens.token(co_await tokens.issue(call.caller(), id), "volume");
+    co_await call.reply(json::object{{"volumeID", id.str()}, {"name", volume.name}, {"token", token}});
 }
 
 Task<> create_volume(Call& call) {
@@ -51,10 +49,18 @@ Task<> destroy_volume(Call& call) {
     co_await call.reply(nullptr);
 }
 
-/// Checks the token.
-channel::FileCall content_call(const Call& call) {
-    if (!secrets_equal(bearer_of(call.exchange().request()).value_or(""), volume_token(call, volume_in_path(call))))
+Task<> check_token_and_serve(Call& call, Handler handler) {
+    control::Tokens& tokens = call.control().tokens();
+    const std::string sent = bearer_of(call.exchange().request()).value_or("");
+    const auto fits = [&](const store::TokenGrant& grant) {
+        return secrets_equal(sent, tokens.token(grant, "volume"));
+    };
+    if (std::ranges::none_of(co_await tokens.grants_of(volume_in_path(call).str()), fits))
         throw Error(Code::unauthorized, "send the volume's token as `Authorization: Bearer TOKEN`");
+    co_await handler(call);
+}
+
+channel::FileCall content_call(const Call& call) {
     return {.path = checked_path(call.query("path").value_or(""), "path"), .detailed = true};
 }
 
@@ -122,7 +128,10 @@ void add_volume_routes(Routes& routes) {
     const auto content = [](const char* method, const std::string& path, int status, Handler handler,
                             std::vector<std::string> query = {}) {
         query.emplace_back("path");
-        return route(method, "/volumecontent/{volume}/" + path, status, std::move(handler), Surface::e2b_volume)
+        const auto guarded = [handler = std::move(handler)](Call& call) {
+            return check_token_and_serve(call, handler);
+        };
+        return route(method, "/volumecontent/{volume}/" + path, status, guarded, Surface::e2b_volume)
             .with_query(std::move(query));
     };
     const std::vector<std::string> creation{"uid", "gid", "mode", "force"};

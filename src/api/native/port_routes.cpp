@@ -1,4 +1,6 @@
 // Who may reach a port by its host name.
+#include "api/e2b/traffic.hpp"
+#include "api/native/views.hpp"
 #include "api/port_proxy.hpp"
 
 namespace berth::api {
@@ -19,11 +21,29 @@ json::object exposure_json(const Call& call, const Exposure& exposure) {
             {"updated_at", to_rfc3339(exposure.updated_at)}};
 }
 
+/// What E2B's options have opened. Their host names hold the capability, so a reader does not get them.
+json::array defaults_json(const Call& call, const Sandbox& sandbox) {
+    json::array defaults;
+    const auto add = [&](const std::string& ports, const std::string& label) {
+        const std::string host = label + "-" + e2b::public_id(call.control(), sandbox) + "." +
+                                 e2b::port_domain(call.services().domain, call.services().serves_tls);
+        defaults.push_back(json::object{{"port", ports},
+                                        {"visibility", "public"},
+                                        {"desired_state", "open"},
+                                        {"host", unless_empty(call.caller().role >= Role::member ? host : "")}});
+    };
+    if (sandbox.spec.ingress.public_ports) add("*", "PORT");
+    for (const std::uint16_t port : {e2b::envd_port, interpreter_port}) {
+        if (sandbox.spec.ingress.public_agent) add(std::to_string(port), std::to_string(port));
+    }
+    return defaults;
+}
+
 Task<> list_ports(Call& call) {
+    const Sandbox sandbox = co_await call.control().sandboxes().get(call.caller(), call.sandbox());
     json::array exposures;
-    for (const Exposure& exposure : (co_await call.control().sandboxes().get(call.caller(), call.sandbox())).exposures)
-        exposures.push_back(exposure_json(call, exposure));
-    co_await call.reply(json::object{{"exposures", std::move(exposures)}});
+    for (const Exposure& exposure : sandbox.exposures) exposures.push_back(exposure_json(call, exposure));
+    co_await call.reply(json::object{{"exposures", std::move(exposures)}, {"defaults", defaults_json(call, sandbox)}});
 }
 
 Task<> set_port(Call& call, bool open) {
@@ -51,7 +71,7 @@ void add_port_routes(Routes& routes) {
             {api, "POST", ports + "/{port}/open", "openPort", "Serve a port by its host name, privately or to anyone",
              trait::idempotent, "?OpenPort", 200, "PortChanged", [](Call& call) { return set_port(call, true); }},
             {api, "POST", ports + "/{port}/close", "closePort", "Refuse a port's host name to everyone",
-             trait::idempotent, "", 200, "PortChanged", [](Call& call) { return set_port(call, false); }},
+             trait::idempotent, "?OpenPort", 200, "PortChanged", [](Call& call) { return set_port(call, false); }},
         });
 }
 
