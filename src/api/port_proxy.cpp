@@ -1,5 +1,7 @@
 #include "api/port_proxy.hpp"
 
+#include <span>
+
 #include "gateway/codec/http1.hpp"
 
 namespace berth::api {
@@ -53,6 +55,22 @@ gateway::Head head_for_guest(const http::Request& request, const PortCall& call)
     return head;
 }
 
+/// A `Domain` would send a guest's cookie to other sandboxes. So would a wide `Path`, where they share a host.
+std::string confined_cookie(const std::string& cookie, const std::string& path_prefix) {
+    const std::vector<std::string> parts = split(cookie, ';');
+    std::string confined = parts[0];
+    for (const std::string& attribute : std::span(parts).subspan(1)) {
+        const std::string name = to_lower(trim(split(attribute, '=')[0]));
+        if (name == "path" && !path_prefix.empty()) {
+            const std::string_view path = trim(std::string_view(attribute).substr(attribute.find('=') + 1));
+            confined.append("; Path=").append(path_prefix).append(path.starts_with('/') && path != "/" ? path : "");
+        } else if (name != "domain") {
+            confined += ";" + attribute;
+        }
+    }
+    return confined;
+}
+
 Error bad_reply(const std::string& why) { return {Code::upstream_error, "the server in the sandbox " + why}; }
 
 class Proxy {
@@ -61,6 +79,7 @@ public:
         : exchange_(exchange),
           guest_(std::move(guest)),
           allowed_(call.allowed),
+          path_prefix_(call.path_prefix),
           shares_origin_(call.shares_origin),
           may_idle_(call.may_idle) {}
 
@@ -140,6 +159,9 @@ private:
         const ScopeExit end([this] { ended_ = true; });
         gateway::Head head = co_await read_head();
         drop_hop_by_hop(head.fields);
+        for (gateway::Field& field : head.fields) {
+            if (gateway::is_named(field.name, "set-cookie")) field.value = confined_cookie(field.value, path_prefix_);
+        }
         if (head.status == 101) co_return co_await splice(std::move(head));
         // Nor may its reply change what a browser keeps for that origin.
         for (const char* name : {"clear-site-data", "service-worker-allowed"}) {
@@ -201,6 +223,7 @@ private:
     http::Exchange& exchange_;
     channel::Conduit guest_;
     std::function<Task<>()> allowed_;
+    std::string path_prefix_;
     bool shares_origin_;
     gateway::Http1Reader reader_{gateway::Http1Reader::Kind::response};
     std::string buffer_;
@@ -314,9 +337,10 @@ Task<> serve_port_session(control::ControlPlane& control, http::Exchange& exchan
     co_await control.sessions().note_attached(session);
     // Development servers and Chromium refuse other names.
     const std::string host = "localhost:" + std::to_string(session.port);
-    co_await proxy_to_port(
-        control, exchange,
-        {{session.org}, session.sandbox, session.port, std::move(target), host, [&] { return guard.check(); }, true});
+    PortCall call{{session.org}, session.sandbox, session.port, std::move(target), host, [&] { return guard.check(); },
+                  true};
+    call.path_prefix = "/v1/sessions/" + session.public_id() + "/proxy";
+    co_await proxy_to_port(control, exchange, std::move(call));
 }
 
 }  // namespace berth::api

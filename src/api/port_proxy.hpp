@@ -29,7 +29,8 @@ struct PortCall {
     std::function<Task<>()> allowed;  ///< Throws once the client has lost its right.
     bool shares_origin = false;       ///< With the API.
     bool may_idle = false;
-    http::Headers replaced;  ///< Those with no value are only removed.
+    http::Headers replaced;   ///< Those with no value are only removed.
+    std::string path_prefix;  ///< What the client has in front of `target`.
 };
 
 Task<> proxy_to_port(control::ControlPlane& control, http::Exchange& exchange, PortCall call);

@@ -7,6 +7,7 @@
 #include "cli/local_server.hpp"
 #include "cli/login.hpp"
 #include "cli/output.hpp"
+#include "model/host_name.hpp"
 
 namespace berth::cli {
 namespace {
@@ -28,6 +29,17 @@ json::value body_of(const http::Response& response) {
 
 std::string there_is_no(const std::string& noun, const std::string& reference, const std::string& lister) {
     return "there is no " + noun + " " + quote(reference) + "; see `" + lister + "`";
+}
+
+/// Throws if its key would cross a network unencrypted, without the user's consent.
+Endpoint checked(Endpoint endpoint) {
+    if (endpoint.allow_plain_http || !endpoint.url.starts_with("http://")) return endpoint;
+    const Authority host = Authority::parse(split(endpoint.url, '/').at(2)).value_or(Authority());
+    // To a client, the address of all interfaces means this host.
+    if (host.is_loopback() || host.address == Address()) return endpoint;
+    throw Error(Code::invalid_request,
+                "the key would travel to " + endpoint.url +
+                    " unencrypted: use https://, or on a network that you trust, --allow-plain-http");
 }
 
 }  // namespace
@@ -59,11 +71,13 @@ void require_success(const json::object& accepted) {
 Endpoint Endpoint::of(const Config& config) {
     if (printable(config.token, 4000) != config.token)
         throw Error(Code::unauthorized, "BERTH_TOKEN has characters that no key has");
-    if (!config.url.empty() && !config.token.empty()) return {config.url, config.token};
+    if (!config.url.empty() && !config.token.empty())
+        return checked({config.url, config.token, config.allow_plain_http});
     const std::optional<Endpoint> saved = config.url.empty() && config.data_dir_chosen ? std::nullopt : saved_login();
     // A saved key goes only to the server that it was saved for.
     if (saved && (config.url.empty() || config.url == saved->url))
-        return {saved->url, config.token.empty() ? saved->key : config.token};
+        return checked({saved->url, config.token.empty() ? saved->key : config.token,
+                        saved->allow_plain_http || config.allow_plain_http});
     if (!config.url.empty())
         throw Error(Code::unauthorized, "set BERTH_TOKEN to an API key of " + config.url + ", or run `berth login`");
     const ServerRecord server = ensure_local_server(config);

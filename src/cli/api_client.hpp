@@ -10,6 +10,7 @@ namespace berth::cli {
 struct Endpoint {
     std::string url;
     std::string key;
+    bool allow_plain_http = false;
 
     /// The server that the settings name, or else the saved one, or else the local one, which is started if need be.
     static Endpoint of(const Config& config);

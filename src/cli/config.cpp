@@ -18,6 +18,7 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"config", "FILE", "", "Settings file [DATA_DIR/berth.toml, over /etc/berth/berth.toml]", true},
     {"url", "URL", "", "Use this server, with the key in BERTH_TOKEN, and not the local one", true},
     {"listen", "HOST:PORT", "127.0.0.1:8080", "Address of the API"},
+    {"allow-plain-http", "", "false", "Let API keys travel without TLS to or from another host", true},
     {"domain", "NAME", "localhost", "Ports are served as PORT-ID.NAME"},
     {"tls", "", "false", "Serve TLS too, with a wildcard certificate that Berth makes"},
     {"tls-cert", "FILE", "", "Serve TLS with this certificate and its chain, in PEM"},
@@ -75,8 +76,8 @@ public:
         for (const Path& path : chosen.empty()
                                     ? std::vector<Path>{Path(text("data-dir")) / "berth.toml", "/etc/berth/berth.toml"}
                                     : std::vector<Path>{chosen}) {
-            // A client need not be able to see into the data directory.
-            if (chosen.empty() && ::access(path.c_str(), F_OK) != 0) continue;
+            // Either may hold a password, so a client need not be able to read it.
+            if (chosen.empty() && ::access(path.c_str(), R_OK) != 0) continue;
             for (const auto& [name, value] : parse_config_file(read_file(path, mib), path))
                 from_files_.emplace(name, Found{value, name + " in " + path.string(), path});
         }
@@ -344,6 +345,7 @@ Config read_config(const Layers& layers, const Settings& flags) {
             .audit_max_records = layers.integer("audit-max-records", 10, gib),
             .domain = domains[0],
             .tls = is_on("tls") || !certificate.empty(),
+            .allow_plain_http = is_on("allow-plain-http"),
             .tls_cert = certificate,
             .tls_key = layers.is_set("tls-key") ? layers.path("tls-key") : certificate,
             .flags = flags};

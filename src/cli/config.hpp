@@ -89,6 +89,7 @@ struct Config {
 
     std::string domain;
     bool tls = false;
+    bool allow_plain_http = false;
     Path tls_cert;  ///< Empty: one that Berth makes.
     Path tls_key;
 

@@ -11,8 +11,9 @@ struct LoginFile {
     int format = 0;
     std::string url;
     std::string key;
+    bool allow_plain_http = false;
 };
-BERTH_RECORD(LoginFile, format, url, key)
+BERTH_RECORD(LoginFile, format, url, key, allow_plain_http)
 
 /// Empty for a user without a home.
 Path login_path() {
@@ -38,14 +39,14 @@ std::optional<Endpoint> saved_login() {
     if (saved.format != login_format || saved.url.empty() || printable(saved.key, 4000) != saved.key)
         throw Error(Code::failed_precondition,
                     path.string() + " is damaged, or from a newer Berth: run `berth login` or `berth logout`");
-    return Endpoint{saved.url, saved.key};
+    return Endpoint{saved.url, saved.key, saved.allow_plain_http};
 }
 
 Path save_login(const Endpoint& endpoint) {
     Path path = login_path();
     if (path.empty()) throw Error(Code::failed_precondition, "HOME is not set, so there is no place for the key");
     std::filesystem::create_directories(path.parent_path());
-    replace_file(path, encode(LoginFile{login_format, endpoint.url, endpoint.key}) + "\n");
+    replace_file(path, encode(LoginFile{login_format, endpoint.url, endpoint.key, endpoint.allow_plain_http}) + "\n");
     return path;
 }
 

@@ -65,6 +65,11 @@ std::optional<Authority> Authority::parse(std::string_view text) {
     return authority.address ? std::optional(authority) : std::nullopt;
 }
 
+bool Authority::is_loopback() const {
+    if (!address) return name == "localhost" || name.ends_with(".localhost");
+    return address->is_v6() ? address == Address::parse("::1") : address->v4() >> 24U == 127;
+}
+
 std::string Authority::str() const {
     std::string text = name;
     if (address) text = address->is_v6() ? "[" + address->str() + "]" : address->str();

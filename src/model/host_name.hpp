@@ -23,6 +23,9 @@ struct Authority {
 
     static std::optional<Authority> parse(std::string_view text);
 
+    /// Whether traffic to it stays on this host, by its name or its address.
+    bool is_loopback() const;
+
     std::string str() const;
     bool operator==(const Authority&) const = default;
 };

@@ -126,6 +126,7 @@ Task<> LocalWorker::choose_runtimes(RuntimePlan plan, BaseTemplate base, std::fu
     for (const RuntimePlan::Candidate& candidate : plan.candidates) {
         const vmm::Program& program = candidate.program;
         if (!program.kvm && !runtimes_.empty()) break;
+        if (!program.kvm) plan.require_emulation();
         auto runtime = co_await threads_.run([&] { return vmm::make_runtime(vmm_context_, program); });
         if (candidate.unproven && runtimes_.empty()) {
             progress("checking that a guest boots on " + program.name + " with KVM");
@@ -141,7 +142,9 @@ Task<> LocalWorker::choose_runtimes(RuntimePlan plan, BaseTemplate base, std::fu
         runtimes_.push_back(std::move(runtime));
     }
     if (runtimes_.empty()) throw Error(Code::failed_precondition, "no guest boots: " + plan.why_not_firecracker);
-    if (runtimes_[0]->info().accelerator != "kvm") {
+    const bool on_kvm = runtimes_[0]->info().accelerator == "kvm";
+    if (on_kvm) RuntimePlan::note_kvm(options_.data_dir);
+    if (!on_kvm) {
         log::warn("KVM is not usable: " + plan.why_not_kvm);
         log::warn(
             "guests are emulated, which is slow and is not a security boundary: use it for development and CI only");

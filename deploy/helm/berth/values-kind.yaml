@@ -1,4 +1,4 @@
-# For development on Kind, where guests may have to be emulated. Give the database and the object store besides.
+# For development on Kind, with emulated guests. Give the database and the object store besides.
 image:
   tag: dev
   pullPolicy: Never
@@ -11,7 +11,7 @@ api:
 
 worker:
   settings:
-    accelerator: auto
+    accelerator: emulated
     memory-overcommit: 4
   installFirecracker: false
   drainSeconds: 300

@@ -11,6 +11,7 @@
 #include "cli/commands.hpp"
 #include "cli/data_dir.hpp"
 #include "cli/network_settings.hpp"
+#include "model/host_name.hpp"
 
 namespace berth::cli {
 namespace {
@@ -55,6 +56,16 @@ void check_role(const Config& config, const DataDir& data) {
             "cannot use " + data.root.string() + ", which is a single server's");
 }
 
+bool is_loopback(const std::string& address) { return Authority::parse(address).value_or(Authority()).is_loopback(); }
+
+/// A worker's listener answers only probes, which carry no key.
+void require_tls(const Config& config, const std::string& address) {
+    if (config.role == "worker" || config.tls || config.allow_plain_http || is_loopback(address)) return;
+    throw Error(Code::invalid_request, "other hosts could reach " + config.listen +
+                                           ", and their keys would travel unencrypted: set --tls or --tls-cert, or "
+                                           "behind a proxy or on a network that you trust, --allow-plain-http");
+}
+
 }  // namespace
 
 network::Options ServerProcess::network() const {
@@ -67,8 +78,10 @@ std::shared_ptr<storage::SnapshotStore> ServerProcess::open_objects() const {
 }
 
 worker::WorkerOptions ServerProcess::worker_options(std::shared_ptr<storage::SnapshotStore> objects) const {
+    const bool serves_others =
+        !is_loopback(listener.address) || !std::ranges::all_of(config.cluster.seeds, is_loopback);
     return {config.data_dir,
-            {config.runtime, config.accelerator, config.firecracker, config.cache_dir},
+            {config.runtime, config.accelerator, config.firecracker, config.cache_dir, serves_others},
             config.cgroup_parent,
             {config.disk_bytes_per_second, config.disk_iops},
             config.disk_reserve,
@@ -114,6 +127,7 @@ int serve(const Config& config, bool any_port) {
         if (!any_port || config.listen_chosen || error.code() != Code::conflict) throw;
         process.listener = http::Listener::open("127.0.0.1:0");
     }
+    require_tls(config, process.listener.address);
     process.publish = [&, url = "http://" + process.listener.address] {
         DataDir::publish(claim, {::getpid(), url});
         tell_systemd();

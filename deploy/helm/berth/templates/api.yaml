@@ -51,6 +51,10 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            {{- if and (eq .Values.api.service.type "ClusterIP") (not (hasKey .Values.api.settings "allow-plain-http")) }}
+            # Any other service leaves the cluster's network, and needs TLS or this setting from the operator.
+            - {name: BERTH_ALLOW_PLAIN_HTTP, value: "true"}
+            {{- end }}
             - {name: BERTH_CLUSTER_LISTEN, value: "$(POD_IP):7443"}
             - {name: BERTH_KEY_FILE, value: /etc/berth/secrets/master.key}
             - {name: BERTH_ADMIN_TOKEN_FILE, value: /etc/berth/secrets/admin.token}
