@@ -28,6 +28,11 @@ Fd input_as_socket() {
     return Fd(ends[0]);
 }
 
+bool has_unread_input() {
+    int waiting = 0;
+    return ::isatty(STDIN_FILENO) == 0 && ::ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting != 0;
+}
+
 Fd watch_terminal_size() {
     sigset_t signals;
     ::sigemptyset(&signals);

@@ -11,6 +11,9 @@ namespace berth::cli {
 /// Standard input as a socket. A thread does the reading, since the descriptor is shared and has to stay blocking.
 Fd input_as_socket();
 
+/// Whether standard input is a pipe or a file in which bytes are waiting.
+bool has_unread_input();
+
 /// Becomes readable when the terminal's size changes. Call it before any thread starts.
 Fd watch_terminal_size();
 TerminalSize terminal_size();

@@ -143,10 +143,15 @@ int RemoteCommand::finish(const std::function<void()>& attempt_once) {
     }
     if (detached_) return 0;
     if (exit_.at("status") == "timed_out" && !collect_) note("the command timed out");
+    const json::value output_open = exit_.as_object()["output_open"];
+    // A script that starts a server has not asked for more on its standard error.
+    if (output_open == true && !collect_ && ::isatty(STDERR_FILENO) != 0)
+        note("the command has left a process running, whose further output is discarded");
     if (collect_) {
         print_json(json::object{{"process_id", session_.at("process_id")},
                                 {"exit_code", exit_.at("exit_code")},
                                 {"status", exit_.at("status")},
+                                {"output_open", output_open},
                                 {"stdout_base64", to_base64(collected_[0])},
                                 {"stderr_base64", to_base64(collected_[1])},
                                 {"dropped_bytes", offset_ - std::ssize(collected_[0]) - std::ssize(collected_[1])}});

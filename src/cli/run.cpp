@@ -30,8 +30,11 @@ public:
             earlier ? client_.call("POST", path + "/sessions/" + http::percent_encode(*earlier) + ":renew")
                     : client_.call("POST", path + (is_shell_ ? "/terminal-sessions" : "/commands"), body_);
         RemoteCommand remote(client_, relay_, path, session, call_.json);
-        const int status =
-            command_.with_stdin || command_.with_terminal ? remote.converse(std::move(size_changes_)) : remote.follow();
+        const bool takes_input = command_.with_stdin || command_.with_terminal;
+        const int status = takes_input ? remote.converse(std::move(size_changes_)) : remote.follow();
+        // At the end, since the other side of a pipe may be slow to start.
+        if (!takes_input && has_unread_input())
+            note("-i is missing, so the command got none of the standard input; to silence this, add </dev/null");
         if (remote.detached() && !disposable_)
             note("detached; to return: berth shell " + sandbox + " --attach " + cell(session.at("id")));
         return status;

@@ -71,6 +71,8 @@ void Agent::run() {
             host_.flush();
             std::optional<Deadline> due = host_.tick();
             if (!frozen_at_) due = sooner(sooner(due, processes_.tick()), usage_.tick(processes_.idle()));
+            // A command may have ended just now.
+            host_.flush();
             poller_.poll(due);
         } catch (const std::exception& error) {
             // A workload can make any system call fail for a while. PID 1 carries on.

@@ -1,6 +1,8 @@
 #include "guest/process.hpp"
 
+#include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
 
@@ -71,6 +73,8 @@ std::array<Fd, 3> Process::open_pipes(const Command& command) {
     std::array<Fd, 3> ends;
     if (command.open_stdin || !command.stdin_base64.empty()) {
         Pipe pipe = pipe_for(launch_->account());
+        struct stat status{};
+        if (::fstat(pipe.read.get(), &status) == 0) input_pipe_ = status.st_ino;
         ends[0] = std::move(pipe.read);
         input_.open(std::move(pipe.write), false);
     } else {
@@ -114,7 +118,8 @@ std::size_t Process::collect(int descriptor, std::size_t limit) {
     // A terminal ends with EIO.
     if (count == 0 || (count < 0 && errno == EIO)) output.close();
     if (count <= 0) return 0;
-    // After the exit, the pipe is still emptied, so that a child in the background neither blocks nor gets SIGPIPE.
+    if (stragglers_) stragglers_->note_output();
+    // After the end, the pipe is still emptied, so that a child in the background neither blocks nor gets SIGPIPE.
     if (!ended_at_) {
         context_.retained -= log_.weight();
         log_.append(descriptor, {buffer.data(), static_cast<std::size_t>(count)});
@@ -138,7 +143,26 @@ void Process::shed(std::int64_t bytes) {
 
 void Process::exited(int wait_status) {
     if (launch_) launched();
-    // All that the process wrote is in its pipes by now. What comes later is its children's.
+    Exit& exit = exit_.emplace(ExitStatus::exited, WEXITSTATUS(wait_status), std::nullopt, now());
+    if (WIFSIGNALED(wait_status)) {
+        exit.signal = WTERMSIG(wait_status);
+        exit.status = timed_out_ ? ExitStatus::timed_out : ExitStatus::signaled;
+        exit.code = timed_out_ ? 124 : 128 + WTERMSIG(wait_status);
+    }
+    input_.close();
+    if (!has_writers()) return end();
+    stragglers_.emplace(tree_, input_pipe_);
+}
+
+bool Process::has_writers() const {
+    std::array<pollfd, 2> ends{{{outputs_[0].fd.get(), 0, 0}, {outputs_[1].fd.get(), 0, 0}}};
+    ::poll(ends.data(), ends.size(), 0);
+    return std::ranges::any_of(ends, [](const pollfd& end) { return end.fd >= 0 && (end.revents & POLLHUP) == 0; });
+}
+
+void Process::end() {
+    // Before the pipes are emptied, since a writer may have its last word in between.
+    if (exit_) exit_->output_open = stragglers_ && has_writers();
     for (const int descriptor : {1, 2}) {
         // A terminal does not say how much it holds.
         int waiting = on_terminal_ ? max_lead : 0;
@@ -146,16 +170,10 @@ void Process::exited(int wait_status) {
         for (std::size_t left = waiting, count = 1; left > 0 && count > 0; left -= count)
             count = collect(descriptor, left);
     }
-    Exit exit{ExitStatus::exited, WEXITSTATUS(wait_status), std::nullopt, now()};
-    if (WIFSIGNALED(wait_status)) {
-        exit.signal = WTERMSIG(wait_status);
-        exit.status = timed_out_ ? ExitStatus::timed_out : ExitStatus::signaled;
-        exit.code = timed_out_ ? 124 : 128 + WTERMSIG(wait_status);
-    }
-    info_.exit = exit;
+    stragglers_.reset();
+    info_.exit = exit_;
     ended_at_ = Clock::now();
     timeout_at_.reset();
-    input_.close();
     pump();
 }
 
@@ -247,16 +265,20 @@ void Process::pace() {
 bool Process::signal(int number) {
     if (number == SIGKILL) {
         // Root can move the process out of its cgroup.
-        const bool alive = !ended_at_ && ::kill(info_.pid, SIGKILL) == 0;
+        const bool alive = !exit_ && ::kill(info_.pid, SIGKILL) == 0;
         return tree_.kill() || alive;
     }
     // Those that a key can send go where the key would send them.
     const bool by_key = on_terminal_ && (number == SIGINT || number == SIGQUIT || number == SIGTSTP);
     if (by_key && !ended_at_ && ::ioctl(outputs_[0].fd.get(), TIOCSIG, number) == 0) return true;
-    return !ended_at_ && (::kill(-info_.pid, number) == 0 || ::kill(info_.pid, number) == 0);
+    return !ended_at_ && (::kill(-info_.pid, number) == 0 || exit_ || ::kill(info_.pid, number) == 0);
 }
 
 std::optional<Deadline> Process::tick(Deadline time) {
+    if (stragglers_) {
+        const bool held = std::ranges::any_of(outputs_, [](const Channel& one) { return one.fd && !one.watched; });
+        if (!has_writers() || timeout_at_.value_or(Deadline::max()) <= time || stragglers_->have_finished(held)) end();
+    }
     if (timeout_at_ && *timeout_at_ <= time) {
         timeout_at_.reset();
         timed_out_ = true;
@@ -265,7 +287,7 @@ std::optional<Deadline> Process::tick(Deadline time) {
     const auto expired = [&](const Reader& reader) { return !reader.stream && reader.held_until <= time; };
     if (std::erase_if(readers_, expired) != 0) pace();
 
-    std::optional<Deadline> next = timeout_at_;
+    std::optional<Deadline> next = stragglers_ ? stragglers_->next_look() : timeout_at_;
     for (const Reader& reader : readers_) {
         if (!reader.stream) next = std::min(reader.held_until, next.value_or(Deadline::max()));
     }
@@ -274,6 +296,7 @@ std::optional<Deadline> Process::tick(Deadline time) {
 
 void Process::postpone(Clock::duration delay) {
     if (timeout_at_) *timeout_at_ += delay;
+    if (stragglers_) stragglers_->postpone(delay);
     if (ended_at_) *ended_at_ += delay;
     for (Reader& reader : readers_) reader.held_until += delay;
 }

@@ -9,6 +9,7 @@
 #include "guest/launch.hpp"
 #include "guest/output_log.hpp"
 #include "guest/process_input.hpp"
+#include "guest/stragglers.hpp"
 
 namespace berth::guest {
 
@@ -53,7 +54,10 @@ public:
 
     /// False if there is nothing left to signal.
     bool signal(int number);
+
+    /// Its first process has. The command ends once those that pass its output on have finished too.
     void exited(int wait_status);
+    bool has_exited() const { return exit_.has_value(); }
 
     /// Drops up to `bytes` of the oldest output, but none that the fastest reader has yet to get.
     void shed(std::int64_t bytes);
@@ -85,6 +89,8 @@ private:
     std::array<Fd, 3> open_pipes(const Command& command);
     std::array<Fd, 3> open_terminal(const TerminalSize& size);
     std::size_t collect(int descriptor, std::size_t limit);
+    bool has_writers() const;
+    void end();
     void trim(std::int64_t bytes);
     bool serve(Reader& reader, StreamId stream);
     std::optional<std::int64_t> fastest_cursor() const;
@@ -98,6 +104,9 @@ private:
     ProcessTree tree_;
     std::optional<Deadline> timeout_at_;
     bool timed_out_ = false;
+    std::optional<Exit> exit_;
+    std::optional<Stragglers> stragglers_;  ///< Between the exit and the end.
+    ino_t input_pipe_ = 0;
     std::optional<Deadline> ended_at_;
     bool on_terminal_;
     ProcessInput input_;

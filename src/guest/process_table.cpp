@@ -99,7 +99,7 @@ void ProcessTable::release_holds() {
 
 void ProcessTable::child_exited(pid_t pid, int wait_status) {
     for (const auto& [id, process] : active_) {
-        if (process->info().pid == pid && !process->ended_at()) process->exited(wait_status);
+        if (process->info().pid == pid && !process->has_exited()) process->exited(wait_status);
     }
 }
 

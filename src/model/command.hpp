@@ -42,8 +42,9 @@ struct Exit {
     int code = 0;  ///< The process's own, 128 plus the signal, or 124 after a timeout.
     std::optional<int> signal;
     Timestamp ended_at = 0;
+    bool output_open = false;  ///< A process that it left running could still write, and that would be discarded.
 };
-BERTH_RECORD(Exit, status, code, signal, ended_at)
+BERTH_RECORD(Exit, status, code, signal, ended_at, output_open)
 
 struct ProcessInfo {
     std::string id;

@@ -45,7 +45,8 @@ public:
         json::object fields{{"process_id", reader_.process().str()},
                             {"exit_code", exit.code},
                             {"status", name_of(exit.status)},
-                            {"output_truncated", truncated_}};
+                            {"output_truncated", truncated_},
+                            {"output_open", exit.output_open}};
         if (exit.signal) fields["signal"] = *exit.signal;
         return typed_event("process_exited", std::move(fields));
     }
@@ -130,6 +131,7 @@ Task<> collect_output(Call& call, control::ProcessReader& reader) {
     std::string body = to_text(json::object{{"process_id", reader.process().str()},
                                             {"exit_code", exit.code},
                                             {"status", name_of(exit.status)},
+                                            {"output_open", exit.output_open},
                                             {"dropped_bytes", written - kept}});
     body.reserve(body.size() + (kept / 3 * 4) + 64);
     body.back() = ',';
