@@ -79,6 +79,12 @@ struct ListOptions {
     bool quiet = false;
 };
 
+struct RollbackOptions {
+    bool no_start = false;
+    bool disk_only = false;
+    bool revert_volumes = false;
+};
+
 struct PolicyQuestion {
     std::string url;
     std::optional<std::string> sandbox;
@@ -158,8 +164,8 @@ int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_
 int list_snapshots(const Invocation& call, const std::optional<std::string>& sandbox);
 int label_snapshot(const Invocation& call, const std::string& snapshot, const std::optional<std::string>& label);
 int remove_snapshots(const Invocation& call, const std::vector<std::string>& snapshots);
-int roll_back(const Invocation& call, const std::string& sandbox, const std::string& snapshot, bool restart,
-              bool disk_only);
+int roll_back(const Invocation& call, const std::string& sandbox, const std::string& snapshot,
+              const RollbackOptions& options);
 
 int list_pools(const Invocation& call);
 int set_pool(const Invocation& call, const std::string& template_name, const Resources& resources, std::int64_t size);

@@ -298,13 +298,13 @@ private:
             .add_option("snapshot", names_, "Their ids or labels")
             ->required();
 
-        CLI::App& back = add(app_, "rollback", "Return a sandbox to one of its snapshots", [this] {
-            return roll_back(call_, name_, label_.value_or(""), !switch_, sandbox_.disk_only);
-        });
+        CLI::App& back = add(app_, "rollback", "Return a sandbox to one of its snapshots",
+                             [this] { return roll_back(call_, name_, label_.value_or(""), rollback_); });
         back.add_option("sandbox", name_, sandbox_help)->required();
         back.add_option("snapshot", label_, "The snapshot's id or label")->required();
-        back.add_flag("--no-start", switch_, "Leave it suspended or stopped");
-        back.add_flag("--disk-only", sandbox_.disk_only, "Boot the snapshot's disk, without its memory");
+        back.add_flag("--no-start", rollback_.no_start, "Leave it suspended or stopped");
+        back.add_flag("--disk-only", rollback_.disk_only, "Boot the snapshot's disk, without its memory");
+        back.add_flag("--revert-volumes", rollback_.revert_volumes, "Discard what it has written to its volumes since");
     }
 
     void add_pool_commands() {
@@ -464,6 +464,7 @@ private:
     MonitorOptions monitor_{*this, call_};
     McpOptions mcp_{*this, call_, sandbox_};
     ListOptions list_;
+    RollbackOptions rollback_;
     PolicyQuestion question_;
     SecretOptions secret_;
     AuditOptions audit_;

@@ -110,12 +110,14 @@ int remove_snapshots(const Invocation& call, const std::vector<std::string>& sna
     });
 }
 
-int roll_back(const Invocation& call, const std::string& sandbox, const std::string& snapshot, bool restart,
-              bool disk_only) {
+int roll_back(const Invocation& call, const std::string& sandbox, const std::string& snapshot,
+              const RollbackOptions& options) {
     ApiClient client(Endpoint::of(call.config));
-    const json::object accepted = client.perform(
-        "POST", client.sandbox_path(sandbox) + ":rollback",
-        json::object{{"snapshot_name", snapshot}, {"auto_restart", restart}, {"restore_memory", !disk_only}});
+    const json::object accepted = client.perform("POST", client.sandbox_path(sandbox) + ":rollback",
+                                                 json::object{{"snapshot_name", snapshot},
+                                                              {"auto_restart", !options.no_start},
+                                                              {"restore_memory", !options.disk_only},
+                                                              {"revert_volumes", options.revert_volumes}});
     if (call.json) print_json(accepted.at("operation"));
     return 0;
 }

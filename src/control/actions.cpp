@@ -180,8 +180,8 @@ Task<> Execution::stop() {
     std::optional<Error> unclean;
     if (gracefully && before_.state != State::failed) unclean = co_await attempt(site_->shut_down(next_.vm));
     // Where nothing is lost yet, a failure changes nothing. A guest that merely ignores the request is stopped.
-    if (unclean &&
-        (before_.state == State::suspended || will_pass(*unclean) || unclean->detail("reason") == "disk_full"))
+    if (unclean && (before_.state == State::suspended || operation_.input.must_sync || will_pass(*unclean) ||
+                    unclean->detail("reason") == "disk_full"))
         throw Error(*unclean);
     require_attached();
     memory_lost_ = before_.resident();

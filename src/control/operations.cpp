@@ -148,7 +148,13 @@ Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, Operat
     }
     // What it has written to a volume has to reach the disk first.
     if (action == Action::remove && any_writable(sandbox.spec.mounts) && queued < max_queued)
-        enqueue(sql, sandbox, Action::stop, {.automatic = input.automatic});
+        enqueue(sql, sandbox, Action::stop, {.must_sync = true, .automatic = input.automatic});
+    if (action == Action::rollback && any_writable(sandbox.spec.mounts) && !input.revert_volumes)
+        throw Error(
+            Code::conflict,
+            "a rollback would discard what the sandbox has written to its volumes since the snapshot: to accept "
+            "that, set revert_volumes, or --revert-volumes",
+            {{"reason", "volume_in_use"}});
     const Timestamp time = now();
     // Named now, so that neither expiry nor a delete can take it while the rollback waits.
     if (action == Action::rollback)

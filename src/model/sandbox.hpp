@@ -169,16 +169,18 @@ struct OperationInput {
     std::optional<std::string> label;
     bool restart = false;
     bool restore_memory = true;
+    bool revert_volumes = false;  ///< A rollback may discard what has been written to them.
+    bool must_sync = false;       ///< A stop fails if the guest does not shut down.
     std::int64_t count = 1;
-    std::optional<Millis> term;  ///< The lifetime of a fork's children.
+    std::optional<Millis> term;  ///< Given by E2B's API, for a fork's children or a sandbox that wakes.
     SandboxPatch patch;
     bool automatic = false;
     bool moving = false;  ///< It is part of a drain.
     std::string actor;    ///< The key that asked for it.
     Cause cause;
 };
-BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, count, term, patch,
-             automatic, moving, actor, cause)
+BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, revert_volumes, must_sync,
+             count, term, patch, automatic, moving, actor, cause)
 
 struct OperationResult {
     State state = State::running;

@@ -21,7 +21,8 @@ Task<> roll_back(Call& call) {
     co_await submit(call, Action::rollback,
                     {.snapshot_name = body["snapshot_name"].text(256),
                      .restart = body["auto_restart"].boolean_or(false),
-                     .restore_memory = body["restore_memory"].boolean_or(true)});
+                     .restore_memory = body["restore_memory"].boolean_or(true),
+                     .revert_volumes = body["revert_volumes"].boolean_or(false)});
 }
 
 Task<> list_all(Call& call) {
