@@ -45,7 +45,9 @@ int list(const Invocation& call, const ListOptions& options) {
                         {"TEMPLATE", "/template"},
                         {"VCPU", "/effective_resources/vcpu"},
                         {"MEMORY_MIB", "/effective_resources/memory_mib"},
-                        {"CREATED", "/created_at"}});
+                        {"CREATED", "/created_at"},
+                        {"DEADLINE", "/expires_at"},
+                        {"THEN", "/expires_action"}});
 }
 
 int inspect(const Invocation& call, const std::string& sandbox) {

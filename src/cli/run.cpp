@@ -35,8 +35,14 @@ public:
         // At the end, since the other side of a pipe may be slow to start.
         if (!takes_input && has_unread_input())
             note("-i is missing, so the command got none of the standard input; to silence this, add </dev/null");
-        if (remote.detached() && !disposable_)
-            note("detached; to return: berth shell " + sandbox + " --attach " + cell(session.at("id")));
+        if (!remote.detached()) return status;
+        if (std::exchange(disposable_, false)) {
+            client_.perform("PATCH", path,
+                            json::object{{"auto_lifecycle", json::object{{"mode", "inherit_template_default"}}},
+                                         {"snapshot_schedule", json::object{{"enabled", true}}}});
+            note("the sandbox is kept; to delete it: berth rm " + sandbox);
+        }
+        note("detached; to return: berth shell " + sandbox + " --attach " + cell(session.at("id")));
         return status;
     }
 
@@ -46,7 +52,7 @@ public:
         const std::string id = cell(accepted.at("sandbox_id"));
         const ScopeExit remove([&] {
             try {
-                client_.perform("DELETE", "/v1/sandboxes/" + id);
+                if (disposable_) client_.perform("DELETE", "/v1/sandboxes/" + id);
             } catch (const std::exception& error) {
                 if (to_error(std::current_exception()).code() != Code::not_found)
                     note("cannot delete " + id + ": " + error.what());
@@ -74,6 +80,7 @@ json::object disposable_body(SandboxOptions options) {
     options.idle_action = "delete";
     json::object spec = sandbox_body(options);
     spec["snapshot_schedule"] = json::object{{"enabled", false}};
+    spec["disposable"] = true;
     return spec;
 }
 

@@ -33,6 +33,10 @@ Sandbox child_of(const Sandbox& parent) {
                   .state = State::running,
                   .generation = 1};
     child.spec.name.reset();
+    if (std::exchange(child.spec.disposable, false)) {
+        child.spec.idle = IdlePolicy::standard();
+        child.spec.schedule = {};
+    }
     return child;
 }
 
@@ -124,6 +128,9 @@ Task<> Execution::remove() {
     if (any_writable(before_.spec.mounts) && before_.stranded && operation_.input.actor.empty()) {
         throw Error(Code::conflict, "what it has written to a volume is on a lost worker", {{"reason", "node_lost"}});
     }
+    if (before_.unsynced && operation_.input.automatic)
+        throw Error(Code::conflict,
+                    "the sandbox did not shut down cleanly, so its volumes may lack writes: start it, or delete it");
     // The other way round than elsewhere: once the sandbox is not found, nothing of it may be left.
     memory_lost_ = before_.resident();
     if (!before_.spec.mounts.empty()) co_await return_volumes();
@@ -179,8 +186,10 @@ Task<> Execution::stop() {
     ScopeExit phase = timeline_.time("shut_down");
     std::optional<Error> unclean;
     if (gracefully && before_.state != State::failed) unclean = co_await attempt(site_->shut_down(next_.vm));
-    // Where nothing is lost yet, a failure changes nothing. A guest that merely ignores the request is stopped.
-    if (unclean && (before_.state == State::suspended || operation_.input.must_sync || will_pass(*unclean) ||
+    // Where nothing is lost yet, a failure changes nothing. A guest that merely ignores the request is stopped, unless
+    // a caller is deleting it, who can choose between trying again and killing it.
+    const OperationInput& input = operation_.input;
+    if (unclean && (before_.state == State::suspended || (input.must_sync && !input.automatic) || will_pass(*unclean) ||
                     unclean->detail("reason") == "disk_full"))
         throw Error(*unclean);
     require_attached();
@@ -190,6 +199,7 @@ Task<> Execution::stop() {
     co_await shelve_disk();
     ++next_.lineage;
     co_await commit([&](store::Sql&, Sandbox& sandbox) {
+        sandbox.unsynced = unclean && input.must_sync;
         if (unclean)
             sandbox.note =
                 std::string("it did not shut down cleanly, so unsynced writes may be lost: ") + unclean->what();
@@ -253,6 +263,7 @@ Task<> Execution::fork() {
             std::optional<Lifetime>& lifetime = child.spec.lifetime;
             if (const std::optional<Millis> term = operation_.input.term)
                 (lifetime ? *lifetime : lifetime.emplace()).term = *term;
+            if (!operation_.input.term) child.spec.drop_lifetime();
             if (lifetime) lifetime->follow(State::creating, State::running, now());
             take_volumes(sql, {child.org}, child);
             store::put(sql, child);

@@ -2,6 +2,26 @@
 
 namespace berth::control {
 
+namespace {
+
+/// Nobody could use what `down` had suspended, so that time does not count towards deleting it.
+void restart_clocks(store::Sql& sql) {
+    for (Sandbox& sandbox : store::all_sandboxes(sql)) {
+        if (sandbox.resident() || !sandbox.expires_at()) continue;
+        const std::vector<Operation> last = store::latest_operations(sql, {sandbox.org}, sandbox.id, 1);
+        if (last.empty() || !last[0].input.actor.empty() || last[0].input.automatic) continue;
+        if (last[0].action != Action::suspend && last[0].action != Action::stop) continue;
+        sandbox.activity.note(Activity::command, now());
+        if (std::optional<Lifetime>& lifetime = sandbox.spec.lifetime) {
+            lifetime->held = true;
+            lifetime->resting_since = now();
+        }
+        store::put(sql, sandbox);
+    }
+}
+
+}  // namespace
+
 ControlPlane::ControlPlane(const Executor& executor, store::Database& database, Fleet& fleet, Options options)
     : context_{database, fleet, std::move(options), TaskGroup(executor)}, operations_(executor, {context_, pools_}) {}
 
@@ -15,6 +35,7 @@ Task<> ControlPlane::open(std::function<std::optional<std::string>(bool)> admin_
 
 Task<> ControlPlane::start() {
     co_await context_.fleet.start();
+    if (!context_.claims.shared()) co_await context_.database.write(restart_clocks);
     co_await pools_.start(default_org_);
     co_await operations_.kick_all();
     if (context_.phase != Phase::starting) co_return;

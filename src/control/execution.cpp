@@ -124,6 +124,7 @@ void Execution::apply(Sandbox& sandbox) const {
     if (next_.state != before_.state || next_.lineage != before_.lineage) {
         sandbox.note.clear();
         sandbox.stranded.reset();
+        sandbox.unsynced = false;
     }
     if (next_.state == State::running && (before_.state != State::running || next_.vm != before_.vm)) {
         if (!input.moving) sandbox.activity.note(Activity::command, time);
@@ -133,8 +134,13 @@ void Execution::apply(Sandbox& sandbox) const {
     if (next_.state != State::suspended || action == Action::suspend || action == Action::rollback)
         sandbox.displaced =
             input.moving && action == Action::suspend && (before_.state == State::running || before_.displaced);
-    if (sandbox.spec.lifetime && (!input.moving || action != Action::wake))
-        sandbox.spec.lifetime->follow(before_.state, next_.state, time, !input.actor.empty());
+    std::optional<Lifetime>& lifetime = sandbox.spec.lifetime;
+    // Whoever wakes it through Berth's own API has given no timeout, and so has not asked for it to be deleted.
+    const bool woken = next_.state == State::running && before_.state != State::running && action != Action::create;
+    if (woken && !input.actor.empty() && !input.term && lifetime && lifetime->action == Action::remove)
+        sandbox.spec.drop_lifetime();
+    if (lifetime && (!input.moving || action != Action::wake))
+        lifetime->follow(before_.state, next_.state, time, !input.automatic && !input.moving);
     if (next_.saved != sandbox.saved) {
         sandbox.woke_from = next_.saved.empty() ? sandbox.saved : SnapshotId();
         sandbox.waking.reset();

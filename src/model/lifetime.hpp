@@ -12,7 +12,8 @@ struct Lifetime {
 
     Timestamp ends_at = 0;
     Timestamp resting_since = 0;
-    bool held = false;  ///< A caller has put it to rest, which stops the clock. A reboot of the host does not.
+    bool held =
+        false;  ///< A caller or `down` has put it to rest, which stops the clock. A reboot of the host does not.
 
     void follow(State from, State to, Timestamp time, bool asked_for = false);
     std::optional<DueAction> next(State state) const;

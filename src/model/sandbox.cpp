@@ -43,6 +43,7 @@ Environment Sandbox::variables() const {
 std::optional<DueAction> Sandbox::next_action(Timestamp time) const {
     // Its worker may return with what it has written.
     if (stranded && any_writable(spec.mounts)) return std::nullopt;
+    if (unsynced) return std::nullopt;
     const std::optional<DueAction> idle = spec.idle.next(state, activity, time);
     std::optional<DueAction> end = spec.lifetime ? spec.lifetime->next(state) : std::nullopt;
     // Its owner has not put it to rest, so the time that it may rest does not count.
@@ -64,12 +65,18 @@ std::optional<Timestamp> Sandbox::due_at() const {
     return std::max(*due, retry_at);
 }
 
+void SandboxSpec::drop_lifetime() {
+    if (lifetime && idle.stages.empty()) idle.stages = IdlePolicy::standard().stages;
+    lifetime.reset();
+}
+
 void SandboxPatch::apply(SandboxSpec& spec) const {
     if (metadata) spec.metadata = *metadata;
     if (resources.vcpu) spec.resources.vcpu = resources.vcpu;
     if (resources.memory_mib) spec.resources.memory_mib = resources.memory_mib;
     if (idle) spec.idle = *idle;
     if (idle) spec.lifetime.reset();
+    if (idle) spec.disposable = false;
     if (schedule) spec.schedule = *schedule;
 }
 

@@ -51,6 +51,9 @@ struct SandboxSpec {
     Ingress ingress;
     bool keeps_volume = false;    ///< It exists only to serve the files of its volume, and gives way to any other use.
     bool own_idle_policy = true;  ///< If not, the template may have one.
+
+    /// The usual idle policy takes its place, unless it has one.
+    void drop_lifetime();
 };
 BERTH_RECORD(SandboxSpec, name, template_ref, snapshot, restore_memory, runtime, resources, env, metadata, idle,
              schedule, network, mounts, lifetime, ingress, keeps_volume)

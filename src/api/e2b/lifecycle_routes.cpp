@@ -19,14 +19,14 @@ Task<Sandbox> extend(Call& call, Millis term, bool may_shorten) {
         });
 }
 
-Task<> bring_back(Call& call, const Sandbox& sandbox, bool with_memory, Resources size) {
+Task<> bring_back(Call& call, const Sandbox& sandbox, bool with_memory, Resources size, Millis term) {
     if (size.over(sandbox.shape) != sandbox.shape) {
         if (with_memory && sandbox.state != State::stopped)
             throw invalid_field("cpuCount and memoryMB", "can change only when a sandbox resumes without its memory");
         co_await act(call, Action::update, {.patch = {.resources = size}});
     }
     if (!with_memory) co_await act(call, Action::stop);
-    co_await act(call, sandbox.state == State::failed ? Action::start : Action::wake);
+    co_await act(call, sandbox.state == State::failed ? Action::start : Action::wake, {.term = term});
 }
 
 Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
@@ -38,7 +38,7 @@ Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
     Sandbox sandbox = co_await sandbox_in_path(call);
     bool resumed = !is_running(sandbox);
     if (resumed) {
-        co_await bring_back(call, sandbox, with_memory, size);
+        co_await bring_back(call, sandbox, with_memory, size, term);
     } else if (only_paused || size.over(sandbox.shape) != sandbox.shape) {
         throw Error(Code::conflict, "the sandbox is running");
     }
@@ -46,7 +46,7 @@ Task<> connect_sandbox(Call& call, Millis usual_term, bool only_paused) {
     // It is on its way up, or its time ran out just now.
     if (sandbox.displayed() != State::running) {
         resumed = true;
-        co_await act(call, Action::wake);
+        co_await act(call, Action::wake, {.term = term});
         sandbox = co_await extend(call, term, true);
     }
     const store::TokenGrant grant = co_await call.control().tokens().issue(call.caller(), sandbox.id);
@@ -128,6 +128,7 @@ Task<> replace_network(Call& call) {
 }
 
 Task<> refuse_policy_route(Call& call) {
+    co_await sandbox_in_path(call);
     throw Error(Code::invalid_request,
                 "SPACE's network-policy routes are not supported on E2B's API: use /v1/sandboxes/" +
                     call.sandbox().str() + "/network-policy, and PATCH the sandbox there");

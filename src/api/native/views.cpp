@@ -107,6 +107,7 @@ json::object auto_lifecycle_json(const IdlePolicy& policy) {
 json::object sandbox_json(const Sandbox& sandbox) {
     const SandboxSpec& spec = sandbox.spec;
     const std::optional<IdleStage> timeout = spec.idle.sole_timeout();
+    const std::optional<DueAction> next = sandbox.next_action(0);
     json::value schedule = to_json(spec.schedule);
     schedule.as_object()["interval"] = format_duration(spec.schedule.interval);
     return {{"id", sandbox.id.str()},
@@ -128,6 +129,7 @@ json::object sandbox_json(const Sandbox& sandbox) {
             {"secrets", to_json(spec.network.secrets)},
             {"volume_mounts", mounts_json(sandbox)},
             {"expires_at", time_json(sandbox.expires_at())},
+            {"expires_action", unless_empty(next ? verb_of(next->action) : "")},
             {"idle_timeout", unless_empty(timeout ? format_duration(timeout->at) : "")},
             {"idle_action", unless_empty(timeout ? name_of_idle_action(timeout->action) : "")},
             {"auto_lifecycle", auto_lifecycle_json(spec.idle)},
