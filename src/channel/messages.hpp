@@ -93,6 +93,12 @@ struct Mount {
 };
 BERTH_RECORD(Mount, path, read_only, size_mib, owner)
 
+struct RunningProgram {
+    Bytes path;
+    Bytes arguments;  ///< Their start, with NUL between them.
+};
+BERTH_RECORD(RunningProgram, path, arguments)
+
 struct Status {
     std::int64_t workload_cpu_micros = 0;
 };
@@ -102,12 +108,14 @@ BERTH_RECORD(Status, workload_cpu_micros)
 ///
 /// `connect` takes a port. It streams an event once connected, bytes both ways, and a second event at their end.
 /// `zeros` streams that many, or with 0 discards its input. `usage` replies with UsageSamples.
+/// `programs` replies with a RunningProgram for each of the first processes.
 /// A process may also be named `pid:NUMBER` or `tag:TEXT`.
 /// `prepare_build` uncovers the disk's own /run, and restores the gateway's certificate. The calls from `stat` on are
 /// described in file_messages.hpp.
 BERTH_ENUM(Call, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal, write_input, resize,
-           connect, mount, prepare_build, usage, zeros, stat, list, read, write, make_directory, remove, rename, watch,
-           pack, unpack, monitor, stop_monitor, changes, change, add_watcher, poll_watcher, remove_watcher)
+           connect, mount, prepare_build, usage, zeros, programs, stat, list, read, write, make_directory, remove,
+           rename, watch, pack, unpack, monitor, stop_monitor, changes, change, add_watcher, poll_watcher,
+           remove_watcher)
 
 struct Request {
     Call call = Call::status;

@@ -118,10 +118,11 @@ Task<bool> RemoteWorker::keep_volume(VmId vm, SnapshotId saved, std::size_t inde
                                    : take_away("keep_volume", vm, {to}, arguments)) == true;
 }
 
-Task<> RemoteWorker::warm_release(Release release) {
+Task<std::string> RemoteWorker::warm_release(Release release) {
     vouch_for(release.warm_up);
     const ScopeExit done([this] { unbook(); });
-    co_await order("warm_release", {}, {release.disk}, list_of(release));
+    const json::value objection = co_await order("warm_release", {}, {release.disk}, list_of(release));
+    co_return from_json<std::optional<std::string>>(objection).value_or("");
 }
 
 Task<> RemoteWorker::forget_release(std::string digest) {

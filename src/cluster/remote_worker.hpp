@@ -34,7 +34,7 @@ public:
     Task<> make_disk(VmId vm, std::int64_t disk_mib, worker::Content content) override;
     Task<> give_volumes(VmId vm, std::vector<VolumeMount> mounts) override;
     Task<bool> keep_volume(VmId vm, SnapshotId saved, std::size_t index, SnapshotId to) override;
-    Task<> warm_release(Release release) override;
+    Task<std::string> warm_release(Release release) override;
     Task<> forget_release(std::string digest) override;
     Task<> boot(VmId vm, Shape shape, channel::Identity identity) override;
     Task<> assign(VmId vm, channel::Identity identity) override;

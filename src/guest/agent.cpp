@@ -9,6 +9,7 @@
 #include "guest/boot.hpp"
 #include "guest/drives.hpp"
 #include "guest/file_calls.hpp"
+#include "guest/programs.hpp"
 
 namespace berth::guest {
 
@@ -123,6 +124,7 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
             result = to_json(channel::MonitorState());
             break;
         case Call::usage: result = to_json(usage_.report()); break;
+        case Call::programs: result = to_json(running_programs()); break;
         case Call::zeros: return zeros_.start(stream, from_json<std::int64_t>(arguments));
         case Call::poll_watcher: result = watchers_.poll(from_json<channel::FileCall>(arguments).cursor); break;
         case Call::remove_watcher: watchers_.remove(from_json<channel::FileCall>(arguments).cursor); break;

@@ -3,12 +3,14 @@
 #include <linux/random.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 
 #include <array>
 #include <ctime>
 
 #include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace berth::guest {
 namespace {
@@ -25,6 +27,28 @@ Fd mount_from_memory(const std::string& name) {
     return file;
 }
 
+/// The kernel keeps its own for as long as it runs, and so would every copy of it.
+Fd cover_boot_id() {
+    constexpr const char* source = "/run/berth/boot_id";
+    // A user namespace may mount /proc only while one mount of it has nothing covered.
+    ::mkdir("/run/berth/uncovered", 0700);
+    ::mkdir("/run/berth/uncovered/proc", 0700);
+    ::mount("proc", "/run/berth/uncovered/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr);
+    Fd file = open_file(source, O_RDWR | O_CREAT, 0444);
+    ::mount(source, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND, nullptr);
+    return file;
+}
+
+std::string random_uuid() {
+    std::string bytes(16, '\0');
+    check(::getrandom(bytes.data(), bytes.size(), 0), "getrandom");
+    bytes[6] = static_cast<char>(0x40U | (static_cast<unsigned char>(bytes[6]) & 0x0fU));
+    bytes[8] = static_cast<char>(0x80U | (static_cast<unsigned char>(bytes[8]) & 0x3fU));
+    std::string text = to_hex(bytes);
+    for (const std::size_t position : {8, 13, 18, 23}) text.insert(position, "-");
+    return text;
+}
+
 /// Best effort: root may have made the file unwritable, and that must not keep a fork from starting.
 void overwrite(const Fd& file, const std::string& line) {
     const auto size = static_cast<off_t>(line.size());
@@ -36,12 +60,16 @@ void overwrite(const Fd& file, const std::string& line) {
 }  // namespace
 
 IdentityFiles::IdentityFiles()
-    : hostname_(mount_from_memory("hostname")), machine_id_(mount_from_memory("machine-id")) {}
+    : hostname_(mount_from_memory("hostname")),
+      machine_id_(mount_from_memory("machine-id")),
+      boot_id_(cover_boot_id()) {}
 
-void IdentityFiles::assume(const channel::Identity& identity) const {
+void IdentityFiles::assume(const channel::Identity& identity) {
     check(::sethostname(identity.hostname.data(), identity.hostname.size()), "sethostname");
     overwrite(hostname_, identity.hostname + "\n");
     overwrite(machine_id_, identity.machine_id + "\n");
+    // After a rollback it is the same machine, with the same processes.
+    if (std::exchange(assumed_, identity.machine_id) != identity.machine_id) overwrite(boot_id_, random_uuid() + "\n");
 }
 
 void set_clock(Timestamp time) {

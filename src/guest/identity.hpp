@@ -1,4 +1,5 @@
-// What must differ between clones of one snapshot: the clock, the random state, the host name and the machine id.
+// What must differ between clones of one snapshot: the clock, the random state, the host name, the machine id and
+// the boot id.
 #pragma once
 
 #include "base/fd.hpp"
@@ -11,11 +12,14 @@ class IdentityFiles {
 public:
     IdentityFiles();
 
-    void assume(const channel::Identity& identity) const;
+    /// Call it after the kernel has been reseeded.
+    void assume(const channel::Identity& identity);
 
 private:
     Fd hostname_;
     Fd machine_id_;
+    Fd boot_id_;
+    std::string assumed_;  ///< The machine id.
 };
 
 void set_clock(Timestamp time);

@@ -7,6 +7,7 @@
 #include "channel/own_commands.hpp"
 #include "storage/reflink.hpp"
 #include "storage/removal.hpp"
+#include "worker/warm_start.hpp"
 
 namespace berth::worker {
 namespace {
@@ -28,22 +29,37 @@ Task<std::unique_ptr<channel::Stream>> open_on(Machine& machine, channel::Reques
     co_return machine.open(request);
 }
 
+channel::Opener opener_of(Machine& machine) {
+    return [&](channel::Request request) { return open_on(machine, std::move(request)); };
+}
+
 Task<> run_script(Machine& machine, TemplateConfig config, std::string script, Millis time_limit) {
-    const channel::Opener open = [&](channel::Request request) { return open_on(machine, std::move(request)); };
     auto command = co_await channel::OwnCommand::start(
-        open, config.complete({.argv = {"/bin/sh", "-c", std::move(script)}, .timeout = time_limit}));
+        opener_of(machine), config.complete({.argv = {"/bin/sh", "-c", std::move(script)}, .timeout = time_limit}));
     co_await command.wait(after(time_limit * 3 / 2));
 }
 
-Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Release release, Shape shape) {
-    const channel::Opener open = [&](channel::Request request) { return open_on(machine, std::move(request)); };
+/// It saves nothing if there is an `objection` to a copy of the service.
+Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Release release, Shape shape,
+                     std::string& objection) {
+    const bool has_service = !release.config.start.empty();
     // A template need not have a shell.
     co_await attempt(run_script(machine, release.config, warm_up, 60s));
-    if (!release.config.start.empty()) co_await machine.govern(release.warm_up);
-    co_await channel::start_service(open, release.config);
+    if (has_service) co_await machine.set_clock_back(warm_up_clock_lag);
+    co_await run_service(machine, release);
     co_await sleep_for(settle_time);
+    if (has_service) {
+        const json::value programs =
+            co_await channel::await_result(machine.open({channel::Call::programs}), after(60s));
+        objection =
+            objection_to_copy(release.config, channel::from_guest<std::vector<channel::RunningProgram>>(programs));
+        if (!objection.empty()) co_return;
+    }
     co_await machine.snapshot(std::move(target), {.shape = shape, .leave_paused = true});
 }
+
+/// It holds the objection.
+Path objection_file(const storage::SnapshotFiles& files) { return files.directory() / "without-service"; }
 
 std::string release_suffix(const std::string& digest) { return "-t" + sha256_hex(digest).substr(0, 32); }
 
@@ -53,6 +69,11 @@ Task<> nothing(Machine& /*machine*/) { co_return; }
 
 Task<> rehearse_command(Machine& machine, TemplateConfig config) {
     return run_script(machine, std::move(config), "true", 5s);
+}
+
+Task<> run_service(Machine& machine, Release release) {
+    if (!release.config.start.empty()) co_await machine.govern(release.warm_up);
+    co_await channel::start_service(opener_of(machine), release.config);
 }
 
 MachineFiles machine_files(const Path& pool, const VmId& id) { return {pool / "vms" / id.str()}; }
@@ -122,6 +143,8 @@ Task<BaseSnapshots::Lease> BaseSnapshots::acquire(Release release, Shape shape, 
         co_await drop_least_used();
         co_await build(lease.files, {std::move(release), shape, volumes});
     }
+    lease.without_service =
+        co_await context_.threads.run([&] { return read_file_if_present(objection_file(lease.files)).value_or(""); });
     co_return lease;
 }
 
@@ -153,11 +176,21 @@ Task<> BaseSnapshots::drop(std::string name) {
 
 Task<> BaseSnapshots::build(storage::SnapshotFiles target, Kind kind) {
     const Clock::time_point start = Clock::now();
-    if (kind.volumes != 0) kind.release.config.start = kind.release.config.ready = {};
+    TemplateConfig& config = kind.release.config;
+    if (kind.volumes != 0) config.start = config.ready = {};
     const storage::SnapshotFiles partial(target.directory().string() + ".new");
-    co_await with_booted(runtime_, kind, boot_time,
-                         [&](Machine& machine) { return warm_and_save(machine, partial, kind.release, kind.shape); });
+    std::string objection;
+    const auto save = [&](Machine& machine) {
+        return warm_and_save(machine, partial, kind.release, kind.shape, objection);
+    };
+    co_await with_booted(runtime_, kind, boot_time, save);
+    if (!objection.empty()) {
+        // From a new boot, since the service may have written what it drew to the disk.
+        config.start = config.ready = {};
+        co_await with_booted(runtime_, kind, boot_time, save);
+    }
     co_await context_.threads.run([&] {
+        if (!objection.empty()) replace_file(objection_file(partial), objection);
         target.remove();
         fs::rename(partial.directory(), target.directory());
     });
@@ -191,10 +224,16 @@ Task<> BaseSnapshots::with_booted(vmm::Runtime& runtime, Kind kind, Millis time_
         });
         machine =
             co_await boot_machine(context_, runtime, id, kind.shape, base_.boot, {"berth", random_hex(16)}, time_limit);
+        warming_.insert(machine.get());
         co_await use(*machine);
     } catch (const std::exception&) {
         failure = std::current_exception();
     }
+    warming_.erase(machine.get());
+    if (failure && machine && machine->stalled())
+        failure = std::make_exception_ptr(Error(Code::capacity_unavailable,
+                                                "the storage pool is too full for the template's start command",
+                                                {{"reason", "disk_full"}}));
     if (machine) co_await machine->kill();
     co_await context_.threads.run([&] { storage::remove_tree(files.directory); });
     if (failure) std::rethrow_exception(failure);

@@ -11,12 +11,16 @@ namespace berth::worker {
 /// Runs a command that does nothing. Throws if the template has no shell.
 Task<> rehearse_command(Machine& machine, TemplateConfig config);
 
+/// Runs the release's start command under its build's network policy, until its ready check passes.
+Task<> run_service(Machine& machine, Release release);
+
 class BaseSnapshots {
 public:
     /// Keeps a snapshot from being dropped while a VM starts from it.
     struct Lease {
         storage::SnapshotFiles files;
         ScopeExit release;
+        std::string without_service;  ///< Why each VM has to start the template's service for itself, if it has to.
     };
 
     BaseSnapshots(MachineContext context, vmm::Runtime& runtime, BaseTemplate base);
@@ -25,6 +29,9 @@ public:
     static std::string shape_suffix(const Shape& shape);
 
     const BaseTemplate& base() const { return base_; }
+
+    /// The VMs whose snapshots are being made.
+    const std::set<Machine*>& warming() const { return warming_; }
 
     /// Drops those of another template, agent, kernel or VMM. It blocks.
     void drop_stale();
@@ -59,6 +66,7 @@ private:
     Path directory_;
     std::string key_;
     std::map<std::string, Entry> entries_;
+    std::set<Machine*> warming_;
 };
 
 /// Boots `files.disk()` with empty memory.

@@ -256,6 +256,11 @@ Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
     // Under emulation, a VMM's first command takes several times as long as the next.
     if (request.spare) co_await attempt(rehearse_command(*machine, request.release.config));
     enlist(request.vm, machine);
+    if (!source.without_service.empty()) {
+        turn->run();
+        co_await run_service(*machine, request.release);
+        co_await machine->govern({});
+    }
     placement = placement_on(*runtime);
 }
 

@@ -56,7 +56,9 @@ Task<bool> LocalWorker::keep_volume(VmId vm, SnapshotId saved, std::size_t index
     });
 }
 
-Task<> LocalWorker::warm_release(Release release) { co_await bases_->acquire(release, release.shape, 0); }
+Task<std::string> LocalWorker::warm_release(Release release) {
+    co_return (co_await bases_->acquire(release, release.shape, 0)).without_service;
+}
 
 Task<> LocalWorker::forget_release(std::string digest) { co_await bases_->drop_release(std::move(digest)); }
 

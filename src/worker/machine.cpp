@@ -150,12 +150,17 @@ Task<> Machine::refresh(std::optional<channel::Identity> identity) {
     co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, after(context_.guest_timeout));
 }
 
+Task<> Machine::set_clock_back(Millis lag) {
+    clock_lag_ = lag;
+    co_await send_clock({}, after(context_.guest_timeout));
+}
+
 Task<> Machine::send_clock(channel::Resume request, Deadline deadline) {
     const std::uint64_t pauses = pauses_;
     // A repeat must not thaw a workload that has been frozen meanwhile.
     for (int tries = 0; tries < 5 && pauses == pauses_; ++tries) {
         const Clock::time_point sent = Clock::now();
-        request.clock = now();
+        request.clock = now() - clock_lag_;
         const std::optional<Error> error = co_await attempt(link_->resume(std::exchange(request, {}), deadline));
         // Only the first is needed. The repeats refine the clock.
         if (error && tries == 0) throw Error(*error);

@@ -74,6 +74,9 @@ public:
     /// Sets the clock and reseeds, and then lets the workload run.
     Task<> refresh(std::optional<channel::Identity> identity);
 
+    /// From now on the guest's wall clock is that much behind.
+    Task<> set_clock_back(Millis lag);
+
     Task<> govern(Grant grant) { return network_->govern(std::move(grant)); }
 
     Task<> pause();
@@ -118,6 +121,7 @@ private:
     std::unique_ptr<vmm::Vm> vm_;
     std::shared_ptr<network::Supervisor> network_;
     std::shared_ptr<channel::Link> link_;
+    Millis clock_lag_{};
     bool paused_ = false;
     bool shutting_down_ = false;
     std::uint64_t pauses_ = 0;

@@ -78,8 +78,10 @@ public:
     /// has nothing of the VM.
     virtual Task<bool> keep_volume(VmId vm, SnapshotId saved, std::size_t index, SnapshotId to) = 0;
 
-    /// Makes a release's base snapshot for its own shape, or drops all that it has.
-    virtual Task<> warm_release(Release release) = 0;
+    /// Makes a release's base snapshot for its own shape. If its service is not in that, it returns why.
+    virtual Task<std::string> warm_release(Release release) = 0;
+
+    /// Drops all of a release's base snapshots.
     virtual Task<> forget_release(std::string digest) = 0;
 
     /// Boots a stopped VM from its disk.

@@ -37,6 +37,12 @@ Task<> in_turn(Task<> first, Task<> second) {
     co_await std::move(second);
 }
 
+Task<> warm_up_release(BuildSite& site, Release release) {
+    const std::string objection = co_await site.worker->warm_release(std::move(release));
+    if (!objection.empty()) site.progress.say("Each sandbox will run the start command for itself: " + objection);
+    co_await site.progress.check();
+}
+
 }  // namespace
 
 Builder::Builder(BuildServices services, Site site, Progress& progress, Caller caller, BuildRequest request,
@@ -87,8 +93,8 @@ Task<> Builder::build_and_publish(std::string& digest) {
     worker::Worker& worker = *site_.worker.worker;
     const Reservation memory = site_.context.fleet.reserve(site_.worker, result.shape);
     co_await worker.copy_snapshot(result.layer.disk, release.disk, SnapshotType::disk);
-    const std::optional<Error> error = co_await attempt(in_turn(
-        in_turn(worker.warm_release(release), progress_.check()), services_.templates.publish(site_.worker, release)));
+    const std::optional<Error> error =
+        co_await attempt(in_turn(warm_up_release(site_, release), services_.templates.publish(site_.worker, release)));
     if (!error) co_return;
     co_await worker.forget_release(digest);
     co_await worker.remove_snapshot(release.disk);

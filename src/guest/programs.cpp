@@ -1,0 +1,32 @@
+#include "guest/programs.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+
+namespace berth::guest {
+
+std::vector<channel::RunningProgram> running_programs() {
+    constexpr std::size_t most = 256;
+    constexpr std::size_t longest = 256;
+    std::set<std::pair<std::string, std::string>> found;
+    for (const std::string& name : list_directory("/proc")) {
+        std::error_code none;
+        const std::string path = std::filesystem::read_symlink("/proc/" + name + "/exe", none);
+        if (none || !parse_integer(name) || found.size() == most) continue;
+        const Fd file(::open(("/proc/" + name + "/cmdline").c_str(), O_RDONLY | O_CLOEXEC));
+        std::string arguments(longest, '\0');
+        arguments.resize(std::max<ssize_t>(::read(file.get(), arguments.data(), arguments.size()), 0));
+        found.emplace(path.substr(path.size() - std::min(path.size(), longest)), std::move(arguments));
+    }
+    std::vector<channel::RunningProgram> programs;
+    programs.reserve(found.size());
+    for (const auto& [path, arguments] : found) programs.push_back({{path}, {arguments}});
+    return programs;
+}
+
+}  // namespace berth::guest
