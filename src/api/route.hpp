@@ -92,6 +92,7 @@ void add_policy_routes(Routes& routes);
 void add_secret_routes(Routes& routes);
 void add_audit_routes(Routes& routes);
 void add_tenant_routes(Routes& routes);
+void add_hosted_routes(Routes& routes);
 void add_node_routes(Routes& routes);
 void add_admin_routes(Routes& routes);
 void add_observation_routes(Routes& routes);

@@ -75,10 +75,11 @@ std::optional<Parameters> match(const std::vector<std::string>& pattern, const s
 Router::Router(control::ControlPlane& control, std::string domain, bool serves_tls, std::function<void()> shut_down)
     : services_{control, routes_, std::move(domain), serves_tls, std::move(shut_down)} {
     for (const auto add :
-         {add_sandbox_routes, add_command_routes,     add_session_routes, add_file_routes,     add_transfer_routes,
-          add_port_routes,    add_snapshot_routes,    add_volume_routes,  add_template_routes, add_build_routes,
-          add_policy_routes,  add_secret_routes,      add_audit_routes,   add_tenant_routes,   add_node_routes,
-          add_admin_routes,   add_observation_routes, add_console_routes, add_meta_routes,     e2b::add_routes})
+         {add_sandbox_routes, add_command_routes,  add_session_routes,     add_file_routes,     add_transfer_routes,
+          add_port_routes,    add_snapshot_routes, add_volume_routes,      add_template_routes, add_build_routes,
+          add_policy_routes,  add_secret_routes,   add_audit_routes,       add_tenant_routes,   add_node_routes,
+          add_hosted_routes,  add_admin_routes,    add_observation_routes, add_console_routes,  add_meta_routes,
+          e2b::add_routes})
         add(routes_);
     for (const Route& route : routes_) {
         for (const std::string& prefix : prefixes_of(route.surface))

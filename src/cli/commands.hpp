@@ -77,6 +77,7 @@ struct ListOptions {
     std::vector<std::string> states;
     std::vector<std::string> metadata;
     bool quiet = false;
+    bool all_orgs = false;
 };
 
 struct RollbackOptions {
@@ -157,6 +158,7 @@ int inspect(const Invocation& call, const std::string& sandbox);
 
 /// `verb` is `delete`, or one that needs no body.
 int apply_verb(const Invocation& call, const std::string& verb, const std::vector<std::string>& sandboxes);
+int remove_from_any_org(const Invocation& call, const std::vector<std::string>& sandboxes, bool force);
 int fork(const Invocation& call, const std::string& sandbox, std::int64_t count);
 
 int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_only,

@@ -243,14 +243,21 @@ private:
         add_command_options(execute);
 
         CLI::App& ls = add(app_, "ls", "List sandboxes", [this] { return list(call_, list_); });
-        repeatable(ls.add_option("--state", list_.states, "Only those in this state"), "STATE");
-        repeatable(ls.add_option("-m,--metadata", list_.metadata, "Only those with this label"), "KEY=VALUE");
+        CLI::Option* all = ls.add_flag("--all-orgs", list_.all_orgs, "As an operator, list every organization's");
+        repeatable(ls.add_option("--state", list_.states, "Only those in this state")->excludes(all), "STATE");
+        repeatable(ls.add_option("-m,--metadata", list_.metadata, "Only those with this label")->excludes(all),
+                   "KEY=VALUE");
         ls.add_flag("-q,--quiet", list_.quiet, "Print only their ids");
 
         add(app_, "inspect", "Print a sandbox as JSON", [this] { return inspect(call_, name_); })
             .add_option("sandbox", name_, sandbox_help)
             ->required();
-        add_verb("rm", "delete", "Delete sandboxes");
+        CLI::App& remove = add(app_, "rm", "Delete sandboxes", [this] {
+            return list_.all_orgs ? remove_from_any_org(call_, names_, switch_) : apply_verb(call_, "delete", names_);
+        });
+        remove.add_option("sandbox", names_, sandbox_help)->required();
+        CLI::Option* any = remove.add_flag("--any-org", list_.all_orgs, "As an operator, in whichever organization");
+        remove.add_flag("--force", switch_, "Kill them first, and lose their unsynced writes to volumes")->needs(any);
     }
 
     CLI::App& add_verb(const std::string& name, const std::string& verb, const std::string& help) {

@@ -9,6 +9,7 @@ namespace berth::cli {
 namespace {
 
 constexpr const char* pools_path = "/admin/api/v1/warm-pools";
+constexpr const char* hosted_path = "/admin/api/v1/sandboxes";
 
 std::string snapshot_path(ApiClient& client, const std::string& reference) {
     return "/v1/snapshots/" + client.snapshot_id(reference);
@@ -33,10 +34,23 @@ int list(const Invocation& call, const ListOptions& options) {
     for (const auto& [key, value] : key_values(options.metadata, "--metadata")) {
         filters.push_back("metadata." + http::percent_encode(key) + "=" + http::percent_encode(cell(value)));
     }
-    const json::array sandboxes = ApiClient(Endpoint::of(call.config)).list("/v1/sandboxes?" + join(filters, "&"));
+    json::array sandboxes = ApiClient(Endpoint::of(call.config))
+                                .list(options.all_orgs ? hosted_path : "/v1/sandboxes?" + join(filters, "&"));
     if (options.quiet && !call.json) {
         for (const json::value& sandbox : sandboxes) print_item(call.json, sandbox);
         return 0;
+    }
+    if (options.all_orgs)
+        return print_items(call.json, sandboxes,
+                           {{"ID", "/id"},
+                            {"ORG", "/org"},
+                            {"NAME", "/name"},
+                            {"STATE", "/state"},
+                            {"STALLED", "/stalled"},
+                            {"WRITTEN_MIB", "/disk_written_mib"},
+                            {"CREATED", "/created_at"}});
+    for (json::value& sandbox : sandboxes) {
+        if (!call.json && sandbox.at_pointer("/conditions/0/reason") == "disk_full") sandbox.at("state") = "stalled";
     }
     return print_items(call.json, sandboxes,
                        {{"ID", "/id"},
@@ -62,6 +76,16 @@ int apply_verb(const Invocation& call, const std::string& verb, const std::vecto
         const std::string path = client.sandbox_path(sandbox);
         return (verb == "delete" ? client.perform("DELETE", path) : client.perform("POST", path + ":" + verb))
             .at("operation");
+    });
+}
+
+int remove_from_any_org(const Invocation& call, const std::vector<std::string>& sandboxes, bool force) {
+    ApiClient client(Endpoint::of(call.config));
+    return for_each(call.json, sandboxes, [&](const std::string& sandbox) {
+        const std::optional<SandboxId> id = sandbox_id_in(sandbox);
+        if (!id) throw Error(Code::invalid_request, "--any-org takes whole ids, as `berth ls --all-orgs` shows them");
+        client.call("DELETE", hosted_path + ("/" + id->str()) + (force ? "?force=true" : ""), nullptr, {}, 20min);
+        return json::value(id->str());
     });
 }
 

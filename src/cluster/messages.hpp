@@ -13,7 +13,7 @@
 namespace berth::cluster {
 
 /// Both sides have to have the same. A member can be added to a message without raising it.
-constexpr int protocol = 2;
+constexpr int protocol = 1;
 
 struct JoinRequest {
     std::string name;
@@ -99,8 +99,9 @@ struct Status {
     std::int64_t committed_mib = 0;
     std::int64_t spare_mib = 0;
     std::optional<Failure> lack;
+    std::vector<VmId> stalled;
 };
-BERTH_RECORD(Status, epoch, node, memory_mib, committed_mib, spare_mib, lack)
+BERTH_RECORD(Status, epoch, node, memory_mib, committed_mib, spare_mib, lack, stalled)
 
 /// A call that is part of a job: an operation, a build or a pooled VM. What it names is kept until that is released.
 struct Errand {

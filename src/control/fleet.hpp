@@ -80,6 +80,9 @@ public:
     /// Whether any takes new VMs, however full it is.
     virtual bool has_worker() const { return true; }
 
+    /// Whether the VM is waiting for room in its worker's pool.
+    virtual bool is_stalled(const Placement& place, const VmId& vm) const = 0;
+
     /// The worker that has the sandbox's disk.
     virtual Site site_of(const Sandbox& sandbox) = 0;
 

@@ -15,6 +15,9 @@ public:
     Task<> start() override;
     Task<std::set<VmId>> detach() override;
     const Release& base() const override { return node_->base; }
+    bool is_stalled(const Placement& /*place*/, const VmId& vm) const override {
+        return std::ranges::count(worker_.stalled_vms(), vm) != 0;
+    }
     Site site_of(const Sandbox& /*sandbox*/) override { return site(); }
     Site choose(const Wishes& /*wishes*/) override { return site(); }
     Reservation reserve(const Site& site, const Shape& shape) override;

@@ -2,6 +2,7 @@
 
 #include "control/grants.hpp"
 #include "control/volumes.hpp"
+#include "store/egress_queries.hpp"
 #include "store/tenant_queries.hpp"
 
 namespace berth::control {
@@ -208,15 +209,48 @@ Task<std::vector<Operation>> Sandboxes::history(Caller caller, SandboxId id, std
 Task<Sandbox> Sandboxes::get(Caller caller, SandboxId id) {
     Sandbox sandbox =
         co_await context_.database.read([&](store::Sql& sql) { return store::get_sandbox(sql, caller, id); });
-    scheduler_.bring_up_to_date(sandbox);
+    bring_up_to_date(sandbox);
     co_return sandbox;
 }
 
 Task<store::Page<Sandbox>> Sandboxes::list(Caller caller, store::SandboxFilter filter, store::PageRequest page) {
     store::Page<Sandbox> found = co_await context_.database.read(
         [&](store::Sql& sql) { return store::list_sandboxes(sql, caller, filter, page); });
-    for (Sandbox& sandbox : found.items) scheduler_.bring_up_to_date(sandbox);
+    for (Sandbox& sandbox : found.items) bring_up_to_date(sandbox);
     co_return found;
+}
+
+Task<store::Page<Sandbox>> Sandboxes::list_of_all_orgs(Caller caller, store::PageRequest page) {
+    caller.require_role(Role::host_operator);
+    store::Page<Sandbox> found =
+        co_await context_.database.read([&](store::Sql& sql) { return store::sandboxes_of_all_orgs(sql, page); });
+    for (Sandbox& sandbox : found.items) bring_up_to_date(sandbox);
+    co_return found;
+}
+
+Task<> Sandboxes::remove_from_any_org(Caller caller, SandboxId id, bool kill_first) {
+    caller.require_role(Role::host_operator);
+    Caller owner = caller;
+    const bool has_vm = co_await context_.database.write([&](store::Sql& sql) {
+        const std::optional<Sandbox> sandbox = store::find_sandbox(sql, id);
+        if (!sandbox) throw Error(Code::not_found, "there is no sandbox " + id.str());
+        owner.org = sandbox->org;
+        for (const std::string& log : std::set{owner.org, caller.org})
+            store::append_audit(sql, log, log == owner.org ? sandbox->spec.network.scope : "/",
+                                {.kind = AuditKind::access_changed,
+                                 .rule = "sandbox " + id.str(),
+                                 .reason = "an operator has asked to delete it",
+                                 .sandbox = id,
+                                 .actor = caller.key_id});
+        return sandbox->resident() || sandbox->state == State::suspended;
+    });
+    if (kill_first && has_vm) co_await perform(owner, id, Action::kill);
+    co_await perform(owner, id, Action::remove);
+}
+
+void Sandboxes::bring_up_to_date(Sandbox& sandbox) const {
+    scheduler_.bring_up_to_date(sandbox);
+    sandbox.stalled = sandbox.resident() && fleet_.is_stalled(sandbox.placement, sandbox.vm);
 }
 
 Task<Exposure> Sandboxes::expose(Caller caller, SandboxId id, Exposure exposure, store::Idempotency key) {

@@ -54,6 +54,10 @@ public:
 
     Task<store::Page<Sandbox>> list(Caller caller, store::SandboxFilter filter, store::PageRequest page);
 
+    // For operators.
+    Task<store::Page<Sandbox>> list_of_all_orgs(Caller caller, store::PageRequest page);
+    Task<> remove_from_any_org(Caller caller, SandboxId id, bool kill_first);
+
     Task<Exposure> expose(Caller caller, SandboxId id, Exposure exposure, store::Idempotency key);
 
     /// For traffic that names a sandbox and has yet to show a right to it.
@@ -66,6 +70,7 @@ public:
     Task<> delete_snapshot(Caller caller, SnapshotId id);
 
 private:
+    void bring_up_to_date(Sandbox& sandbox) const;
     Task<> inherit_snapshot(const Caller& caller, Sandbox& sandbox);
     Task<> inherit_template(Sandbox& sandbox);
     Task<> check_fork(Caller caller, SandboxId id, std::int64_t count);

@@ -110,6 +110,7 @@ struct Sandbox {
 
     std::optional<State> stranded;  ///< What it was when its worker was lost, and is again if that returns.
     bool displaced = false;         ///< It is suspended only because its worker was drained.
+    bool stalled = false;           ///< Its VM is waiting for room in the pool. It is not stored.
 
     std::int64_t generation = 0;  ///< Rises whenever a new VM takes over.
     std::int64_t lineage = 0;     ///< Rises whenever its processes are lost or replaced.

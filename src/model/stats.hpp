@@ -26,9 +26,10 @@ struct HostUsage {
     std::int64_t pids_current = 0;
     std::int64_t network_tx_bytes = 0;
     std::int64_t network_rx_bytes = 0;
+    std::int64_t disk_written_bytes = 0;
 };
 BERTH_RECORD(HostUsage, cpu_max, cpu_usage_usec, memory_max, memory_current, pids_max, pids_current, network_tx_bytes,
-             network_rx_bytes)
+             network_rx_bytes, disk_written_bytes)
 
 /// As the guest reports it. The CPU's share is that since the sample before.
 struct UsageSample {

@@ -82,6 +82,10 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
     return listing.fetch<Sandbox>(sql, page);
 }
 
+Page<Sandbox> sandboxes_of_all_orgs(Sql& sql, const PageRequest& page) {
+    return Listing::of_all_orgs("sandboxes").fetch<Sandbox>(sql, page);
+}
+
 std::vector<Sandbox> all_sandboxes(Sql& sql) { return records<Sandbox>(sql, "SELECT record FROM sandboxes"); }
 
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time) {

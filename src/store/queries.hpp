@@ -49,6 +49,7 @@ void erase_sandbox(Sql& sql, const Sandbox& sandbox);
 std::optional<Sandbox> find_sandbox(Sql& sql, const SandboxId& id);
 Sandbox get_sandbox(Sql& sql, const Caller& caller, const SandboxId& id);
 Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter& filter, const PageRequest& page);
+Page<Sandbox> sandboxes_of_all_orgs(Sql& sql, const PageRequest& page);
 std::vector<Sandbox> all_sandboxes(Sql& sql);
 std::vector<Sandbox> due_sandboxes(Sql& sql, Timestamp time);
 std::optional<Timestamp> earliest_due(Sql& sql);

@@ -99,6 +99,10 @@ public:
             where("substr(scope || '/', 1, length(?)) = ?", {caller.scope + "/", caller.scope + "/"});
     }
 
+    static Listing of_all_orgs(const std::string& table) {
+        return Listing("SELECT record FROM " + table + " WHERE 1 = 1");
+    }
+
     void where(const std::string& condition, const std::vector<Value>& parameters) {
         text_ += " AND " + condition;
         parameters_.insert(parameters_.end(), parameters.begin(), parameters.end());
@@ -138,6 +142,8 @@ public:
     }
 
 private:
+    explicit Listing(std::string text) : text_(std::move(text)) {}
+
     std::string text_;
     std::vector<Value> parameters_;
 };

@@ -53,7 +53,7 @@ Task<> FirecrackerVm::note_started() {
 
 Task<Fd> FirecrackerVm::connect_guest(Deadline deadline) { return api_.connect_vsock(channel::vsock_port, deadline); }
 
-Task<> FirecrackerVm::expect_full_disk() {
+Task<> FirecrackerVm::hold_writes() {
     const ScopeExit turn = co_await turn_.acquire();
     if (!stalled_) co_await limit_disk(true);
 }

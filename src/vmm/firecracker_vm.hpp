@@ -43,7 +43,8 @@ public:
     void advance_baseline() override;
     void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
     bool stalled() const override { return stalled_; }
-    Task<> expect_full_disk() override;
+    Task<> expect_full_disk() override { return hold_writes(); }
+    Task<> hold_writes() override;
     Task<ConsoleTail> console() override { co_return console_->tail(); }
     Task<std::string> last_words() override;
     Task<> kill() override;

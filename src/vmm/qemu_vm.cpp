@@ -52,6 +52,11 @@ Task<Fd> QemuVm::connect_guest(Deadline /*deadline*/) {
 
 Task<> QemuVm::pause() { co_await monitor().execute("stop"); }
 
+Task<> QemuVm::hold_writes() {
+    stalled_ = true;
+    co_await pause();
+}
+
 Task<> QemuVm::resume() {
     stalled_ = false;
     co_await monitor().execute("cont");

@@ -38,6 +38,7 @@ public:
     void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
     bool stalled() const override { return stalled_; }
     Task<> expect_full_disk() override { co_return; }
+    Task<> hold_writes() override;
     Task<ConsoleTail> console() override;
     Task<std::string> last_words() override;
     Task<> kill() override;

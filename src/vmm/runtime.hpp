@@ -86,6 +86,9 @@ public:
     /// The pool is about to be full. A VMM that would then fail the guest's writes stalls ahead of that.
     virtual Task<> expect_full_disk() = 0;
 
+    /// Stalls the VM, while the pool still has room for others.
+    virtual Task<> hold_writes() = 0;
+
     /// It does not fail once the VMM has gone.
     virtual Task<ConsoleTail> console() = 0;
 

@@ -95,20 +95,35 @@ storage::SnapshotFiles LocalWorker::files_of(const SnapshotId& snapshot) const {
     return snapshot_files(pool_.root(), snapshot);
 }
 
+void LocalWorker::pace_disks(std::int64_t room) {
+    std::vector<Machine*> all;
+    if (bases_) all.assign(bases_->warming().begin(), bases_->warming().end());
+    // Nobody could delete one that waited.
+    for (Machine* machine : all) machine->give_up_if_stalled();
+    for (const auto& [id, machine] : machines_) all.push_back(machine.get());
+    std::pair<std::int64_t, Machine*> largest;
+    for (Machine* machine : all) largest = std::max(largest, {machine->recent_writes(room), machine});
+    const bool holds = room_steps_.should_hold(room, largest.first);
+    for (Machine* machine : all) machine->pace_disk(room, holds && machine == largest.second);
+}
+
 Task<> LocalWorker::maintain() {
     while (!detached_) {
         std::int64_t room = 0;
         const auto error = co_await attempt(threads_.run([&] { room = pool_.make_room(); }));
         if (error && disk_room_ != 0) log::error(error->what());
         disk_room_ = room;
-        for (const auto& [id, machine] : machines_) {
-            const bool full = room < least_disk_room / 2;
-            if (full == machine->stalled()) continue;
-            tasks_.spawn("pace the disk of " + id.str(),
-                         full ? Machine::expect_full_disk(machine) : Machine::retry_stalled_write(machine));
-        }
+        pace_disks(room);
         co_await sleep_for(250ms);
     }
+}
+
+std::vector<VmId> LocalWorker::stalled_vms() const {
+    std::vector<VmId> stalled;
+    for (const auto& [id, machine] : machines_) {
+        if (machine->stalled()) stalled.push_back(id);
+    }
+    return stalled;
 }
 
 std::optional<Error> LocalWorker::lacks_room() const {

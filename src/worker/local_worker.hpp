@@ -34,6 +34,7 @@ public:
     Task<bool> adopt(VmId vm, bool paused) override;
     std::int64_t memory_mib() const override { return memory_mib_; }
     std::optional<Error> lacks_room() const override;
+    std::vector<VmId> stalled_vms() const override;
     Task<Placement> start(StartRequest request) override;
     Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib, bool with_volumes) override;
     Task<> make_disk(VmId vm, std::int64_t disk_mib, Content content) override;
@@ -78,6 +79,7 @@ private:
                                           storage::SnapshotFiles source);
     Task<> end_vmm(VmId vm);
     Task<> maintain();
+    void pace_disks(std::int64_t room);
     void enlist(const VmId& vm, std::shared_ptr<Machine> machine);
     std::shared_ptr<Machine> live(const VmId& vm) const;
     std::shared_ptr<Machine> take_survivor(const VmId& vm);
@@ -107,6 +109,7 @@ private:
     std::map<VmId, Subprocess> survivors_;  ///< Left by an earlier server, and neither adopted nor ended yet.
     std::int64_t memory_mib_;
     std::int64_t disk_room_;
+    RoomSteps room_steps_;
     bool detached_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "worker/machine.hpp"
 
 #include "base/crypto.hpp"
+#include "base/log.hpp"
 #include "storage/reflink.hpp"
 #include "storage/removal.hpp"
 #include "worker/usage.hpp"
@@ -271,13 +272,36 @@ Task<Stats> Machine::stats() {
     co_return stats;
 }
 
-Task<> Machine::expect_full_disk(std::shared_ptr<Machine> self) {
-    if (!self->paused_ && !self->released_) co_await self->vm_->expect_full_disk();
+std::int64_t Machine::recent_writes(std::int64_t room) {
+    if (room < metered_room && !paused_ && !stalled())
+        return writes_.sample(bytes_written_by(vm_->process().pid()), Clock::now());
+    writes_.skip();
+    return 0;
+}
+
+void Machine::pace_disk(std::int64_t room, bool hold) {
+    constexpr std::int64_t least_room = 128 * mib;
+    const auto start = [this](Task<> task) { context_.tasks.spawn("pace the disk of " + id_.str(), std::move(task)); };
+    if (!stalled() && (hold || room < least_room)) start(stall(shared_from_this(), hold));
+    if (stalled() && room >= (held_ ? release_room : least_room)) start(retry_stalled_write(shared_from_this()));
+}
+
+void Machine::give_up_if_stalled() {
+    if (stalled()) link_->close("the storage pool is nearly full");
+}
+
+Task<> Machine::stall(std::shared_ptr<Machine> self, bool ahead_of_others) {
+    if (self->paused_ || self->released_) co_return;
+    self->held_ = ahead_of_others;
+    if (ahead_of_others)
+        log::warn("the storage pool is nearly full, so the writes of " + self->id_.str() + " are held");
+    co_await (ahead_of_others ? self->vm_->hold_writes() : self->vm_->expect_full_disk());
 }
 
 Task<> Machine::retry_stalled_write(std::shared_ptr<Machine> self) {
     if (self->paused_ || !self->stalled()) co_return;
     ++self->pauses_;
+    self->held_ = false;
     co_await self->vm_->resume();
     co_await thaw(self);
 }
@@ -316,6 +340,7 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
     steps.push_back(capture(target, request.type, captured));
     steps.push_back(context_.threads.run([&] { files_.copy_disks_to(target); }));
     co_await all_of(std::move(steps));
+    writes_.skip();
     if (!was_paused && !request.leave_paused) co_await resume();
     result.pause_micros = static_cast<std::int64_t>(millis_since(paused_at) * 1000);
 

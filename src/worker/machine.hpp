@@ -7,6 +7,7 @@
 #include "storage/snapshot.hpp"
 #include "vmm/runtime.hpp"
 #include "worker/worker.hpp"
+#include "worker/write_meter.hpp"
 
 namespace berth::worker {
 
@@ -93,15 +94,21 @@ public:
     Task<Stats> stats();
     Task<ConsoleTail> console() { return vm_->console(); }
 
-    // As the pool runs out of room, and after it has had some again.
-    static Task<> expect_full_disk(std::shared_ptr<Machine> self);
-    static Task<> retry_stalled_write(std::shared_ptr<Machine> self);
+    // `room` is what the pool has left.
+    std::int64_t recent_writes(std::int64_t room);
+    /// Stalls the guest or lets it go on. With `hold`, it is stalled while others still have room.
+    void pace_disk(std::int64_t room, bool hold);
+
+    /// Fails all that waits for the guest.
+    void give_up_if_stalled();
     bool stalled() const { return vm_->stalled(); }
 
 private:
     static Task<> keep_watch(std::shared_ptr<Machine> self, std::function<void(const std::string&)> on_death);
     static Task<> connect_or_fail(std::shared_ptr<Machine> self);
     static Task<> thaw(std::shared_ptr<Machine> self);
+    static Task<> stall(std::shared_ptr<Machine> self, bool ahead_of_others);
+    static Task<> retry_stalled_write(std::shared_ptr<Machine> self);
     void release();
     void make_link();
     Task<> connect(Deadline deadline);
@@ -123,6 +130,8 @@ private:
     std::shared_ptr<channel::Link> link_;
     Millis clock_lag_{};
     bool paused_ = false;
+    WriteMeter writes_;
+    bool held_ = false;  ///< It was stalled as a large writer.
     bool shutting_down_ = false;
     std::uint64_t pauses_ = 0;
     bool released_ = false;  ///< Its end is expected.

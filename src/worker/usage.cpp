@@ -32,6 +32,14 @@ CgroupLimits limits_for(const Shape& shape) {
     return {(shape.vcpu * 100) + 50, (shape.memory_mib + (shape.memory_mib / 32) + 384) * mib, (2 * shape.vcpu) + 96};
 }
 
+std::int64_t bytes_written_by(pid_t vmm) {
+    try {
+        return number_after(read_file("/proc/" + std::to_string(vmm) + "/io"), "\nwrite_bytes:").value_or(0);
+    } catch (const Error&) {
+        return 0;
+    }
+}
+
 HostUsage usage_of(const VmId& vm, pid_t vmm) {
     const Path proc = "/proc/" + std::to_string(vmm);
     const CgroupUsage used = measure(vm, vmm, proc);
@@ -42,7 +50,7 @@ HostUsage usage_of(const VmId& vm, pid_t vmm) {
     return {(quota == 0 ? "max" : std::to_string(quota)) + " " + std::to_string(cpu_period_micros), used.cpu_micros,
             used.limits.memory, used.memory, used.limits.tasks, used.tasks,
             // What the tap receives, the guest has sent.
-            tap.at(0), tap.at(8)};
+            tap.at(0), tap.at(8), bytes_written_by(vmm)};
 }
 
 }  // namespace berth::worker

@@ -12,4 +12,7 @@ CgroupLimits limits_for(const Shape& shape);
 /// It blocks.
 HostUsage usage_of(const VmId& vm, pid_t vmm);
 
+/// To files, since it started. 0 if it has gone.
+std::int64_t bytes_written_by(pid_t vmm);
+
 }  // namespace berth::worker

@@ -156,6 +156,9 @@ public:
         return lack && lack->detail("reason") == "disk_full";
     }
 
+    /// Those that wait for room in the pool.
+    virtual std::vector<VmId> stalled_vms() const = 0;
+
     /// The bytes that each snapshot would take if it shared none.
     virtual Task<std::map<SnapshotId, std::int64_t>> snapshot_sizes() = 0;
     /// Like `remove_snapshot`, but a crash leaves all of it or nothing.

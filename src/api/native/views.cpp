@@ -20,8 +20,10 @@ json::object condition(const char* type, bool holds, const std::string& reason, 
 json::array conditions_of(const Sandbox& sandbox) {
     const std::string state = name_of(sandbox.displayed());
     json::array conditions;
-    conditions.push_back(
-        condition("ready", state == "running", state, sandbox.note.empty() ? "the sandbox is " + state : sandbox.note));
+    conditions.push_back(sandbox.stalled ? condition("ready", false, "disk_full",
+                                                     "the sandbox is waiting for room in the host's storage pool")
+                                         : condition("ready", state == "running", state,
+                                                     sandbox.note.empty() ? "the sandbox is " + state : sandbox.note));
     conditions.push_back(
         condition("network_ready", sandbox.resident(), state,
                   "the network policy is at revision " + std::to_string(sandbox.spec.network.revision)));

@@ -45,6 +45,7 @@ Status Steward::status() const {
                   static_cast<std::int64_t>(static_cast<double>(worker_.memory_mib()) * options_.memory_overcommit)};
     for (const auto& [id, vm] : vms_) (vm.spare ? status.spare_mib : status.committed_mib) += vm.memory_mib;
     status.lack = worker_.lacks_room().transform(Failure::from);
+    status.stalled = worker_.stalled_vms();
     return status;
 }
 

@@ -122,6 +122,11 @@ PoolCounts ClusterFleet::counts_elsewhere(const PoolId& pool) const {
     return sum;
 }
 
+bool ClusterFleet::is_stalled(const Placement& place, const VmId& vm) const {
+    const auto node = nodes_.find(place.node_id);
+    return node != nodes_.end() && std::ranges::count(node->second->status.stalled, vm) != 0;
+}
+
 Task<std::vector<NodeStatus>> ClusterFleet::nodes() {
     auto [rows, counts] = co_await context().database.read(
         [](store::Sql& sql) { return std::pair(store::all_nodes(sql), store::sandboxes_by_node(sql)); });

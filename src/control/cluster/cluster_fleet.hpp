@@ -26,6 +26,7 @@ public:
     Task<std::set<VmId>> detach() override;
     const Release& base() const override;
     bool has_worker() const override { return any_suits(nodes_, {}); }
+    bool is_stalled(const Placement& place, const VmId& vm) const override;
     Site site_of(const Sandbox& sandbox) override;
     Site choose(const Wishes& wishes) override;
     Reservation reserve(const Site& site, const Shape& shape) override { return reserve_anyway(site, shape); }
