@@ -125,7 +125,8 @@ void WorkspaceOptions::add_template_commands(CLI::App& app) {
                     "NAME for all of it, NAME@sha256:HEX for a release, or NAME:TAG for a tag, and its release if that "
                     "has no other")
         ->required();
-    shared_.add_command(all, "prune", "Empty the cache of build steps", [this] { return clear_build_cache(call_); });
+    shared_.add_command(all, "prune", "Drop the cached build steps and the uploads",
+                        [this] { return clear_build_cache(call_); });
 }
 
 }  // namespace berth::cli

@@ -1,6 +1,7 @@
 #include "control/warm_pools.hpp"
 
 #include "base/log.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -82,17 +83,20 @@ Task<> WarmPools::load() {
 }
 
 /// Gives it the id of the pool that it replaces.
-Task<> WarmPools::save(WarmPool& pool) {
+Task<> WarmPools::save(WarmPool& pool, bool within_quota) {
     if (pool.id.empty()) {
         pool.id = PoolId::generate();
         pool.created_at = now();
     }
     co_await context_.database.write([&](store::Sql& sql) {
+        Charge charged;
         for (const WarmPool& old : store::all_warm_pools(sql)) {
             if (!is_same_pool(old, pool)) continue;
+            charged = old.charge();
             pool.id = old.id;
             pool.created_at = old.created_at;
         }
+        if (within_quota) store::require_quota(sql, pool.org, pool.charge().beyond(charged));
         store::put(sql, pool);
     });
     entry_for(pool).pool = pool;
@@ -137,7 +141,7 @@ Task<PoolStatus> WarmPools::upsert(Caller caller, WarmPool pool, Resources resou
         pool.id = old->pool.id;
         pool.created_at = old->pool.created_at;
     }
-    co_await save(pool);
+    co_await save(pool, true);
     Entry& entry = entry_for(pool);
     switch_release(entry, std::move(release));
     co_return status_of(entry);

@@ -65,7 +65,7 @@ private:
     PoolStatus status_of(const Entry& entry) const;
     Task<> load();
     Task<> look_up_releases();
-    Task<> save(WarmPool& pool);
+    Task<> save(WarmPool& pool, bool within_quota = false);
     void drop(PooledVm pooled);
     void shrink(Entry& entry, std::int64_t size);
     Task<Release> release_for(const WarmPool& pool);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/template.hpp"
+#include "model/tenant.hpp"
 
 namespace berth {
 
@@ -94,6 +95,7 @@ struct Build {
     std::string failure_reason;
     bool cancelled = false;
     std::string node;  ///< Where it ran, and so where its steps are cached.
+    Charge charge;     ///< For the VMs that it has now.
 
     bool finished() const { return state > BuildState::running; }
 
@@ -101,7 +103,7 @@ struct Build {
     SandboxId as_sandbox() const { return SandboxId::parse("sbx_" + id.str()); }
 };
 BERTH_RECORD(Build, id, org, name, state, digest, error, steps_run, steps_cached, created_at, updated_at, tags,
-             resources, awaits_recipe, failed_step, failure_reason, cancelled, node)
+             resources, awaits_recipe, failed_step, failure_reason, cancelled, node, charge)
 
 struct BuildLine {
     std::int64_t sequence = 0;
@@ -115,8 +117,9 @@ struct Layer {
     std::string key;
     SnapshotId disk;
     std::int64_t disk_mib = 0;
-    json::object image_config;  ///< As in an OCI image, if the disk is one.
+    json::object image_config;     ///< As in an OCI image, if the disk is one.
+    std::int64_t storage_mib = 0;  ///< What its step wrote. It shares the rest with the layer before.
 };
-BERTH_RECORD(Layer, key, disk, disk_mib, image_config)
+BERTH_RECORD(Layer, key, disk, disk_mib, image_config, storage_mib)
 
 }  // namespace berth

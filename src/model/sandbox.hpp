@@ -50,13 +50,14 @@ struct SandboxSpec {
     std::optional<Lifetime> lifetime;
     Ingress ingress;
     bool keeps_volume = false;    ///< It exists only to serve the files of its volume, and gives way to any other use.
+    bool disposable = false;      ///< Its idle policy and schedule are for it alone, and its forks get the usual ones.
     bool own_idle_policy = true;  ///< If not, the template may have one.
 
     /// The usual idle policy takes its place, unless it has one.
     void drop_lifetime();
 };
 BERTH_RECORD(SandboxSpec, name, template_ref, snapshot, restore_memory, runtime, resources, env, metadata, idle,
-             schedule, network, mounts, lifetime, ingress, keeps_volume)
+             schedule, network, mounts, lifetime, ingress, keeps_volume, disposable)
 
 /// Who may reach a port by its host name. One that has no record is private.
 struct Exposure {
@@ -110,6 +111,7 @@ struct Sandbox {
 
     std::optional<State> stranded;  ///< What it was when its worker was lost, and is again if that returns.
     bool displaced = false;         ///< It is suspended only because its worker was drained.
+    bool unsynced = false;          ///< It did not shut down for an automatic delete, so its volumes may lack writes.
     bool stalled = false;           ///< Its VM is waiting for room in the pool. It is not stored.
 
     std::int64_t generation = 0;  ///< Rises whenever a new VM takes over.
@@ -148,7 +150,7 @@ struct Sandbox {
     std::optional<Timestamp> due_at() const;
 };
 BERTH_RECORD(Sandbox, id, org, parent, spec, template_digest, config, exposures, shape, placement, state, shown, booked,
-             note, vm, saved, woke_from, waking, stranded, displaced, generation, lineage, activity,
+             note, vm, saved, woke_from, waking, stranded, displaced, unsynced, generation, lineage, activity,
              scheduled_snapshot_at, retry_at, created_at, updated_at)
 
 /// Absent members stay as they are.
@@ -174,7 +176,7 @@ struct OperationInput {
     bool restart = false;
     bool restore_memory = true;
     bool revert_volumes = false;  ///< A rollback may discard what has been written to them.
-    bool must_sync = false;       ///< A stop fails if the guest does not shut down.
+    bool must_sync = false;       ///< This stop is for a delete, which must not follow an unclean one.
     std::int64_t count = 1;
     std::optional<Millis> term;  ///< Given by E2B's API, for a fork's children or a sandbox that wakes.
     SandboxPatch patch;
@@ -289,6 +291,8 @@ struct WarmPool {
     std::int64_t max_warming = 1;
     bool enabled = true;
     Timestamp created_at = 0;
+
+    Charge charge() const { return Charge().plus(Charge::of_vm(shape), enabled ? std::max(target, ceiling) : 0); }
 };
 BERTH_RECORD(WarmPool, id, org, template_name, pinned_digest, shape, target, ceiling, retain_releases, refill_per_tick,
              max_warming, enabled, created_at)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/record.hpp"
+#include "model/shape.hpp"
 
 namespace berth {
 
@@ -50,6 +51,11 @@ struct Charge {
     std::int64_t vcpu = 0;
     std::int64_t memory_mib = 0;
     std::int64_t storage_mib = 0;
+
+    /// Of a VM that is no sandbox.
+    static Charge of_vm(const Shape& shape) {
+        return {0, shape.vcpu, shape.memory_mib, shape.disk_mib + shape.memory_mib};
+    }
 
     Charge plus(const Charge& other, std::int64_t times = 1) const;
 

@@ -145,6 +145,8 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
     ALTER TABLE sandboxes ADD COLUMN name TEXT;
     CREATE INDEX sandboxes_by_name ON sandboxes (org_id, name);
     CREATE TABLE tokens (subject TEXT NOT NULL, key_id TEXT NOT NULL, nonce TEXT NOT NULL, PRIMARY KEY (subject, key_id));
+    ALTER TABLE layers ADD COLUMN storage_mib BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE uploads ADD COLUMN storage_mib BIGINT NOT NULL DEFAULT 0;
     UPDATE idempotency SET fingerprint = '{"fingerprint":"' || fingerprint || '"}'
 )"});
 
@@ -215,14 +217,6 @@ void vacuum_if_needed(Sql& sql) {
     }
 }
 
-/// Throws unless they are this database's, so that nothing is sealed under another's.
-void load_keys(Sql& sql) {
-    const std::optional<RootAuthority> root = sql.has_table("authorities") ? find_root_authority(sql) : std::nullopt;
-    if (!root) return;
-    sql.keyring->load(true);
-    sql.keyring->open(root->key, root_label);
-}
-
 /// Throws if it is above `newest`.
 std::int64_t known_version(Sql& sql, std::int64_t newest) {
     const std::int64_t found = sql.run("SELECT MAX(version) FROM schema_versions").at(0).integer().value_or(0);
@@ -239,7 +233,7 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
     transact(sql, [&] {
         sql.run("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
         const std::int64_t found = known_version(sql, newest);
-        load_keys(sql);
+        if (found < newest) load_keys(sql);
         for (std::int64_t version = found + 1; version <= newest; ++version) {
             for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
             if (version == 4) fill_in_charges(sql);
@@ -252,6 +246,13 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
         if (found < newest && sql.has_table("replicas")) evict_replicas(sql);
     });
     vacuum_if_needed(sql);
+}
+
+void load_keys(Sql& sql) {
+    const std::optional<RootAuthority> root = sql.has_table("authorities") ? find_root_authority(sql) : std::nullopt;
+    if (!root) return;
+    sql.keyring->load(true);
+    sql.keyring->open(root->key, root_label);
 }
 
 void require_known_schema(Sql& sql) { known_version(sql, std::ssize(steps)); }

@@ -1,6 +1,7 @@
 #include "store/object_queries.hpp"
 
 #include "store/records.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::store {
 namespace {
@@ -42,20 +43,23 @@ void count_sweep(Sql& sql, const std::string& org) {
     sql.run("UPDATE shelves SET sweeps = ? WHERE org_id = ?", {std::max(sweeps_of(sql, org) + 1, now()), org});
 }
 
-void put(Sql& sql, const Caller& caller, const std::string& name, const SharedUpload& upload) {
-    note_shelf(sql, caller.org);
+void put(Sql& sql, const Caller& caller, const std::string& name, const Upload& upload) {
+    const Upload old = find_named<Upload>(sql, "uploads", caller, name).value_or(Upload());
+    require_quota(sql, caller.org, {.storage_mib = upload.storage_mib - old.storage_mib});
+    if (!upload.object.empty()) note_shelf(sql, caller.org);
     put_used(sql, "uploads", caller, name, upload);
 }
 
-std::optional<SharedUpload> use_upload(Sql& sql, const Caller& caller, const std::string& name) {
-    return use_named<SharedUpload>(sql, "uploads", caller, name);
+void erase_uploads(Sql& sql, const Caller& caller) { sql.run("DELETE FROM uploads WHERE org_id = ?", {caller.org}); }
+
+std::optional<Upload> use_upload(Sql& sql, const Caller& caller, const std::string& name) {
+    return use_named<Upload>(sql, "uploads", caller, name);
 }
 
 std::set<std::string> expire_uploads(Sql& sql, Timestamp unused_since) {
     sql.run("DELETE FROM uploads WHERE used_at < ?", {unused_since});
     std::set<std::string> kept;
-    for (const SharedUpload& upload : records<SharedUpload>(sql, "SELECT record FROM uploads"))
-        kept.insert(upload.object);
+    for (const Upload& upload : records<Upload>(sql, "SELECT record FROM uploads")) kept.insert(upload.object);
     return kept;
 }
 

@@ -23,15 +23,18 @@ std::vector<std::string> orgs_with_shelves(Sql& sql);
 std::int64_t sweeps_of(Sql& sql, const std::string& org);
 void count_sweep(Sql& sql, const std::string& org);
 
-/// A build's context or archive, which any replica can fetch.
-struct SharedUpload {
+/// A build's context or archive. In a cluster it is an object, which any replica can fetch.
+struct Upload {
     std::string object;
     std::int64_t pieces = 0;
+    std::int64_t storage_mib = 0;
 };
-BERTH_RECORD(SharedUpload, object, pieces)
+BERTH_RECORD(Upload, object, pieces, storage_mib)
 
-void put(Sql& sql, const Caller& caller, const std::string& name, const SharedUpload& upload);
-std::optional<SharedUpload> use_upload(Sql& sql, const Caller& caller, const std::string& name);
+/// Throws `quota_exceeded`.
+void put(Sql& sql, const Caller& caller, const std::string& name, const Upload& upload);
+void erase_uploads(Sql& sql, const Caller& caller);
+std::optional<Upload> use_upload(Sql& sql, const Caller& caller, const std::string& name);
 
 /// Returns the objects of those that remain.
 std::set<std::string> expire_uploads(Sql& sql, Timestamp unused_since);

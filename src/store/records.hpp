@@ -59,9 +59,9 @@ inline void erase_named(Sql& sql, const std::string& table, const Caller& caller
 template <class T>
 void put_used(Sql& sql, const std::string& table, const Caller& caller, const std::string& name, const T& item) {
     sql.run("INSERT INTO " + table +
-                " VALUES (?, ?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE "
-                "SET used_at = excluded.used_at, record = excluded.record",
-            {caller.org, name, now(), stored(sql, item)});
+                " VALUES (?, ?, ?, ?, ?) ON CONFLICT (org_id, name) DO UPDATE "
+                "SET used_at = excluded.used_at, record = excluded.record, storage_mib = excluded.storage_mib",
+            {caller.org, name, now(), stored(sql, item), item.storage_mib});
 }
 
 template <class T>

@@ -1,5 +1,6 @@
 #include "store/tenant_queries.hpp"
 
+#include "model/build.hpp"
 #include "store/records.hpp"
 
 namespace berth::store {
@@ -68,9 +69,10 @@ std::vector<std::string> holdings_of(Sql& sql, const std::string& org) {
 }
 
 void erase_org(Sql& sql, const std::string& org) {
-    for (const std::string table :
-         {"api_keys", "templates", "egress_profiles", "warm_pools", "builds", "build_lines", "state_changes"})
+    for (const std::string table : {"api_keys", "templates", "egress_profiles", "warm_pools", "builds", "build_lines",
+                                    "uploads", "state_changes"})
         sql.run("DELETE FROM " + table + " WHERE org_id = ?", {org});
+    sql.run("DELETE FROM tokens WHERE subject = ?", {org});
     sql.run("DELETE FROM orgs WHERE id = ?", {org});
 }
 
@@ -119,9 +121,14 @@ Charge charged_to(Sql& sql, const std::string& org) {
             .at(0);
     Charge total{sums.integer(0).value_or(0), sums.integer(1).value_or(0), sums.integer(2).value_or(0),
                  sums.integer(3).value_or(0)};
-    for (const std::string table : {"snapshots", "volumes", "releases"})
+    for (const std::string table : {"snapshots", "volumes", "releases", "layers", "uploads"})
         total.storage_mib +=
             sql.run("SELECT SUM(storage_mib) FROM " + table + " WHERE org_id = ?", {org}).at(0).integer().value_or(0);
+    for (const WarmPool& pool : records<WarmPool>(sql, "SELECT record FROM warm_pools WHERE org_id = ?", {org}))
+        total = total.plus(pool.charge());
+    for (const Build& build :
+         records<Build>(sql, "SELECT record FROM builds WHERE finished_at IS NULL AND org_id = ?", {org}))
+        total = total.plus(build.charge);
     return total;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/crypto.hpp"
 #include "store/template_queries.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -38,8 +39,11 @@ Task<> in_turn(Task<> first, Task<> second) {
 }
 
 Task<> warm_up_release(BuildSite& site, Release release) {
+    ScopeExit booked = co_await site.progress.book(Charge::of_vm(release.shape));
     const std::string objection = co_await site.worker->warm_release(std::move(release));
+    booked.run();
     if (!objection.empty()) site.progress.say("Each sandbox will run the start command for itself: " + objection);
+    co_await site.progress.store();
     co_await site.progress.check();
 }
 
@@ -181,11 +185,16 @@ Task<Layer> Builder::layer_for(std::string identity, std::function<Task<>()> wor
     Layer layer = co_await workshop_.save();
     layer.key = key;
     layer.image_config = std::exchange(image_config_, {});
-    const std::optional<Layer> old = co_await database.write([&](store::Sql& sql) {
-        std::optional<Layer> before = find(sql);
+    std::optional<Layer> old;
+    const auto keep = [&](store::Sql& sql) {
+        old = find(sql);
+        store::require_quota(sql, caller_.org, {.storage_mib = layer.storage_mib - old.value_or(Layer()).storage_mib});
         store::put(sql, caller_, layer);
-        return before;
-    });
+    };
+    if (const std::optional<Error> error = co_await attempt(database.write(keep))) {
+        replaced_.push_back(layer.disk);
+        throw Error(*error);
+    }
     if (old) replaced_.push_back(old->disk);
     ++progress_.build.steps_run;
     co_return layer;

@@ -191,7 +191,11 @@ Task<std::int64_t> Builds::prune(Caller caller, Timestamp unused_since) {
 
 Task<std::int64_t> Builds::clear_cache(Caller caller) {
     if (running_ != 0 || pruning_) throw Error(Code::conflict, "a build is using the cache");
-    co_return co_await prune(std::move(caller), now() + 24h);
+    const std::int64_t layers = co_await prune(caller, now() + 24h);
+    // One on another replica, or one whose steps have yet to come, may need them.
+    if (std::ranges::count(co_await context_.database.read(store::unfinished_builds), caller.org, &Build::org) == 0)
+        co_await services_.uploads.clear(caller);
+    co_return layers;
 }
 
 Task<Build> Builds::get(Caller caller, BuildId id) {

@@ -1,6 +1,7 @@
 #include "control/builds/progress.hpp"
 
 #include "store/template_queries.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -42,6 +43,20 @@ Task<> Progress::store(store::Commit commit) {
         commit);
     unstored_.clear();
     context_.changes.notify(build.id.str());
+}
+
+Task<ScopeExit> Progress::book(Charge charge) {
+    co_await context_.database.write(
+        [&](store::Sql& sql) {
+            // The row may still count a VM that has gone.
+            Build stored = store::get_build(sql, {build.org}, build.id);
+            const Charge total = build.charge.plus(charge);
+            store::require_quota(sql, build.org, total.beyond(std::exchange(stored.charge, total)));
+            store::put(sql, stored);
+        },
+        store::Commit::relaxed);
+    build.charge = build.charge.plus(charge);
+    co_return ScopeExit([this, charge] { build.charge = build.charge.plus(charge, -1); });
 }
 
 Task<> Progress::check() {

@@ -22,6 +22,9 @@ public:
     /// Stores the record and the new lines.
     Task<> store(store::Commit commit = store::Commit::relaxed);
 
+    /// Counts a VM towards the organization's quota, until the result goes away. Throws `quota_exceeded`.
+    Task<ScopeExit> book(Charge charge);
+
     /// Call it at every wait. It stores new lines, and throws if the build has to end.
     Task<> check();
 

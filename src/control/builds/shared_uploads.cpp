@@ -11,16 +11,17 @@ constexpr std::int64_t piece_size = 8 * mib;
 
 std::string folder_on(const Shelf& shelf) { return shelf.folder + "uploads/"; }
 
-std::string piece_name(const Shelf& shelf, const store::SharedUpload& upload, std::int64_t piece) {
+std::string piece_name(const Shelf& shelf, const store::Upload& upload, std::int64_t piece) {
     return folder_on(shelf) + upload.object + "/" + std::to_string(piece);
 }
 
 }  // namespace
 
-Task<> Uploads::share(Caller caller, std::string digest, Fd file) {
+Task<> Uploads::share(Caller caller, std::string digest, Fd file, std::int64_t storage_mib) {
     const Shelf shelf = context_.vault.shelf_of(caller.org);
     const std::int64_t size = file_size(file);
-    const store::SharedUpload upload{std::to_string(now()) + "-" + random_hex(8), (size + piece_size - 1) / piece_size};
+    const store::Upload upload{std::to_string(now()) + "-" + random_hex(8), (size + piece_size - 1) / piece_size,
+                               storage_mib};
     for (std::int64_t piece = 0; piece < upload.pieces; ++piece) {
         co_await threads_.run([&, name = piece_name(shelf, upload, piece)] {
             std::string content(std::min(piece_size, size - (piece * piece_size)), '\0');
@@ -32,11 +33,7 @@ Task<> Uploads::share(Caller caller, std::string digest, Fd file) {
     co_await context_.database.write([&](store::Sql& sql) { store::put(sql, caller, digest, upload); });
 }
 
-Task<std::optional<store::SharedUpload>> Uploads::look_up(Caller caller, std::string digest) {
-    co_return co_await context_.database.write([&](store::Sql& sql) { return store::use_upload(sql, caller, digest); });
-}
-
-Task<Path> Uploads::fetch(Caller caller, store::SharedUpload upload) {
+Task<Path> Uploads::fetch(Caller caller, store::Upload upload) {
     const Path copy = directory() / upload.object;
     std::error_code missing;
     std::filesystem::last_write_time(copy, std::filesystem::file_time_type::clock::now(), missing);
@@ -54,10 +51,7 @@ Task<Path> Uploads::fetch(Caller caller, store::SharedUpload upload) {
     co_return copy;
 }
 
-Task<> Uploads::purge_shared() {
-    const Timestamp limit = now() - upload_time;
-    const std::set<std::string> kept =
-        co_await context_.database.write([&](store::Sql& sql) { return store::expire_uploads(sql, limit); });
+Task<> Uploads::purge_shared(std::set<std::string> kept, Timestamp limit) {
     for (const std::string& org : co_await context_.database.read(store::orgs_with_shelves)) {
         co_await threads_.run([&, folder = folder_on(context_.vault.shelf_of(org))] {
             storage::Bucket& bucket = context_.vault.objects().bucket();

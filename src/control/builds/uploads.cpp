@@ -1,8 +1,14 @@
 #include "control/builds/uploads.hpp"
 
 #include "base/crypto.hpp"
+#include "store/tenant_queries.hpp"
 
 namespace berth::control {
+namespace {
+
+constexpr std::int64_t quota_step = 16 * mib;
+
+}  // namespace
 
 Fd Uploads::new_file() const {
     std::filesystem::create_directories(directory());
@@ -23,7 +29,16 @@ void Uploads::keep(const Fd& file, const Path& name) const {
 Task<std::string> Uploads::add(Caller caller, std::function<Task<std::string>()> next, std::string alias) {
     Fd file = new_file();
     Sha256 hash;
+    std::int64_t size = 0;
+    const ScopeExit landed([&] {
+        if ((arriving_[caller.org] -= size) == 0) arriving_.erase(caller.org);
+    });
     for (std::string part; !(part = co_await next()).empty();) {
+        // So that one which cannot be kept is not taken whole.
+        const std::int64_t before = std::exchange(size, size + std::ssize(part));
+        const Charge more{.storage_mib = (arriving_[caller.org] += std::ssize(part)) / mib};
+        if (before == 0 || size / quota_step != before / quota_step)
+            co_await context_.database.read([&](store::Sql& sql) { store::require_quota(sql, caller.org, more); });
         co_await threads_.run([&] {
             require_room();
             hash.add(part);
@@ -31,10 +46,13 @@ Task<std::string> Uploads::add(Caller caller, std::function<Task<std::string>()>
         });
     }
     const std::string digest = alias.empty() ? "sha256:" + to_hex(hash.finish()) : alias;
+    const std::int64_t storage_mib = (size + mib - 1) / mib;
     if (context_.claims.shared()) {
-        co_await share(caller, digest, std::move(file));
+        co_await share(caller, digest, std::move(file), storage_mib);
         co_return digest;
     }
+    co_await context_.database.write(
+        [&](store::Sql& sql) { store::put(sql, caller, digest, {.storage_mib = storage_mib}); });
     co_await threads_.run([&, name = file_of(caller, digest)] {
         if (!alias.empty()) ::unlink(name.c_str());
         keep(file, name);
@@ -46,10 +64,15 @@ std::string Uploads::alias_for(const std::string& name) { return "sha256:" + to_
 
 Task<bool> Uploads::has(Caller caller, std::string digest) {
     if (!digest.starts_with("sha256:") || !is_lower_hex(digest.substr(7))) co_return false;
-    if (context_.claims.shared()) co_return (co_await look_up(caller, digest)).has_value();
+    const bool has_row = (co_await look_up(caller, digest)).has_value();
+    if (context_.claims.shared()) co_return has_row;
     std::error_code missing;
     std::filesystem::last_write_time(file_of(caller, digest), std::filesystem::file_time_type::clock::now(), missing);
     co_return !missing;
+}
+
+Task<std::optional<store::Upload>> Uploads::look_up(Caller caller, std::string digest) {
+    co_return co_await context_.database.write([&](store::Sql& sql) { return store::use_upload(sql, caller, digest); });
 }
 
 Task<> Uploads::require(Caller caller, std::string digest) {
@@ -59,7 +82,7 @@ Task<> Uploads::require(Caller caller, std::string digest) {
 Task<Path> Uploads::find(Caller caller, std::string digest) {
     co_await require(caller, digest);
     if (!context_.claims.shared()) co_return file_of(caller, digest);
-    co_return co_await fetch(caller, (co_await look_up(caller, digest)).value_or(store::SharedUpload()));
+    co_return co_await fetch(caller, (co_await look_up(caller, digest)).value_or(store::Upload()));
 }
 
 Path Uploads::file_of(const Caller& caller, const std::string& digest) const {
@@ -90,7 +113,20 @@ Task<> Uploads::purge(bool at_start) {
                 std::filesystem::remove(directory() / name);
         }
     });
-    if (context_.claims.shared() && !at_start) co_await purge_shared();
+    if (context_.claims.shared() && at_start) co_return;
+    const Timestamp limit = now() - upload_time;
+    std::set<std::string> kept =
+        co_await context_.database.write([&](store::Sql& sql) { return store::expire_uploads(sql, limit); });
+    if (context_.claims.shared()) co_await purge_shared(std::move(kept), limit);
+}
+
+Task<> Uploads::clear(Caller caller) {
+    co_await threads_.run([&] {
+        for (const std::string& name : list_directory(directory())) {
+            if (name.starts_with(caller.org)) std::filesystem::remove(directory() / name);
+        }
+    });
+    co_await context_.database.write([&](store::Sql& sql) { store::erase_uploads(sql, caller); });
 }
 
 }  // namespace berth::control

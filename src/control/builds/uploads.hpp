@@ -32,6 +32,9 @@ public:
     /// With `at_start`, also what an earlier server left.
     Task<> purge(bool at_start);
 
+    /// Drops all of the organization's.
+    Task<> clear(Caller caller);
+
     Threads& threads() { return threads_; }
 
 private:
@@ -39,15 +42,16 @@ private:
     Path file_of(const Caller& caller, const std::string& digest) const;
     Fd new_file() const;
     void keep(const Fd& file, const Path& name) const;
+    Task<std::optional<store::Upload>> look_up(Caller caller, std::string digest);
 
     // In a cluster they are in the object store, and the files are copies. In shared_uploads.cpp.
-    Task<> share(Caller caller, std::string digest, Fd file);
-    Task<std::optional<store::SharedUpload>> look_up(Caller caller, std::string digest);
-    Task<Path> fetch(Caller caller, store::SharedUpload upload);
-    Task<> purge_shared();
+    Task<> share(Caller caller, std::string digest, Fd file, std::int64_t storage_mib);
+    Task<Path> fetch(Caller caller, store::Upload upload);
+    Task<> purge_shared(std::set<std::string> kept, Timestamp limit);
 
     Context& context_;
     Threads threads_{2};
+    std::map<std::string, std::int64_t> arriving_;  ///< The bytes of each organization's uploads that are under way.
 };
 
 }  // namespace berth::control

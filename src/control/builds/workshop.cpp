@@ -10,18 +10,30 @@ namespace berth::control {
 Task<> Workshop::close() {
     running_ = false;
     at_ = {};
+    written_ = 0;
+    is_built_in_ = false;
+    booked_.run();
     co_await site_.context.fleet.destroy(site_.worker, std::exchange(vm_, {}));
+}
+
+/// A build that waited for room would keep what it has written, where no operator could delete it.
+Task<> Workshop::check() {
+    co_await site_.progress.check();
+    if (site_.context.fleet.is_stalled(site_.worker.node->placement, vm_))
+        throw Error(Code::capacity_unavailable, "the storage pool is nearly full", {{"reason", "disk_full"}});
 }
 
 Task<> Workshop::renew(std::int64_t disk_mib) {
     co_await close();
-    co_await site_.progress.check();
+    co_await check();
     vm_ = VmId::generate();
     shape_ = {.disk_mib = disk_mib};
 }
 
 Task<> Workshop::admit(const Shape& shape) {
     shape_ = shape;
+    booked_.run();
+    booked_ = co_await site_.progress.book(Charge::of_vm(shape));
     site_.context.fleet.enlist(vm_, {}, site_.context.fleet.reserve(site_.worker, shape));
     co_await site_.pools.give_way();
 }
@@ -29,6 +41,7 @@ Task<> Workshop::admit(const Shape& shape) {
 Task<> Workshop::make_disk(std::int64_t disk_mib, worker::Content content) {
     co_await renew(disk_mib);
     co_await site_.worker->make_disk(vm_, disk_mib, content);
+    is_built_in_ = true;
 }
 
 Task<> Workshop::take_disk(const Layer& layer) {
@@ -63,9 +76,14 @@ Task<> Workshop::enter(const Layer& layer, Shape shape) {
 Task<Layer> Workshop::save() {
     // The snapshot would give up on a slow sync, and keep what there is.
     if (running_) co_await call(channel::Call::sync);
+    std::int64_t storage_mib = is_built_in_ ? 0 : shape_.disk_mib;
+    if (running_) {
+        const std::int64_t total = (co_await site_.worker->stats(vm_)).usage.disk_written_bytes;
+        storage_mib = std::clamp<std::int64_t>((total - std::exchange(written_, total)) / mib, 1, shape_.disk_mib);
+    }
     at_ = SnapshotId::generate();
     co_await site_.worker->snapshot({vm_, at_, SnapshotType::disk, shape_});
-    co_return Layer{.disk = at_, .disk_mib = shape_.disk_mib};
+    co_return Layer{.disk = at_, .disk_mib = shape_.disk_mib, .storage_mib = storage_mib};
 }
 
 Task<> Workshop::call(channel::Call which, json::value arguments) {
@@ -81,7 +99,7 @@ Task<> Workshop::run(Command command) {
         [this](channel::Request request) { return site_.worker->open(vm_, std::move(request)); }, std::move(command),
         [this](std::string_view output) { site_.progress.pass_on(output); });
     std::optional<Exit> exit;
-    while (!(exit = co_await process.wait(after(200ms)))) co_await site_.progress.check();
+    while (!(exit = co_await process.wait(after(200ms)))) co_await check();
     if (exit->code != 0) {
         const std::string hint = exit->signal == SIGKILL ? ", perhaps for lack of memory" : "";
         throw Error(Code::failed_precondition, "the command exited with code " + std::to_string(exit->code) + hint);
@@ -95,7 +113,7 @@ Task<channel::Conduit> Workshop::open(channel::Call which, const channel::FileCa
 
 Task<channel::Frame> Workshop::next(channel::Conduit& conduit) {
     for (;;) {
-        co_await site_.progress.check();
+        co_await check();
         if (std::optional<channel::Frame> frame = co_await conduit.read(after(1s))) co_return std::move(*frame);
     }
 }
@@ -103,7 +121,7 @@ Task<channel::Frame> Workshop::next(channel::Conduit& conduit) {
 Task<bool> Workshop::write(channel::Conduit& conduit, std::string_view bytes) {
     while (!bytes.empty()) {
         const std::optional<std::size_t> count = co_await conduit.write_some(bytes, after(1s));
-        co_await site_.progress.check();
+        co_await check();
         if (!count) co_return false;
         bytes.remove_prefix(*count);
     }

@@ -54,6 +54,7 @@ public:
     Task<> finish(channel::Conduit& conduit);
 
 private:
+    Task<> check();
     Task<> renew(std::int64_t disk_mib);
     Task<> admit(const Shape& shape);
     Task<> call(channel::Call which, json::value arguments = nullptr);
@@ -61,6 +62,9 @@ private:
     BuildSite& site_;
     VmId vm_;
     Shape shape_;
+    ScopeExit booked_;
+    bool is_built_in_ = false;  ///< Its disk is a copy of one that the host keeps anyway.
+    std::int64_t written_ = 0;  ///< By its VMM, up to the last layer.
     bool running_ = false;
     SnapshotId at_;  ///< The layer that its disk equals.
 };
