@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 import jsonschema
@@ -48,6 +48,7 @@ class Result:
     stdout: bytes
     stderr: bytes
     dropped: int
+    output_open: bool | None = field(default=None, compare=False)
 
 
 class Stream:
@@ -161,6 +162,13 @@ class Api:
     def create(self, **body):
         return Sandbox(self, self.perform("POST", "/v1/sandboxes", body)["target_id"])
 
+    def create_e2b(self, **body):
+        """Through E2B's API. The sandbox has that API's id, and the whole reply as `connection`."""
+        connection = self.call("POST", "/v2/sandboxes", {"templateID": "base"} | body)
+        sandbox = Sandbox(self, connection["sandboxID"])
+        sandbox.connection = connection
+        return sandbox
+
     def sandboxes(self, query=""):
         return [Sandbox(self, item["id"]) for item in self.get(f"/v1/sandboxes?limit=1000&{query}")["data"]]
 
@@ -229,7 +237,7 @@ class Sandbox:
     def exec(self, command, **more):
         reply = self.api.call("POST", f"{self.path}/exec", {"command": argv(command)} | more)
         streams = (base64.b64decode(reply[f"{name}_base64"]) for name in ("stdout", "stderr"))
-        return Result(reply["exit_code"], reply["status"], *streams, reply["dropped_bytes"])
+        return Result(reply["exit_code"], reply["status"], *streams, reply["dropped_bytes"], reply.get("output_open"))
 
     def sh(self, command, **more):
         result = self.exec(command, **more)

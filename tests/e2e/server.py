@@ -33,6 +33,10 @@ CLEAN_ENVIRONMENT = {
     if not name.startswith("BERTH_") or name in ("BERTH_ACCELERATOR", "BERTH_FIRECRACKER")
 } | {"BERTH_RUNTIME": RUNTIME, "XDG_CONFIG_HOME": "/nonexistent"}
 
+HAS_KVM = Path("/dev/kvm").exists() and bool({"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()))
+# What a server or a client needs whose address is in a namespace of the tests, and not on loopback.
+OFF_LOOPBACK = {"BERTH_ALLOW_PLAIN_HTTP": "true"} | ({} if HAS_KVM else {"BERTH_ACCELERATOR": "emulated"})
+
 
 def run_cli(*arguments, env=None, program=BERTH, **more):
     command = [program, *map(str, arguments)]
@@ -87,8 +91,13 @@ class Server:
         command = [self.program, "serve", "--data-dir", self.data, "--listen", self.listen, *self.flags]
         command += ["--database", self.database] if self.database else []
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=CLEAN_ENVIRONMENT | self.variables)
+            env = self.consent | CLEAN_ENVIRONMENT | self.variables
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         return self
+
+    @property
+    def consent(self):
+        return {} if self.listen.startswith("127.") else OFF_LOOPBACK
 
     def wait(self, path="/readyz"):
         eventually(lambda: self.answers(path), 1800)
@@ -154,7 +163,7 @@ class Server:
 
     @property
     def environment(self):
-        return {"BERTH_URL": self.api.url, "BERTH_TOKEN": self.api.key}
+        return {"BERTH_URL": self.api.url, "BERTH_TOKEN": self.api.key} | self.consent
 
     def cli(self, *arguments, key=None, **more):
         env = self.environment | {"BERTH_TOKEN": key or self.api.key}

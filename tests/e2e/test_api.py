@@ -19,7 +19,7 @@ def test_create_get_delete(api):
         "name": "a'b\"\n<c>",
         "metadata": {"s": "x", "n": 2**62, "b": True},
         "env": {"SECRET": "hidden"},
-        "future": 1,
+        "future": None,
     }
     reply = api.request("POST", "/v1/sandboxes", body)
     assert reply.status == 202 and "operation" not in reply.json
@@ -106,7 +106,7 @@ def test_the_key_is_stored_only_as_a_hash_and_the_files_are_private(server, sand
             "auto_lifecycle.stages[0].condition_set",
         ),
         ({"network_policy": {"egress": {"default_action": "ask"}}}, 400, "network_policy.egress.default_action"),
-        ({"volume_mounts": [{"name": "data"}]}, 400, "volume_mounts[0]"),
+        ({"volume_mounts": [{"mount": "/data"}]}, 400, "volume_mounts[0]"),
     ],
 )
 def test_a_bad_field_is_named(api, body, status, field):

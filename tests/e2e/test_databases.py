@@ -42,7 +42,7 @@ class Belongings:
     def __init__(self, server):
         self.tenant = Tenant(server.api, "acme", quota={"sandboxes": 9})
         self.api = api = self.tenant.key(scope="/team")
-        api.call("POST", "/v1/secrets", {"name": "token", "value": "v", "hosts": ["a.test"]})
+        api.call("POST", "/v1/secrets", {"name": "token", "value": "a value", "hosts": ["a.test"]})
         volume = api.call("POST", "/v1/volumes", {"size_mib": 64})["volume_id"]
         self.running = Workload(api.create(metadata={"k": "\u00fc'?"}, secrets={"T": "token"}))
         self.running.sandbox.snapshot(label="kept")

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ import time
 
 import pytest
 from client import eventually
+from tenants import Tenant
 from workload import Workload
 
 MIB = 1 << 20
@@ -46,6 +48,33 @@ def filled(directory, leave=0):
         os.sync()
 
 
+def is_stalled(sandbox):
+    ready = sandbox.info()["conditions"][0]
+    return (ready["status"], ready["reason"]) == ("false", "disk_full")
+
+
+@pytest.mark.slow
+def test_the_largest_writer_is_held_first_and_an_operator_can_find_and_delete_it(own_server):
+    server = own_server("--disk-reserve-mib", "100", host=("ext4", 2400)).start()
+    greedy, modest = Tenant(server.api, "greedy"), Tenant(server.api, "modest")
+    hog, neighbour = greedy.admin.create(), modest.admin.create()
+    with filled(server.pool, 650 * MIB):
+        hog.start("dd if=/dev/zero of=all bs=4M count=1000 oflag=direct")[1].close()
+        eventually(lambda: is_stalled(hog), 120)
+        neighbour.sh("dd if=/dev/urandom of=some bs=1M count=30 conv=fsync")
+        assert not is_stalled(neighbour) and "stalled" in server.ok("ls", key=greedy.admin.key)
+
+        listed = {one["org"]: one for one in json.loads(server.ok("ls", "--all-orgs", "--json"))}
+        assert [(listed[org]["id"], listed[org]["stalled"]) for org in ("greedy", "modest")] == [
+            (hog.id, True),
+            (neighbour.id, False),
+        ]
+        assert listed["greedy"]["disk_written_mib"] > listed["modest"]["disk_written_mib"] >= 30
+        assert modest.admin.request("DELETE", f"/admin/api/v1/sandboxes/{hog.id}").status == 403
+        server.ok("rm", "--any-org", hog.id)
+        assert not greedy.admin.sandboxes() and "operator" in json.dumps(greedy.admin.get("/v1/audit?limit=3"))
+
+
 @pytest.mark.slow
 def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_server):
     server = own_server("--disk-reserve-mib", "1000", host=("ext4", 4100)).start()
@@ -58,7 +87,7 @@ def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_serve
     eventually(lambda: image.stat().st_size > before)
 
     process, stream = sandbox.start("dd if=/dev/zero of=more bs=4M count=550 oflag=direct conv=fsync")
-    eventually(lambda: server.api.request("POST", "/v1/sandboxes", {"template": "nope"}).status == 503, 120)
+    eventually(lambda: is_stalled(sandbox), 120)
     assert image.stat().st_blocks * 512 >= image.stat().st_size
     host = os.statvfs(server.data)
     assert host.f_bavail * host.f_frsize >= 990 * MIB

@@ -121,7 +121,7 @@ def test_the_commands_take_a_team_from_nothing_to_a_sandbox(server, scratch):
     assert user("login", server.api.url + "/", input=f"\ufeff{key}\r\n".encode())[0] == 0
     assert stat.S_IMODE((scratch / "berth/login.json").stat().st_mode) == 0o600
     assert "ci: member of acme in scope /team" in user("whoami")[1]
-    assert json.loads(user("secret", "set", "t", "--host", "a.test", "--json", input=b"v")[1])["scope"] == "/team"
+    assert json.loads(user("secret", "set", "t", "--host", "a.test", "--json", input=b"a value")[1])["scope"] == "/team"
     assert user("run", "--secret", "T=t", "--", "echo", "hello") == (0, "hello\n")
     assert user("secret", "rm", "t")[0] == 0 and "role admin" in user("key", "ls")[1]
     assert "set BERTH_TOKEN" in user("ls", "--url", "http://127.0.0.1:1")[1]

@@ -79,7 +79,9 @@ def test_completion():
         return done.stdout.decode().split()
 
     assert complete("sn") == ["snapshot"] and complete("template", "bu") == ["build"]
-    assert complete("--json", "run", "--all") == ["--allow"] and complete("run", "--", "--all") == []
+    assert (
+        complete("--json", "run", "--all") == ["--allow-plain-http", "--allow"] and complete("run", "--", "--all") == []
+    )
 
 
 def test_best_of_n(server, manual):

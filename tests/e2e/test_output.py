@@ -131,3 +131,31 @@ def test_retention_is_capped_for_the_whole_guest(api, sandbox):
     assert [len(output(sandbox.attach(session))) for session in sessions] == [7 * MIB] * 6
     kept = [len(output(sandbox.attach(session))) for session in sessions]
     assert kept[0] == 0 and kept[-1] == 7 * MIB and sum(kept) <= 32 * MIB
+
+
+@pytest.mark.smoke
+def test_output_that_a_commands_filters_are_passing_on_arrives(sandbox):
+    hogs = "for i in 1 2 3; do while :; do :; done >/dev/null 2>&1 & done; trap 'kill $(jobs -p)' EXIT; "
+    for script, expected in {
+        "exec > >(tee log) 2>&1; echo hello": b"hello\n",
+        "exec > >(tee log | tr a-z A-Z); echo hello": b"HELLO\n",
+        "exec > >(sleep 3; cat); echo hello": b"hello\n",
+        "exec > >(sort -n); seq 60000 -1 1": b"".join(b"%d\n" % number for number in range(1, 60001)),
+        "mkfifo p; sort -n <p & exec >p; seq 3 -1 1": b"1\n2\n3\n",
+        hogs + "exec > >(cat); echo hello": b"hello\n",
+    }.items():
+        result = sandbox.exec(script)
+        assert (result.code, result.stdout) == (0, expected), script
+        assert result.output_open is False, script
+
+
+def test_a_process_in_the_background_does_not_hold_a_command_up_and_the_result_says_so(sandbox):
+    for script in ("sleep 300 & echo hi", "exec > >(tee log); sleep 300 & echo hi", "while :; do :; done & echo hi"):
+        result = sandbox.exec(script)
+        assert (result.stdout, result.output_open) == (b"hi\n", True), script
+    assert sandbox.exec("sleep 300 >/dev/null 2>&1 & sleep 1; echo hi").output_open is False
+
+
+def test_a_command_says_that_it_was_not_given_its_input(server, sandbox):
+    assert b"-i is missing" in server.cli("exec", sandbox.id, "--", "sh", "-c", "cat >f", input=b"x\n").stderr
+    assert server.cli("exec", sandbox.id, "--", "true", input=b"").stderr == b""

@@ -201,3 +201,13 @@ def test_traffic_keeps_a_sandbox_awake_and_wakes_it(api):
     assert by_name(sandbox).status == 401 and sandbox.state == "suspended"
     assert by_name(sandbox, token=api.key).status == 200
     eventually(lambda: sandbox.state == "suspended")
+
+
+def test_a_guests_cookie_reaches_no_other_sandbox(api, sandbox):
+    cookie = "a=domain=1; DOMAIN = berth.localhost; Path=/; HttpOnly"
+    target = "/?raw=" + f"HTTP/1.1 200 OK\r\nSet-Cookie: {cookie}\r\nContent-Length: 0\r\n\r\n".encode().hex()
+    by_name = api.request("GET", target, headers={"Host": sandbox.host(8000)})
+    assert by_name.headers["Set-Cookie"] == "a=domain=1; Path=/; HttpOnly"
+    session = sandbox.session("port", port=8000, protocol="http")
+    by_session = through(api, session, target)
+    assert by_session.headers["Set-Cookie"] == f"a=domain=1; Path={session['attach']['url']}; HttpOnly"

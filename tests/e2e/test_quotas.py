@@ -142,3 +142,21 @@ def test_builds_fetch_only_from_the_registries_that_the_operator_lists(api, tena
     assert "cannot get the image" in acme.admin.attempt_build("t", **body)["error"]
     acme.limit(storage_mib=0)
     assert refused(acme.admin.request("POST", "/admin/api/v1/templates/t/builds", body)) == "storage_mib"
+
+
+def test_pools_uploads_builds_and_their_cache_count(tenant):
+    acme = tenant(quota={"vcpu": 1, "storage_mib": 20})
+    pool = {"template_name": "base", "target_ready_slots": 2}
+    assert refused(acme.admin.request("PUT", "/admin/api/v1/warm-pools", pool)) == "vcpu"
+    acme.admin.upload(bytes(10 << 20))
+    assert refused(acme.admin.request("POST", "/admin/api/v1/uploads", bytes(11 << 20))) == "storage_mib"
+    assert acme.usage["storage_mib"] == 10
+
+    acme.limit(vcpu=0, storage_mib=None)
+    dockerfile = "FROM base\nRUN head -c 20M /dev/urandom >/file\nRUN false"
+    assert "quota of vcpu" in acme.admin.attempt_build("t", dockerfile=dockerfile)["error"]
+    acme.limit(vcpu=1)
+    assert "exited with code 1" in acme.admin.attempt_build("t", dockerfile=dockerfile)["error"]
+    assert acme.usage["vcpu"] == 0 and 10 + 20 <= acme.usage["storage_mib"] < 10 + 100
+    acme.admin.call("DELETE", "/admin/api/v1/build-cache")
+    assert acme.usage["storage_mib"] == 0

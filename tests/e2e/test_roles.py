@@ -17,6 +17,7 @@ FOR_READERS = {
         for one in ("", "/_")
     ),
     *(f"/v1/sandboxes/_/{part}" for part in ("stats", "network-policy", "ports", "sessions", "sessions/_")),
+    "/sandboxes/_/network-policy",
     *("/metrics", "/v1/events", "/v1/sandboxes/_/metrics-stream", "/v1/sandboxes/_/lifecycle-events"),
     *("/v1/sandboxes/_/snapshots", "/v1/sandboxes/_/snapshots/_", "/v1/operations/_", "/v1/operations/_/events"),
     *(
@@ -40,10 +41,12 @@ BODIES = [
     (r":rollback$", {"snapshot_name": "kept"}),
     (r"files:write_batch$", {"entries": [{"path": "/tmp/a", "data_base64": ""}]}),
     (r"files:rename$", {"old_path": "/tmp/a", "new_path": "/tmp/b"}),
-    (r"files:", {"path": "/tmp/a", "data_base64": "", "length": 1}),
+    (r"files:write$", {"path": "/tmp/a", "data_base64": ""}),
+    (r"files:read$", {"path": "/tmp/a", "length": 1}),
+    (r"files:(stat|list|mkdir|remove)$", {"path": "/tmp/a"}),
     (r"^/v1/sandboxes/_/snapshots$", {"type": "disk"}),
     (r"^/v1/volumes/_", {"size_mib": 128}),
-    (r"/secrets/_$", {"value": "other"}),
+    (r"/secrets/_$", {"value": "another"}),
     (r"/tag$", {"tag": "x"}),
     (r"/api-keys$", {"name": "x"}),
     (r"/timeout$", {"timeout": 60}),
@@ -88,7 +91,7 @@ def furnish(owner, member):
     session = sandbox.command("sleep 1000")
     sandbox.attach(session).until("process_started")
     volume = member.call("POST", "/v1/volumes", {"name": "theirs", "size_mib": 64})["volume_id"]
-    secret = member.call("POST", "/v1/secrets", {"name": "theirs", "value": "v", "hosts": ["a.test"]})["id"]
+    secret = member.call("POST", "/v1/secrets", {"name": "theirs", "value": "a value", "hosts": ["a.test"]})["id"]
     admin.call("PUT", "/admin/api/v1/egress-profiles/theirs", {"allow": []})
     return {
         "sandbox_id": sandbox.id,
@@ -152,6 +155,8 @@ def test_no_key_and_a_weaker_role_are_refused_on_every_route(api, routes, tenant
     assert {shape_of(route) for route in routes if route["role"] == "read_only"} == FOR_READERS
     assert {(route["method"], shape_of(route)) for route in routes if route["role"] == "operator"} == {
         ("POST", "/admin/api/v1/down"),
+        ("GET", "/admin/api/v1/sandboxes"),
+        ("DELETE", "/admin/api/v1/sandboxes/_"),
         *(("GET", f"/admin/api/v1/nodes{one}") for one in ("", "/_")),
         *(
             ("POST", f"/admin/api/v1/nodes/_:{verb}")
@@ -219,7 +224,10 @@ def test_another_scopes_resources_are_not_found_on_any_route(routes, tenant):
         assert assert_hidden(stranger, "member", routes, ids) > 80
         if scope != "/team/a/below":
             assert_unusable(stranger, ids)
-        for path, body in (("/v1/sandboxes", {}), ("/v1/secrets", {"name": "a", "value": "v", "hosts": ["a.test"]})):
+        for path, body in (
+            ("/v1/sandboxes", {}),
+            ("/v1/secrets", {"name": "a", "value": "a value", "hosts": ["a.test"]}),
+        ):
             assert stranger.request("POST", path, body | {"scope": "/team/a"}).status == 403
 
     above = acme.key(scope="/team")

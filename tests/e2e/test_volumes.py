@@ -1,7 +1,9 @@
 """Disks that outlive sandboxes."""
 
 import json
+import os
 import signal
+import time
 
 import pytest
 from client import WAIT
@@ -43,8 +45,9 @@ def test_a_volume_has_one_writer_or_many_readers_and_outlives_them(api):
     assert is_locked(api, volume, "read_write") and is_locked(api, volume, "read_only")
     writer.do("suspend")
     assert is_locked(api, volume, "read_only") and api.get(f"/v1/volumes/{volume}")["writer"] == writer.id
-    for method, verb in [("DELETE", ""), ("PATCH", ""), ("POST", ":clone")]:
-        assert api.request(method, f"/v1/volumes/{volume}{verb}", {"size_mib": 512}).status == 409
+    size = {"size_mib": 512}
+    for method, verb, body in [("DELETE", "", None), ("PATCH", "", size), ("POST", ":clone", size)]:
+        assert api.request(method, f"/v1/volumes/{volume}{verb}", body).status == 409
     writer.delete()
 
     first = reader(api, volume)
@@ -92,7 +95,9 @@ def test_memory_never_meets_a_volume_that_has_changed(api):
     assert api.request("POST", "/v1/sandboxes", {"snapshot": before}).status == 409
     assert api.create(snapshot=before, restore_memory=False).exec("cat /v/file").code == 1
 
-    sandbox.do("rollback", snapshot_name=before, auto_restart=True)
+    refused = api.request("POST", f"{sandbox.path}:rollback", {"snapshot_name": before, "auto_restart": True})
+    assert refused.status == 409 and "revert_volumes" in refused.json["message"] and sandbox.sh("ls /v") == "other"
+    sandbox.do("rollback", snapshot_name=before, auto_restart=True, revert_volumes=True)
     assert sandbox.sh("sync; echo 3 >/proc/sys/vm/drop_caches; ls /v; cat /v/file", user="root").split() == [
         "file",
         "/v",
@@ -147,3 +152,34 @@ def test_a_writer_that_cannot_be_stopped_is_not_deleted(server, api):
     sandbox.do("kill")
     sandbox.delete()
     assert content_of(api, volume) == "synced"
+
+
+@pytest.mark.slow
+def test_deleting_a_writer_that_does_not_shut_down_fails_and_loses_nothing(server, api):
+    server.restart_with(*server.flags, "--guest-timeout", "5s")
+    volume = new_volume(api)
+    writer = api.create(volume_mounts=mounts(volume))
+    writer.sh("echo unsynced >/v/file")
+    vmm = server.vmm_of(writer)
+    os.kill(vmm, signal.SIGSTOP)
+    try:
+        assert api.operate("DELETE", writer.path)["state"] == "failed"
+    finally:
+        os.kill(vmm, signal.SIGCONT)
+    assert api.get(f"/v1/volumes/{volume}")["writer"] == writer.id
+    writer.delete()
+    assert content_of(api, volume) == "unsynced"
+
+
+@pytest.mark.slow
+def test_a_deadline_stops_a_writer_that_does_not_shut_down_and_leaves_its_volume_alone(server, api):
+    server.restart_with(*server.flags, "--guest-timeout", "8s")
+    volume = new_volume(api)
+    writer = api.create(volume_mounts=mounts(volume), idle_timeout="1h", idle_action="delete")
+    before = api.get(f"/v1/volumes/{volume}")
+    api.call("POST", f"{writer.path}:set_timeout", {"timeout": "1s"})
+    os.kill(server.vmm_of(writer), signal.SIGSTOP)
+    writer.reach("stopped", 60)
+    time.sleep(2)
+    assert api.get(f"/v1/volumes/{volume}") == before and writer.info()["expires_at"] is None
+    writer.delete()

@@ -70,6 +70,10 @@ def test_the_package_runs_a_command_in_a_clean_root(root, directory):
         )
 
 
+def test_only_root_can_read_the_settings(root):
+    assert inside(root, "stat -c %a:%U /etc/berth/berth.toml").strip() == "600:root"
+
+
 def test_a_file_in_the_data_directory_adds_to_the_packages(root):
     script = """mount -t tmpfs settings /etc/berth; mount -t tmpfs data /srv
     echo 'warm_pool = "many"' >/etc/berth/berth.toml

@@ -54,6 +54,52 @@ TEST(EgressRules, ANameRuleIsDialledByNameAndInspectedUnlessExempt) {
     EXPECT_EQ(outcome(Traffic::udp, "a.test", 443), std::tuple(false, false, false));
 }
 
+TEST(NetworkPolicy, TheStricterOfTwoAllowsNothingThatEitherForbids) {
+    const std::vector<NetworkPolicy> policies{
+        {},
+        {.default_allow = true},
+        {.default_allow = true, .deny = destinations({"a.test", "203.0.113.7"})},
+        {.allow = destinations({"*.test", "203.0.113.0/24"})},
+        {.allow = destinations({"a.test:443", "*.b.test:8443", "203.0.113.7:22", "tcp://a.test:22"})}};
+    std::vector<Flow> flows{raw_to("203.0.113.7", 22), raw_to("203.0.113.8", 22), {Traffic::raw, "a.test", {}, 22}};
+    for (const char* name : {"a.test", "x.b.test", "c.example"}) {
+        for (const std::uint16_t port : {80, 443, 8443}) flows.push_back({Traffic::tls, name, {}, port, true});
+    }
+    for (const NetworkPolicy& one : policies) {
+        for (const NetworkPolicy& other : policies) {
+            for (const Flow& flow : flows)
+                EXPECT_EQ(decide(stricter_of(one, other), flow).allowed,
+                          decide(one, flow).allowed && decide(other, flow).allowed)
+                    << encode(one) << encode(other) << flow.name << flow.port;
+        }
+    }
+}
+
+TEST(EgressRules, ADeniedNameNeedsOthersToBeNamedOnlyWhereHttpCouldCarryIt) {
+    NetworkPolicy policy{.default_allow = true, .deny = destinations({"bad.test", "mail.test:993"})};
+    const Flow nameless{Traffic::tls, "", Address::parse("203.0.113.7"), 443};
+    EXPECT_FALSE(decide(policy, nameless).allowed);
+    EXPECT_FALSE(decide(policy, raw_to("203.0.113.7", 80)).allowed);
+    EXPECT_TRUE(decide(policy, raw_to("203.0.113.7", 22)).allowed);
+    const Decision mail = decide(policy, {Traffic::tls, "good.test", Address::parse("203.0.113.7"), 993});
+    EXPECT_TRUE(mail.allowed && !mail.inspected);
+    policy.intercept = false;
+    EXPECT_FALSE(decide(policy, nameless).allowed);
+}
+
+TEST(Secret, APlaceholderDoesNotPassForARule) {
+    const NetworkPolicy policy{.credential_rules = {{"r", "a.test", 443, "/v1", {}, {{"Authorization", "token"}}}}};
+    SecretUse use{
+        {{"token", "credential rule r", {"authorization"}}, {"token", SecretUse::by_placeholder, {"authorization"}}},
+        "a.test",
+        443,
+        "GET",
+        "/v1/x"};
+    use.match_rules(policy);
+    EXPECT_EQ(use.items[0].bindings.size(), 1);
+    EXPECT_TRUE(use.items[1].bindings.empty());
+}
+
 TEST(Destination, PrintsAsItParses) {
     for (const char* rule : {"a.test", "*.a.test:80,443", "tcp://a.test:22", "udp://198.51.100.0/24:53"})
         EXPECT_EQ(Destination::parse(rule, "rule").str(), rule);

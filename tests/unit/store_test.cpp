@@ -7,6 +7,7 @@
 #include "store/database.hpp"
 #include "store/egress_queries.hpp"
 #include "store/installation.hpp"
+#include "store/keyring.hpp"
 #include "store/migrations.hpp"
 #include "store/tenant_queries.hpp"
 
@@ -28,7 +29,12 @@ protected:
 
     void TearDown() override { std::filesystem::remove_all(directory); }
 
-    std::unique_ptr<Sql> open() const { return url_.empty() ? open_sqlite(directory / "db") : open_postgres(url_); }
+    std::unique_ptr<Sql> open() const {
+        std::unique_ptr<Sql> sql = url_.empty() ? open_sqlite(directory / "db") : open_postgres(url_);
+        sql->keyring = std::make_shared<Keyring>(directory / "master.key");
+        sql->keyring->load(false);
+        return sql;
+    }
 
     std::unique_ptr<Sql> migrated() const {
         std::unique_ptr<Sql> sql = open();

@@ -11,7 +11,7 @@ from client import eventually
 from fleet import GATE_PORT, NODES
 from minio import KEYS
 from roles import Worker
-from server import run_cli
+from server import OFF_LOOPBACK, run_cli
 
 from guest import binding, policy
 
@@ -63,9 +63,8 @@ def test_a_secret_has_one_rate_limit_and_goes_only_to_the_worker_of_its_sandbox(
     eventually(lambda: fleet.b.get(f"/v1/audit?sandbox_id={theirs.id}&kind=secret_rate_limited")["data"])
 
     def ask(caller, sandbox, secret="free", host="a.test"):
-        return caller.call(
-            "use_secrets", {"sandbox": sandbox.id, "use": {"items": [{"secret": secret}], "host": host, "port": 443}}
-        )
+        use = {"items": [{"secret": secret, "headers": ["authorization"]}], "host": host, "port": 443}
+        return caller.call("use_secrets", {"sandbox": sandbox.id, "use": use})
 
     one.process.send_signal(signal.SIGSTOP)
     with Caller(fleet.replicas[0], identity_of(one, scratch)) as rogue:
@@ -108,7 +107,7 @@ def test_only_the_token_admits_a_worker_and_a_terminated_one_stays_out(fleet, sc
     (third.data / "join.token").write_bytes(
         b"\xef\xbb\xbf" + (fleet.directory / "b/join.token").read_bytes().strip() + b"\r\n"
     )
-    third.variables = KEYS
+    third.variables = KEYS | OFF_LOOPBACK
     try:
         third.start(ready=False)
         eventually(lambda: "in epoch" in third.log.read_text())

@@ -69,7 +69,8 @@ def make_probe_snapshot(api, mock_root):
         files.write(Path(__file__).with_name("probe.py"), "__main__.py")
         for source in Path(hpack.__file__).parent.glob("*.py"):
             files.write(source, f"hpack/{source.name}")
-    sandbox = api.create()
+    # A sandbox from its snapshot gets no more of the network by default than it has.
+    sandbox = api.create_e2b(timeout=3600)
     upload(sandbox, "/probe.zip", archive.getvalue())
     upload(sandbox, MOCK_ROOT, mock_root.read_bytes())
     _, stream = sandbox.start(["python3", "/probe.zip"], user="root")

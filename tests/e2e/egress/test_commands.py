@@ -17,12 +17,12 @@ def out(result, code=0):
 
 def test_run_takes_rules_and_a_secret_and_audit_says_what_happened(server, internet, tmp_path):
     out(server.cli("secret", "set", "API_KEY", "--host", "a.test", "--rate-limit", "9/m", input=b"piped-value\n"))
-    script = f'curl -s -H "X-Key: $API_KEY" https://a.test; curl -s --resolve x.test:80:{A} http://x.test/a?b'
+    script = f'curl -s -H "X-Api-Key: $API_KEY" https://a.test; curl -s --resolve x.test:80:{A} http://x.test/a?b'
     printed = out(
         server.cli("run", "--allow", "*.test", "--deny", "x.test", "--secret", "API_KEY", "--", "sh", "-c", script)
     )
     assert printed == "okBerth's gateway refused this request: x.test:80 is denied\nRule: deny x.test"
-    assert [request["x-key"] for request in internet.take()] == ["piped-value"]
+    assert [request["x-api-key"] for request in internet.take()] == ["piped-value"]
     lines = out(server.cli("audit", "-n", "1", "--kind", "egress_denied")).splitlines()
     assert [line.split(" ", 2)[2] for line in lines] == [
         "egress_denied http GET x.test:80/a [deny x.test] x.test:80 is denied"
@@ -38,8 +38,8 @@ def test_run_takes_rules_and_a_secret_and_audit_says_what_happened(server, inter
         to("a.test", 80, 443),
         to("b.test"),
     ]
-    assert out(server.cli("exec", "work", "--", "sh", "-c", 'curl -s -H "X-Key: $KEY" https://a.test')) == "ok"
-    assert [request["x-key"] for request in internet.take()] == ["filed-value"]
+    assert out(server.cli("exec", "work", "--", "sh", "-c", 'curl -s -H "X-Api-Key: $KEY" https://a.test')) == "ok"
+    assert [request["x-api-key"] for request in internet.take()] == ["filed-value"]
     out(server.cli("secret", "rm", "API_KEY"))
     assert b"has no secret 'API_KEY'" in server.cli("secret", "rm", "API_KEY").stderr
 

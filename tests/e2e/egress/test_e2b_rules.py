@@ -84,3 +84,13 @@ def test_a_rule_adds_headers_outside_the_guest_and_its_secret_goes_nowhere_else(
     assert (
         other.status("https://evil.test/", headers={"X-Key": other.placeholder("T")}) == 403 and internet.take() == []
     )
+
+
+def test_a_literal_is_redacted_in_an_authentication_header_and_echoed_in_any_other(sdk, api, internet):
+    headers = {"Authorization": "Bearer literal-0123456789", "X-Test-Token": "custom-0123456789"}
+    rules = {"a.test": [{"transform": {"headers": headers}}]}
+    guest = Guest(api, sdk(f"Sandbox.create(template, network={ {'rules': rules} }).sandbox_id"))
+    internet.routes["/"] = lambda request: response(
+        f"{request['authorization'][7:]} {request['x-test-token']}".encode()
+    )
+    assert guest.fetch("https://a.test/").body == b"*" * 18 + b" custom-0123456789"

@@ -452,3 +452,16 @@ def test_the_hosts_firewall_holds_for_a_gateway_that_ignores_the_policy(server, 
         # In this test's own namespace.
         subprocess.run(["nft", damage, "table", "inet", server.firewall_table], check=True)
         eventually(lambda: not connects(PRIVATE, 80))
+
+
+def test_a_denied_name_cannot_be_asked_for_on_a_connection_that_gives_none(launch, internet):
+    guest = launch(policy=policy(default="allow", deny=["other.test"]))
+    assert guest.status("https://a.test/") == 200 and internet.take()
+    for url in (f"https://{A}/", f"https://{A}:8443/", f"http://{A}/"):
+        assert guest.exec(f"curl -fsSk -H 'Host: other.test' {url}").code != 0
+    # A server skips an empty line before a request.
+    guest.probe.talk(f"http://{A}/", b"\r\nGET / HTTP/1.1\r\nHost: other.test\r\n\r\n")
+    assert internet.take() == []
+
+    guest.set_policy(policy(A, default="allow", deny=["other.test"]))
+    assert guest.sh(f"curl -fsSk https://{A}/") == "ok"

@@ -33,7 +33,9 @@ def test_a_gateway_gets_nothing_beyond_its_sandboxs_grant(server, launch, store,
         return reply["failure"]["code"] if "failure" in reply else reply.get("body")
 
     def use(secret, host="a.test"):
-        return call("use_secrets", {"items": [{"secret": secret}], "host": host, "port": 443})
+        return call(
+            "use_secrets", {"items": [{"secret": secret, "headers": ["authorization"]}], "host": host, "port": 443}
+        )
 
     assert use("token")["values"] == [granted.value] and "chain" in call("certify", "a.test")
     assert use("other") == use("token", "evil.test") == call("certify", "evil.test") == "forbidden"

@@ -49,7 +49,7 @@ def cli(server, tmp_path):
 
 
 def test_the_cli_manages_a_sandbox(cli):
-    [sandbox] = set(re.findall(r"i[0-9a-f]{32}", cli("sandbox", "create", "base", "--detach", "--timeout", "300")))
+    [sandbox] = set(re.findall(r"i[0-9a-f]{56}", cli("sandbox", "create", "base", "--detach", "--timeout", "300")))
     assert cli("sandbox", "exec", sandbox, "tr a-z A-Z; exit 3", input="piped\n", status=3).startswith("PIPED\n")
     cli("sandbox", "pause", sandbox)
     assert [item["sandboxId"] for item in json.loads(cli("sandbox", "list", "-s", "paused", "-f", "json"))] == [sandbox]

@@ -176,7 +176,7 @@ def test_ports_are_public_unless_they_ask_for_the_traffic_token(sdk, server):
         fetch(f"http://{public.get_host(49999)}/execute", E2B_Traffic_Access_Token=public.traffic_access_token)[0]
         == 401
     )
-    assert fetch(f"http://49999-{public.sandbox_id[1:]}.localhost/execute")[0] == 401
+    assert fetch(f"http://49999-{public.sandbox_id[1:33]}.localhost/execute")[0] == 401
     public.kill()
     status, body = fetch(url)
     assert (status, json.loads(body)) == (

@@ -272,7 +272,7 @@ def test_a_guests_page_cannot_act_in_the_consoles_origin(console, api):
     assert console.page.title() == "null refused"
 
     elsewhere = console.page.context.new_page()
-    origin = console.url.replace("127.0.0.1", sandbox.host(8000))
+    origin = console.url.replace("127.0.0.1", f"8000-{made['sandboxID']}.localhost")
     elsewhere.goto(origin)
     assert elsewhere.title() == f"{origin} 0"
     assert (

@@ -81,7 +81,9 @@ def test_a_model_creates_runs_reads_writes_snapshots_forks_and_deletes(server, a
 
 
 def test_the_model_cannot_widen_what_the_launcher_has_fixed(server, api):
-    stored = [api.call("POST", "/v1/secrets", {"name": name, "value": "real", "hosts": ["a.test"]}) for name in "AB"]
+    stored = [
+        api.call("POST", "/v1/secrets", {"name": name, "value": "the real one", "hosts": ["a.test"]}) for name in "AB"
+    ]
     theirs = api.create(secrets={"B": "B"})
     their_snapshot = theirs.snapshot("disk")
 
@@ -105,7 +107,7 @@ def test_the_model_cannot_widen_what_the_launcher_has_fixed(server, api):
         (fork,) = (one.structured_content["sandbox_ids"] for one in racing if not one.is_error)
         for one in (Sandbox(api, id) for id in made + fork):
             assert api.get(f"{one.path}/network-policy")["egress"]["allow"] == [{"domain": "a.test"}]
-            assert one.info()["secrets"] == {"A": "A"} and one.sh("echo $A") not in ("", "real")
+            assert one.info()["secrets"] == {"A": "A"} and one.sh("echo $A") not in ("", "the real one")
 
     converse(server, script, "--allow", "a.test", "--secret", "A", "--max-sandboxes", "3", "--max-snapshots", "1")
     assert [one.id for one in api.sandboxes()] == [theirs.id]

@@ -51,9 +51,10 @@ def test_no_request_gets_a_5xx_or_a_reply_that_breaks_the_schema(own_server, scr
             "sandbox_id": sandbox.id,
             "snapshot_id": sandbox.snapshot("disk"),
             "volume_id": api.call("POST", "/v1/volumes", {"size_mib": 64})["volume_id"],
-            "secret_id": api.call("POST", "/v1/secrets", {"name": "a", "value": "v", "hosts": ["a.test"]})["id"],
+            "secret_id": api.call("POST", "/v1/secrets", {"name": "a", "value": "a value", "hosts": ["a.test"]})["id"],
             "operation_id": sandbox.do("wake")["id"],
             "node_id": "local",
+            "key_id": key["api_key"]["id"],
         }
         unknown = {name: value[:-12] + "0" * 12 for name, value in known.items()}
         known["port"] = 8000

@@ -1,7 +1,9 @@
 """One of everything that a release stores, and the proof that a later one has all of it and can use it."""
 
 import json
+import subprocess
 
+import postgres
 from client import Sandbox, eventually, output
 from images import tar_of
 from server import run_cli
@@ -12,6 +14,7 @@ from guest import audit, binding, policy
 
 ADMIN = "/admin/api/v1"
 SECRET, E2B_SECRET, LITERAL = "sk-native-0123456789", "sk-e2b-0123456789", "a literal value"
+VARIABLES = {"KEPT": "a kept variable", "GONE": "a deleted variable", "WAITING": "a command's variable"}
 DOCKERFILE = "FROM base\nENV FLAVOUR=built\nCOPY file /copied\nRUN cat /proc/sys/kernel/random/uuid >/layer"
 
 # What the API shows of each kind of row.
@@ -28,6 +31,8 @@ def differences(before, now, path=""):
         return [one for name in before for one in differences(before[name], now.get(name, "gone"), f"{path} {name}")]
     if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
         return differences(dict(enumerate(before)), dict(enumerate(now)), path)
+    if path.endswith(" sandboxID") and now.startswith(before):  # It may have gained its capability.
+        return []
     return [] if before == now else [f"{path}: {before!r} became {now!r}"]
 
 
@@ -57,7 +62,8 @@ class Inventory:
     def store_secrets_and_policies(self):
         limits = {"hosts": ["a.test"], "headers": ["authorization"], "rate_limit": {"requests": 1000, "per": "1h"}}
         self.api.call("POST", "/v1/secrets", {"name": "token", "value": SECRET} | limits)
-        self.api.call("POST", "/secrets", {"name": "other", "value": E2B_SECRET})
+        self.maker = self.tenant.key()
+        self.maker.call("POST", "/secrets", {"name": "other", "value": E2B_SECRET})
         self.api.call("PUT", f"{ADMIN}/egress-profiles/extra", {"allow": [{"domain": "b.test"}]})
         rule = binding("other", host="b.test")
         rule["credential_header_bindings"].append({"header_name": "X-Literal", "value": LITERAL})
@@ -95,7 +101,8 @@ class Inventory:
             self.live[state].write(state)
             self.check_network(sandbox)
             sandbox.do(verb)
-        self.stopped = self.create(self.scoped, env={"STATE": "stopped"}, **self.network)
+        self.create(env={"GONE": VARIABLES["GONE"]}, **self.network).delete()
+        self.stopped = self.create(self.scoped, env={"STATE": "stopped", "KEPT": VARIABLES["KEPT"]}, **self.network)
         self.stopped.sh("echo stopped >file")
         self.stopped.do("stop")
 
@@ -109,6 +116,7 @@ class Inventory:
         stream = running.sandbox.attach(self.session)
         stream.until("stdout")
         stream.close()
+        self.waiting = running.sandbox.command("echo -n $WAITING", env={"WAITING": VARIABLES["WAITING"]})
         self.port = running.sandbox.session("port", port=7000, protocol="tcp")["attach"]
 
         self.e2b = self.api.call("POST", "/v2/sandboxes", {"templateID": "base", "timeout": 3600})
@@ -135,6 +143,12 @@ class Inventory:
             ("b.test", [f"Bearer {E2B_SECRET}"], [LITERAL]),
         ]
 
+    def plain_values(self):
+        """Those that can be read in the database's files, or in a dump of it."""
+        url = self.server.database
+        stored = subprocess.check_output([postgres.shared().programs / "pg_dump", url]) if url else self.server.dump()
+        return {value for value in (LITERAL, *VARIABLES.values()) if value.encode() in stored}
+
     def check_records(self):
         """It changes nothing."""
         changed = differences(self.listed, self.lists())
@@ -147,6 +161,7 @@ class Inventory:
     def check_all(self):
         """Uses each thing, and uses it up."""
         self.check_records()
+        assert not self.plain_values()
         self.check_keys()
         self.check_sandboxes()
         self.check_snapshots()
@@ -158,9 +173,15 @@ class Inventory:
         assert [sandbox.id for sandbox in self.scoped.sandboxes()] == [self.stopped.id]
         assert len(self.reader.sandboxes()) == self.tenant.usage["sandboxes"] == 6
         assert self.reader.request("POST", "/v1/sandboxes", {}).status == 403
+        rule = {"url": "https://a.test", "network_policy": policy(rules=[binding("other")])}
+        assert [key.request("POST", "/v1/network-policy:check", rule).status for key in (self.maker, self.scoped)] == [
+            200,
+            403,
+        ]
         assert self.revoked.request("GET", "/v1/me").status == 401
         assert self.server.api.request("GET", self.stopped.path).status == 404
-        assert [one["id"] for one in json.loads(run_cli("ls", "--json", env=self.settings).stdout)] == [self.stopped.id]
+        settings = self.settings | self.server.consent
+        assert [one["id"] for one in json.loads(run_cli("ls", "--json", env=settings).stdout)] == [self.stopped.id]
         assert self.tenant.operator.get(self.tenant.path)["quota"]["sandboxes"] == 30
 
     def check_sandboxes(self):
@@ -172,6 +193,8 @@ class Inventory:
         stream = running.attach(self.api.call("POST", f"{running.path}/sessions/{self.session['id']}:renew"))
         running.sh("touch go")
         assert output(stream) == b"first\nsecond\n"
+        stream = running.attach(self.api.call("POST", f"{running.path}/sessions/{self.waiting['id']}:renew"))
+        assert output(stream).decode() == VARIABLES["WAITING"]
 
         for state, work in self.live.items():
             assert work.sandbox.state == state
@@ -188,16 +211,25 @@ class Inventory:
         self.stopped.do("start")
         assert self.stopped.sh("cat file; echo $STATE").split() == ["stopped"] * 2
         self.check_network(self.stopped)
+        assert self.stopped.sh("echo $KEPT") == VARIABLES["KEPT"]
 
-        headers = {"E2b-Sandbox-Id": self.e2b["sandboxID"], "X-Access-Token": self.e2b["envdAccessToken"]}
-        headers |= {"E2b-Sandbox-Port": "49983", "Authorization": None}
-        assert self.api.request("GET", "/files?path=file&username=user", headers=headers).body == b"e2b"
+        def read_with(tokens):
+            headers = {"E2b-Sandbox-Id": self.e2b["sandboxID"], "X-Access-Token": tokens["envdAccessToken"]}
+            headers |= {"E2b-Sandbox-Port": "49983", "Authorization": None}
+            return self.api.request("GET", "/files?path=file&username=user", headers=headers)
+
+        # The release's token belongs to no key, so it cannot be told from that of a key which has been revoked.
+        assert read_with(self.e2b).status == 401
+        assert read_with(self.api.call("POST", f"/sandboxes/{self.e2b['sandboxID']}/connect", {})).body == b"e2b"
 
     def check_snapshots(self):
         copy = self.create(snapshot=self.full)
         Workload(copy, like=self.at_snapshot).check()
         assert copy.sh("echo $STATE") == "running"
         assert self.create(snapshot=self.disk).sh("cat notes") == "running"
+        # The release's snapshots hold no policy, so they take their sandbox's.
+        shown = self.api.get(f"/sandboxes/{self.api.create_e2b(templateID=self.full).id}")["network"]
+        assert shown == {"allowPublicTraffic": False, "allowOut": ["a.test"], "denyOut": ["0.0.0.0/0"]}
         running = self.live["running"].sandbox
         running.do("rollback", snapshot_name="kept", auto_restart=True)
         Workload(running, like=self.at_snapshot).check()

@@ -53,6 +53,7 @@ def test_a_single_server_keeps_everything(release, internet, own_server, scratch
     if engine == "postgresql":
         eventually(lambda: not {inventory.full, inventory.disk} & set(server.stored("snapshots")))
 
+    assert len(inventory.plain_values()) >= 3
     server.program = BERTH
     server.restart(signal.SIGTERM)
     assert {state: server.vmm_of(inventory.live[state].sandbox) for state in vmms} == vmms

@@ -125,7 +125,7 @@ test("volumes and secrets", async () => {
   assert.deepEqual([await volume.list("/"), await volume.exists("/a")], [[], false]);
   assert.deepEqual([await Volume.destroy(volumeId), await Volume.destroy(volumeId)], [true, false]);
 
-  await Secret.create("token", "first");
+  await Secret.create("token", "the first");
   await Secret.update("token", "second");
   assert.deepEqual(await Secret.list().nextItems(), [await Secret.getInfo("token")]);
   assert.deepEqual([await Secret.destroy("token"), await Secret.exists("token")], [true, false]);
