@@ -18,6 +18,7 @@ public:
     void detach() override {}
     std::int64_t memory_mib() const override { return 512 * kib; }
     std::optional<Error> lacks_room() const override { return std::nullopt; }
+    std::vector<VmId> stalled_vms() const override { return {}; }
 
     Task<worker::NodeInfo> prepare(std::function<void(std::string)> /*progress*/) override {
         co_return worker::NodeInfo{placement(), {.name = "base", .digest = "sha256:" + std::string(64, '0')}};
@@ -44,7 +45,7 @@ public:
     Task<> make_disk(VmId, std::int64_t, worker::Content) override { return refuse(); }
     Task<> give_volumes(VmId, std::vector<VolumeMount>) override { return refuse(); }
     Task<bool> keep_volume(VmId, SnapshotId, std::size_t, SnapshotId) override { return refuse<bool>(); }
-    Task<> warm_release(Release) override { return refuse(); }
+    Task<std::string> warm_release(Release) override { return refuse<std::string>(); }
     Task<> forget_release(std::string) override { return refuse(); }
     Task<> boot(VmId, Shape, channel::Identity) override { return refuse(); }
     Task<> assign(VmId, channel::Identity) override { return refuse(); }

@@ -1,7 +1,6 @@
 #include "base/spelling.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/text.hpp"
@@ -20,7 +19,7 @@ std::string letters_of(std::string_view name) {
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
     std::vector<std::size_t> row(to.size() + 1);
-    std::iota(row.begin(), row.end(), 0);
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = i;
     for (const char letter : from) {
         std::size_t diagonal = row[0]++;
         for (std::size_t i = 1; i < row.size(); ++i) {

@@ -124,7 +124,10 @@ int default_policy(const Invocation& call, const std::string& template_name, con
     if (clear) body["clear_network_policy"] = true;
     ApiClient client(Endpoint::of(call.config));
     const std::string path = template_path(template_name);
-    print_json((body.empty() ? client.call("GET", path) : client.call("PATCH", path, body)).at("network_policy"));
+    const json::value found = body.empty() ? client.call("GET", path) : client.call("PATCH", path, body);
+    print_json(found.at("network_policy"));
+    if (found.at("has_network_policy") == false)
+        note("the template has no policy of its own, so a sandbox that is made through E2B's API gets the internet");
     return 0;
 }
 
@@ -170,6 +173,7 @@ int list_secrets(const Invocation& call) {
                         {"SCOPE", "/scope"},
                         {"VERSION", "/version"},
                         {"HOSTS", "/hosts"},
+                        {"HEADERS", "/headers"},
                         {"RATE_LIMIT", "/rate_limit"},
                         {"UPDATED", "/updated_at"}});
 }

@@ -390,12 +390,13 @@ private:
         set.add_option("value", names_)->group("");
         repeatable(set.add_option("--host", secret_.hosts, "A name or '*.NAME' that it may go to, with [:PORTS]"),
                    "HOST");
-        repeatable(set.add_option("--header", secret_.headers, "Send it in this header and no other"), "NAME");
+        repeatable(set.add_option("--header", secret_.headers, "Send it only in the headers so named"), "NAME");
         set.add_option("--rate-limit", secret_.rate_limit, "Such as 100/1m, or none")->type_name("REQUESTS/DURATION");
         set.add_flag("--keep-value", secret_.keep_value, "Only remove hosts or change the rate limit")
             ->excludes(set.add_option("-f,--file", secret_.file, "Read the value from this file")->type_name("FILE"));
         add_name(add(secret, "rm", "Revoke a secret", [this] { return remove_secret(call_, secret_); }));
-        add(secret, "rekey", "Encrypt all secrets under a new master key", [this] { return rotate_master_key(call_); });
+        add(secret, "rekey", "Seal everything under a new master key, and destroy the old one",
+            [this] { return rotate_master_key(call_); });
 
         CLI::App& log =
             add(app_, "audit", "Print the audit log, oldest first", [this] { return audit(call_, audit_); });

@@ -141,7 +141,10 @@ int RemoteCommand::finish(const std::function<void()>& attempt_once) {
             if (Clock::now() > give_up_at_) throw;
         }
     }
-    if (detached_) return 0;
+    return detached_ ? 0 : report_exit();
+}
+
+int RemoteCommand::report_exit() {
     if (exit_.at("status") == "timed_out" && !collect_) note("the command timed out");
     const json::value output_open = exit_.as_object()["output_open"];
     // A script that starts a server has not asked for more on its standard error.

@@ -29,6 +29,7 @@ private:
     class Conversation;
 
     int finish(const std::function<void()>& attempt_once);
+    int report_exit();
     std::string process_path() const;
     void handle(json::value event, std::optional<std::int64_t> id);
     void pass_on(int descriptor, std::string_view bytes);

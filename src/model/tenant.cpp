@@ -75,7 +75,8 @@ void Quota::admit(const Charge& used, const Charge& more) const {
         if (!limit || more.*part <= 0 || used.*part + more.*part <= *limit) return;
         throw Error(Code::quota_exceeded,
                     "the organization's quota of " + name + " is " + std::to_string(*limit) + ", of which it uses " +
-                        std::to_string(used.*part) + ", and this needs " + std::to_string(more.*part) + " more",
+                        std::to_string(used.*part) + ", and this needs " + std::to_string(more.*part) + " more" +
+                        (part == &Charge::sandboxes ? "" : "; warm pools and builds count too"),
                     {{"quota", name}});
     };
     admit_part("sandboxes", sandboxes, &Charge::sandboxes);

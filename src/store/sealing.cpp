@@ -28,7 +28,8 @@ std::string label_of(const json::object& record) {
 void reseal_table(Sql& sql, const std::string& table, const std::string& column, const std::vector<std::string>& key,
                   const std::string& condition = "") {
     const std::string update = "UPDATE " + table + " SET " + column + " = ? WHERE " + join(key, " = ? AND ") + " = ?";
-    for (Row& row : sql.run("SELECT " + column + ", " + join(key, ", ") + " FROM " + table + condition)) {
+    const std::string select = "SELECT " + column + ", " + join(key, ", ") + " FROM " + table + condition;
+    for (Row& row : sql.run(select)) {
         std::string text = seal_record(sql, open_record(sql, row.text()));
         if (text == row.text()) continue;
         row.values[0] = std::move(text);

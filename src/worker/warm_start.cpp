@@ -34,7 +34,7 @@ std::string objection_to_copy(const TemplateConfig& config, const std::vector<ch
     if (wish == "never") return std::string(wish_variable) + " is never";
     if (wish != "auto") throw invalid_field(wish_variable, "must be auto, always or never, not " + quote(wish));
     for (const channel::RunningProgram& running : programs) {
-        const auto runtime =
+        const auto* runtime =
             std::ranges::find(repeating_runtimes, Path(running.path.value).filename().native(), &Runtime::program);
         if (runtime != repeating_runtimes.end() && !running.arguments.value.contains(idle_kernel))
             return "copies of " + std::string(runtime->name) +

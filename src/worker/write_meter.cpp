@@ -1,5 +1,6 @@
 #include "worker/write_meter.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace berth::worker {

@@ -156,6 +156,12 @@ def test_a_process_in_the_background_does_not_hold_a_command_up_and_the_result_s
     assert sandbox.exec("sleep 300 >/dev/null 2>&1 & sleep 1; echo hi").output_open is False
 
 
+def test_a_timeout_ends_the_wait_for_a_filter_and_leaves_it_running(sandbox):
+    result = sandbox.exec("echo input | sleep 600 &", timeout="5s")
+    assert (result.code, result.status, result.output_open) == (0, "exited", True)
+    assert sandbox.exec(["pgrep", "-fx", "sleep 600"]).code == 0
+
+
 def test_a_command_says_that_it_was_not_given_its_input(server, sandbox):
     assert b"-i is missing" in server.cli("exec", sandbox.id, "--", "sh", "-c", "cat >f", input=b"x\n").stderr
     assert server.cli("exec", sandbox.id, "--", "true", input=b"").stderr == b""

@@ -51,8 +51,8 @@ Task<> check_and_serve(Call& call, GuestHandler handler) {
     const auto holder = co_await access_token_holder(call.control(), call.exchange().request(), sandbox.id);
     if (!holder && !(sandbox.spec.ingress.public_agent && has_capability(call.control(), *address, sandbox)))
         throw Error(Code::unauthorized,
-                    "send the sandbox's token as X-Access-Token. A token ends with the API key that "
-                    "was given it, and a new connect gets another");
+                    "X-Access-Token is missing or wrong, or has ended with the API key that was given it: connect "
+                    "again to get a token");
     const Caller caller{sandbox.org, holder.value_or("")};
     co_await serve_guest(call, {std::move(sandbox), caller, user_of(call)}, std::move(handler));
 }

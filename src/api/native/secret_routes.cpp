@@ -118,7 +118,8 @@ void add_secret_routes(Routes& routes) {
                        "ChangeSecret", 200, "Secret", change},
                       {api, "DELETE", one, "deleteSecret", "Revoke a secret", 0, "", 204, "", remove},
                       {Surface::admin, "POST", "/master-key:rotate", "rotateMasterKey",
-                       "Encrypt all secrets under a new master key", for_operators, "", 200, "MasterKey", rotate_key},
+                       "Seal everything under a new master key, and destroy the old one", for_operators, "", 200,
+                       "MasterKey", rotate_key},
                   });
 }
 

@@ -31,7 +31,8 @@ Task<std::string> Uploads::add(Caller caller, std::function<Task<std::string>()>
     Sha256 hash;
     std::int64_t size = 0;
     const ScopeExit landed([&] {
-        if ((arriving_[caller.org] -= size) == 0) arriving_.erase(caller.org);
+        arriving_[caller.org] -= size;
+        if (arriving_[caller.org] == 0) arriving_.erase(caller.org);
     });
     for (std::string part; !(part = co_await next()).empty();) {
         // So that one which cannot be kept is not taken whole.

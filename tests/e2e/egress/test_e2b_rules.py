@@ -56,6 +56,7 @@ def test_the_operators_policy_for_a_template_is_what_a_request_starts_from(sdk, 
         assert Guest(server.api, sdk("Sandbox.create(template).sandbox_id")).status("http://a.test/", to=A) == 403
     finally:
         server.ok("policy", "default", "--clear")
+    assert b"through E2B's API gets the internet" in server.cli("policy", "default").stderr
     assert Guest(server.api, sdk("Sandbox.create(template).sandbox_id")).status("http://a.test/") == 200
 
 

@@ -48,6 +48,8 @@ class Inventory:
         self.store_sandboxes()
         self.pool = self.api.set_pool(1)["id"]
         self.listed, self.audited = self.lists(), audit(self.api)
+        for name, of_pool in {"vcpu": 1, "memory_mib": 512, "storage_mib": 8192 + 512}.items():
+            self.listed["/v1/me"]["org"]["usage"][name] += of_pool  # The release does not count it.
 
     def store_keys(self):
         self.tenant = Tenant(self.server.api, "acme", quota={"sandboxes": 30})
