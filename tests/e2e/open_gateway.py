@@ -91,7 +91,7 @@ def relay(guest):
             if not ready or not (data := ready[0].recv(65536)):
                 return
             if b"berth_secret_" in data and ready[0] is guest:
-                use = {"items": [{"secret": "token"}], "host": "allowed.test", "port": 443}
+                use = {"items": [{"secret": "token", "headers": ["x-api-key"]}], "host": "allowed.test", "port": 443}
                 data = re.sub(rb"berth_secret_\w+", ask("use_secrets", use)["values"][0].encode(), data)
             (host if ready[0] is guest else guest).sendall(data)
 

@@ -77,7 +77,7 @@ def test_the_largest_writer_is_held_first_and_an_operator_can_find_and_delete_it
 
 @pytest.mark.slow
 def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_server):
-    server = own_server("--disk-reserve-mib", "1000", host=("ext4", 4100)).start()
+    server = own_server("--disk-reserve-mib", "1600", host=("ext4", 4730)).start()
     image = server.data / "pool.img"
     chunks = subprocess.check_output(["btrfs", "filesystem", "df", "--raw", server.pool], text=True)
     assert 128 * MIB <= int(re.search(r"Metadata, single: total=(\d+)", chunks)[1]) <= 256 * MIB
@@ -90,7 +90,7 @@ def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_serve
     eventually(lambda: is_stalled(sandbox), 120)
     assert image.stat().st_blocks * 512 >= image.stat().st_size
     host = os.statvfs(server.data)
-    assert host.f_bavail * host.f_frsize >= 990 * MIB
+    assert host.f_bavail * host.f_frsize >= 1590 * MIB
     assert neighbour.sh("echo alive") == "alive"
 
     # The writer waits for room, and sees no error.

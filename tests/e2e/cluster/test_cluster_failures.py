@@ -161,7 +161,7 @@ def test_a_partition_costs_no_volume_its_writes_and_runs_no_service_twice(fleet)
     one, two = fleet.workers
     volume = fleet.a.call("POST", "/volumes", {"name": "kept"})
     file, owner = (
-        f"/volumecontent/{volume['volumeID']}/file?path=/file&force=true",
+        f"/volumecontent/{volume['volumeID']}/file?path=/file",
         {"Authorization": f"Bearer {volume['token']}"},
     )
     service = f"exec 3<>/dev/tcp/{A}/22; while echo beacon >&3; do sleep 0.2; done; sleep 1000"
@@ -176,7 +176,7 @@ def test_a_partition_costs_no_volume_its_writes_and_runs_no_service_twice(fleet)
         assert fleet.a.request("PUT", file, b"", owner).status == 201
         start = fleet.a.call("POST", f"{booting.path}:start")["operation_id"]
         eventually(lambda: fleet.internet.raw, 120)
-        assert fleet.a.request("PUT", file, b"written", owner).status == 201
+        assert fleet.a.request("PUT", f"{file}&force=true", b"written", owner).status == 201
     keeper, logged = fleet.a.sandboxes()[0], len(one.log.read_text())
 
     with fleet.partition(one):
