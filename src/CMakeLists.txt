@@ -83,7 +83,7 @@ target_link_libraries(berth-gateway PRIVATE berth_gateway)
 # The agent is static, so it takes only those parts of the libraries that need no shared one.
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp archive/*.cpp)
 add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/files.cpp
-               base/interface.cpp base/record.cpp base/text.cpp base/time.cpp)
+               base/ids.cpp base/interface.cpp base/record.cpp base/text.cpp base/time.cpp)
 target_link_libraries(berth-guest PRIVATE Boost::json ${tar_libraries})
 target_compile_options(berth-guest PRIVATE -fno-sanitize=all)
 target_link_options(berth-guest PRIVATE -fno-sanitize=all -static -s)

@@ -44,9 +44,7 @@ std::string random_uuid() {
     check(::getrandom(bytes.data(), bytes.size(), 0), "getrandom");
     bytes[6] = static_cast<char>(0x40U | (static_cast<unsigned char>(bytes[6]) & 0x0fU));
     bytes[8] = static_cast<char>(0x80U | (static_cast<unsigned char>(bytes[8]) & 0x3fU));
-    std::string text = to_hex(bytes);
-    for (const std::size_t position : {8, 13, 18, 23}) text.insert(position, "-");
-    return text;
+    return format_uuid(bytes);
 }
 
 /// Best effort: root may have made the file unwritable, and that must not keep a fork from starting.

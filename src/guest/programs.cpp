@@ -1,12 +1,9 @@
 #include "guest/programs.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <set>
 
-#include "base/files.hpp"
 #include "base/text.hpp"
+#include "guest/proc_file.hpp"
 
 namespace berth::guest {
 
@@ -18,10 +15,8 @@ std::vector<channel::RunningProgram> running_programs() {
         std::error_code none;
         const std::string path = std::filesystem::read_symlink("/proc/" + name + "/exe", none);
         if (none || !parse_integer(name) || found.size() == most) continue;
-        const Fd file(::open(("/proc/" + name + "/cmdline").c_str(), O_RDONLY | O_CLOEXEC));
-        std::string arguments(longest, '\0');
-        arguments.resize(std::max<ssize_t>(::read(file.get(), arguments.data(), arguments.size()), 0));
-        found.emplace(path.substr(path.size() - std::min(path.size(), longest)), std::move(arguments));
+        found.emplace(path.substr(path.size() - std::min(path.size(), longest)),
+                      read_start("/proc/" + name + "/cmdline", longest));
     }
     std::vector<channel::RunningProgram> programs;
     programs.reserve(found.size());

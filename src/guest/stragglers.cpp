@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/files.hpp"
 #include "base/text.hpp"
+#include "guest/proc_file.hpp"
 
 namespace berth::guest {
 namespace {
@@ -23,17 +23,9 @@ constexpr auto longest_nap = 2s;
 constexpr auto filter_budget = 1s;    ///< For one whose input has not ended.
 constexpr auto child_budget = 100ms;  ///< For any other process, which may have yet to become a filter.
 
-/// Empty if the process has gone.
-std::string read_proc(const Path& path, int directory = AT_FDCWD) {
-    const Fd file(::openat(directory, path.c_str(), O_RDONLY | O_CLOEXEC));
-    std::string text(4 * kib, '\0');
-    text.resize(std::max<ssize_t>(::read(file.get(), text.data(), text.size()), 0));
-    return text;
-}
-
 /// From the state on.
 std::vector<std::string> stat_fields(const Path& directory) {
-    const std::string text = read_proc(directory / "stat");
+    const std::string text = read_start(directory / "stat", 4 * kib);
     std::vector<std::string> fields = split(trim(std::string_view(text).substr(text.rfind(')') + 1)), ' ');
     fields.resize(20);
     return fields;
@@ -94,7 +86,7 @@ bool Stragglers::have_finished(bool held) {
     if (held) postpone(time - looked_at_);
     if (time > since_ + longest_wait || time > last_output_ + longest_silence) return true;
 
-    std::vector<std::string> pids = split(read_proc("cgroup.procs", tree_.directory.get()), '\n');
+    std::vector<std::string> pids = split(read_start("cgroup.procs", 4 * kib, tree_.directory.get()), '\n');
     pids.pop_back();
     pids.resize(std::min(pids.size(), max_processes));
     bool active = false;

@@ -2,21 +2,14 @@
 
 #include <sys/statvfs.h>
 
-#include "base/files.hpp"
+#include "guest/proc_file.hpp"
 
 namespace berth::guest {
 namespace {
 
 constexpr auto sample_interval = 5s;
 constexpr std::size_t max_samples = 720;
-
-/// Root can put anything in place of a file of /proc, even one that never answers.
-std::string start_of(const char* path) {
-    const Fd file(::open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    std::string text(512, '\0');
-    text.resize(std::max<ssize_t>(::read(file.get(), text.data(), text.size()), 0));
-    return text;
-}
+constexpr std::size_t first_lines = 512;
 
 }  // namespace
 
@@ -42,7 +35,7 @@ void UsageLog::note_snapshot() {
 
 /// The line is `cpu  user nice system idle iowait irq softirq steal ...`.
 std::int64_t UsageLog::cpu_share() {
-    std::vector<std::string> words = split(split(start_of("/proc/stat"), '\n')[0], ' ');
+    std::vector<std::string> words = split(split(read_start("/proc/stat", first_lines), '\n')[0], ' ');
     words.resize(10);
     std::int64_t all = 0;
     std::int64_t idle = 0;
@@ -57,7 +50,7 @@ std::int64_t UsageLog::cpu_share() {
 }
 
 void UsageLog::sample() {
-    const std::string memory = start_of("/proc/meminfo");
+    const std::string memory = read_start("/proc/meminfo", first_lines);
     const auto bytes = [&](const char* key) { return number_after(memory, key).value_or(0) * kib; };
     struct statvfs disk{};
     ::statvfs("/", &disk);
