@@ -138,13 +138,18 @@ Task<BaseSnapshots::Lease> BaseSnapshots::acquire(Release release, Shape shape, 
     Lease lease{storage::SnapshotFiles(directory_ / name), ScopeExit([&entry] { --entry.leases; })};
 
     const ScopeExit turn = co_await entry.building.acquire();
-    const auto verify = [&] { lease.files.verify(SnapshotType::full); };
-    if (co_await attempt(context_.threads.run(verify))) {
+    const auto read_objection = [&] {
+        lease.without_service = read_file_if_present(objection_file(lease.files)).value_or("");
+    };
+    const auto inspect = [&] {
+        lease.files.verify(SnapshotType::full);
+        read_objection();
+    };
+    if (co_await attempt(context_.threads.run(inspect))) {
         co_await drop_least_used();
         co_await build(lease.files, {std::move(release), shape, volumes});
+        co_await context_.threads.run(read_objection);
     }
-    lease.without_service =
-        co_await context_.threads.run([&] { return read_file_if_present(objection_file(lease.files)).value_or(""); });
     co_return lease;
 }
 
