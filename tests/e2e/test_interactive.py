@@ -236,12 +236,16 @@ class Terminal:
 FULL_SCREEN = b"""
 import curses
 def main(screen):
+    # ncurses notices a SIGWINCH that comes between its drawing and its read only when that read ends.
+    screen.timeout(200)
     key = "none"
     while key != "q":
         screen.clear()
         rows, cols = screen.getmaxyx()
         screen.addstr(rows - 1, 0, f"{rows}x{cols}:{key}.")
-        key = screen.getkey()
+        while (code := screen.getch()) == curses.ERR:
+            pass
+        key = curses.keyname(code).decode()
 curses.wrapper(main)
 """
 
