@@ -3,7 +3,7 @@ function(berth_library directory)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})
   cmake_path(GET directory FILENAME name)
   file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/${directory} CONFIGURE_DEPENDS ${directory}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "^(main\\.cpp|qemu_shim\\.cpp|sanitizer_options\\.cpp|codec/.*)$")
+  list(FILTER sources EXCLUDE REGEX "^(main\\.cpp|qemu/qemu_shim\\.cpp|sanitizer_options\\.cpp|codec/.*)$")
   list(TRANSFORM sources PREPEND ${directory}/)
   add_library(berth_${name} STATIC ${sources})
   target_link_libraries(berth_${name} PUBLIC ${ARG_USES})
@@ -35,9 +35,10 @@ berth_library(network USES berth_channel PkgConfig::libnftables PkgConfig::libmn
 berth_library(worker USES berth_network berth_storage berth_vmm)
 berth_library(store USES berth_model SQLite::SQLite3 PkgConfig::libpq)
 berth_library(cluster USES berth_channel berth_http)
-berth_library(control USES berth_cluster berth_store berth_storage berth_network PkgConfig::prometheus-cpp-core)
+berth_library(control USES berth_cluster berth_store berth_storage berth_network berth_vmm PkgConfig::prometheus-cpp-core)
 berth_library(api USES berth_codec berth_control berth_http)
-berth_library(cli USES berth_api berth_archive berth_worker OpenSSL::SSL)
+berth_library(server USES berth_api berth_worker OpenSSL::SSL)
+berth_library(cli USES berth_server berth_archive)
 
 # Makes PATH.inc, which defines NAME_json as the text of PATH.json.
 function(embed_json target path)
@@ -47,7 +48,7 @@ function(embed_json target path)
   file(CONFIGURE OUTPUT generated/${path}.inc CONTENT "constexpr const char* @name@_json = R\"json(@text@)json\";\n" @ONLY)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 endfunction()
-embed_json(berth_api api/schemas)
+embed_json(berth_api api/core/schemas)
 embed_json(berth_cli cli/mcp/tools)
 
 # xterm.js is the distribution's, like every other library.
@@ -63,7 +64,7 @@ add_custom_command(OUTPUT ${embedded_console} DEPENDS ${console_files} VERBATIM
           ${bundle}/main.js ${bundle}/main.css)
 target_sources(berth_api PRIVATE ${embedded_console})
 
-file(GLOB interpreter_files CONFIGURE_DEPENDS interpreter/*.py interpreter/*.js)
+file(GLOB interpreter_files CONFIGURE_DEPENDS ../templates/interpreter/*.py ../templates/interpreter/*.js)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${interpreter_files})
 foreach(path ${interpreter_files})
   cmake_path(GET path FILENAME name)
@@ -81,9 +82,10 @@ add_executable(berth-gateway gateway/main.cpp base/sanitizer_options.cpp)
 target_link_libraries(berth-gateway PRIVATE berth_gateway)
 
 # The agent is static, so it takes only those parts of the libraries that need no shared one.
-file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cpp archive/*.cpp)
-add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/files.cpp
-               base/ids.cpp base/interface.cpp base/record.cpp base/text.cpp base/time.cpp)
+file(GLOB_RECURSE guest_sources CONFIGURE_DEPENDS guest/*.cpp archive/*.cpp)
+add_executable(berth-guest ${guest_sources} channel/frame.cpp channel/messages.cpp base/error.cpp base/ids.cpp
+               base/fs/files.cpp base/process/interface.cpp base/random.cpp base/reason.cpp base/record.cpp
+               base/text.cpp base/time.cpp)
 target_link_libraries(berth-guest PRIVATE Boost::json ${tar_libraries})
 target_compile_options(berth-guest PRIVATE -fno-sanitize=all)
 target_link_options(berth-guest PRIVATE -fno-sanitize=all -static -s)
@@ -92,9 +94,9 @@ set(bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_custom_command(OUTPUT ${bin}/berth-guest.cpio DEPENDS berth-guest VERBATIM
   COMMAND sh -c "install -m 755 \"$1\" init && touch -d @0 init && echo init | cpio --quiet --reproducible -o -H newc -R 0:0 -O \"$2\""
           sh $<TARGET_FILE:berth-guest> ${bin}/berth-guest.cpio)
-configure_file(worker/build-base ${bin}/berth-build-base COPYONLY)
+configure_file(../templates/base/build ${bin}/berth-build-base COPYONLY)
 
-add_library(berth-qemu-shim MODULE vmm/qemu_shim.cpp)
+add_library(berth-qemu-shim MODULE vmm/qemu/qemu_shim.cpp)
 set_target_properties(berth-qemu-shim PROPERTIES PREFIX "")
 target_compile_options(berth-qemu-shim PRIVATE -fno-sanitize=all)
 target_link_options(berth-qemu-shim PRIVATE -fno-sanitize=all -nostdlib++)

@@ -1,6 +1,6 @@
 // The web console's files. It is a client of the API like any other, so they need no key.
-#include "api/call.hpp"
 #include "api/console_files.inc"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 namespace {

@@ -1,6 +1,6 @@
 // Health, and the API's descriptions of itself.
-#include "api/call.hpp"
-#include "api/openapi.hpp"
+#include "api/core/call.hpp"
+#include "api/core/openapi.hpp"
 
 namespace berth::api {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "api/e2b/errors.hpp"
+#include "api/core/port_proxy.hpp"
+#include "api/e2b/format/errors.hpp"
 #include "api/e2b/routes.hpp"
 #include "api/e2b/traffic.hpp"
-#include "api/port_proxy.hpp"
 #include "base/log.hpp"
 
 namespace berth::api {

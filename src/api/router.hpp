@@ -1,7 +1,7 @@
 // Finds a request's route, runs it, and turns what it throws into that surface's error envelope.
 #pragma once
 
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 

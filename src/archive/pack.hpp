@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 struct archive;
 struct archive_entry;

@@ -7,7 +7,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::tar {
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::tar {
 

@@ -46,6 +46,24 @@ Code code_named(std::string_view name) {
     return found == codes.end() ? Code::internal : found->code;
 }
 
+Error Error::caused_by(const Error& cause) const {
+    Error copy = *this;
+    copy.cause_ = cause.root_cause();
+    return copy;
+}
+
+Error Error::with_message(const std::string& message) const {
+    Error copy(code_, message, reason_, details_);
+    copy.cause_ = cause_;
+    return copy;
+}
+
+Error::Details Error::details() const {
+    Details all = details_;
+    if (reason_ != Reason::none) all.emplace(all.begin(), "reason", spell(reason_));
+    return all;
+}
+
 std::string Error::detail(std::string_view key) const {
     const auto found = std::ranges::find(details_, key, &Details::value_type::first);
     return found == details_.end() ? std::string() : found->second;
@@ -63,7 +81,7 @@ Error path_error(std::string_view verb, std::string_view path, int number) {
     const std::string message =
         "cannot " + std::string(verb) + " '" + printable(path, 1000) + "': " + std::generic_category().message(number);
     switch (number) {
-        case ENOENT: return {Code::not_found, message, {{"reason", "path_not_found"}}};
+        case ENOENT: return {Code::not_found, message, Reason::path_not_found};
         case EACCES:
         case EPERM:
         case EROFS: return {Code::forbidden, message};
@@ -71,7 +89,7 @@ Error path_error(std::string_view verb, std::string_view path, int number) {
         case ENOTEMPTY:
         case EBUSY: return {Code::conflict, message};
         case ENOSPC:
-        case EDQUOT: return {Code::failed_precondition, message, {{"reason", "no_space"}}};
+        case EDQUOT: return {Code::failed_precondition, message, Reason::no_space};
         case EIO:
         case ENOMEM: return {Code::internal, message};
         default: return {Code::invalid_request, message};

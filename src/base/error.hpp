@@ -1,4 +1,4 @@
-// The one error type: a code that the API maps to a status, a message that names the cause, and details.
+// The one error type: a code that the API maps to a status, a message that names the cause, a reason and details.
 #pragma once
 
 #include <cerrno>
@@ -9,6 +9,8 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "base/reason.hpp"
 
 namespace berth {
 
@@ -52,16 +54,30 @@ public:
     using Details = std::vector<std::pair<std::string, std::string>>;
 
     Error(Code code, const std::string& message, Details details = {})
-        : std::runtime_error(message), code_(code), details_(std::move(details)) {}
+        : Error(code, message, Reason::none, std::move(details)) {}
+    Error(Code code, const std::string& message, Reason reason, Details details = {})
+        : std::runtime_error(message), code_(code), reason_(reason), details_(std::move(details)) {}
 
     Code code() const { return code_; }
-    const Details& details() const { return details_; }
+    Reason reason() const { return reason_; }
+    bool is(Reason reason) const { return reason_ == reason; }
+
+    /// The reason of the error that led to this one, or else its own.
+    Reason root_cause() const { return cause_ == Reason::none ? reason_ : cause_; }
+    Error caused_by(const Error& cause) const;
+
+    Error with_message(const std::string& message) const;
+
+    /// As an API shows them, with the reason first.
+    Details details() const;
 
     /// The value of a detail, or an empty string.
     std::string detail(std::string_view key) const;
 
 private:
     Code code_;
+    Reason reason_;
+    Reason cause_ = Reason::none;
     Details details_;
 };
 

@@ -1,6 +1,6 @@
 #include "base/ids.hpp"
 
-#include "base/crypto.hpp"
+#include "base/random.hpp"
 #include "base/time.hpp"
 
 namespace berth {
@@ -8,11 +8,23 @@ namespace {
 
 constexpr std::size_t compact_size = 33;
 
+class RandomIds final : public IdSource {
+public:
+    std::string uuid() override { return new_uuid(); }
+    double fraction() override { return static_cast<double>(static_cast<unsigned char>(random_bytes(1)[0])) / 256; }
+};
+
 }  // namespace
 
-std::string new_uuid() {
-    std::string bytes = random_bytes(16);
-    const auto millis = static_cast<std::uint64_t>(now() / 1000);
+IdSource& random_ids() {
+    static RandomIds only;
+    return only;
+}
+
+std::string new_uuid() { return make_uuid(now(), random_bytes(16)); }
+
+std::string make_uuid(Timestamp time, std::string bytes) {
+    const auto millis = static_cast<std::uint64_t>(time / 1000);
     for (unsigned i = 0; i < 6; ++i) bytes[i] = static_cast<char>(millis >> (40U - 8U * i));
     bytes[6] = static_cast<char>(0x70U | (static_cast<unsigned char>(bytes[6]) & 0x0fU));
     bytes[8] = static_cast<char>(0x80U | (static_cast<unsigned char>(bytes[8]) & 0x3fU));

@@ -8,11 +8,28 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/time.hpp"
 
 namespace berth {
 
 /// A version 7 UUID.
 std::string new_uuid();
+
+/// The version 7 UUID for a time and 16 random bytes.
+std::string make_uuid(Timestamp time, std::string bytes);
+
+/// Where the control plane gets its ids and its jitter. It makes no secret, since a simulation seeds it.
+class IdSource {
+public:
+    virtual ~IdSource() = default;
+    virtual std::string uuid() = 0;
+
+    /// At least 0, and below 1.
+    virtual double fraction() = 0;
+};
+
+/// It is safe from any thread.
+IdSource& random_ids();
 
 /// Writes 16 bytes as a UUID.
 std::string format_uuid(std::string_view bytes);
@@ -23,7 +40,7 @@ class Id {
 public:
     Id() = default;
 
-    static Id generate() { return Id(std::string(Kind::prefix) + new_uuid()); }
+    static Id generate(IdSource& source = random_ids()) { return Id(std::string(Kind::prefix) + source.uuid()); }
 
     static std::optional<Id> try_parse(std::string_view text) {
         if (!text.starts_with(Kind::prefix) || !is_uuid(text.substr(Kind::prefix.size()))) return std::nullopt;

@@ -56,13 +56,9 @@ json::value parse_untrusted_json(std::string_view text) {
 std::string to_text(const json::value& value) { return json::serialize(value); }
 
 Failure Failure::from(const Error& error) {
-    return {std::string(describe(error.code()).name), printable(error.what(), 2000), error.detail("reason")};
+    return {std::string(describe(error.code()).name), printable(error.what(), 2000), error.reason()};
 }
 
-Error Failure::to_error() const {
-    Error::Details details;
-    if (!reason.empty()) details.emplace_back("reason", printable(reason));
-    return {code_named(code), printable(message, 2000), details};
-}
+Error Failure::to_error() const { return {code_named(code), printable(message, 2000), reason}; }
 
 }  // namespace berth

@@ -1,9 +1,10 @@
 // Plain structs to and from JSON, for what Berth stores and for what its programs say to each other.
 //
-// BERTH_RECORD and BERTH_ENUM make the member names part of a format, so a member is never renamed. A missing key
-// keeps its default and an unknown key is ignored, so one may be added.
+// BERTH_RECORD and BERTH_ENUM make the member names part of a format, so a member that is renamed keeps its key through
+// BERTH_KEYS. A missing key keeps its default and an unknown key is ignored, so one may be added.
 #pragma once
 
+#include <array>
 #include <boost/describe.hpp>
 #include <boost/json/value.hpp>
 #include <boost/mp11/algorithm.hpp>
@@ -18,6 +19,11 @@
 #include "base/time.hpp"
 
 #define BERTH_RECORD(Type, ...) BOOST_DESCRIBE_STRUCT(Type, (), (__VA_ARGS__))
+/// Takes pairs of a member's name and its key.
+#define BERTH_KEYS(Type, ...)                                                               \
+    constexpr auto record_keys(const Type* /*record*/) {                                    \
+        return std::to_array<std::pair<std::string_view, std::string_view>>({__VA_ARGS__}); \
+    }
 #define BERTH_ENUM(Type, ...)                       \
     enum class Type : std::uint8_t { __VA_ARGS__ }; \
     BOOST_DESCRIBE_ENUM(Type, __VA_ARGS__)
@@ -66,9 +72,27 @@ void for_each_member(Visit visit) {
 }
 
 template <class T>
+std::string_view key_of(std::string_view member) {
+    if constexpr (requires { record_keys(static_cast<const T*>(nullptr)); }) {
+        for (const auto& [name, key] : record_keys(static_cast<const T*>(nullptr))) {
+            if (name == member) return key;
+        }
+    }
+    return member;
+}
+
+template <class T>
 const T& expect(const T* value) {
     if (value == nullptr) throw Error(Code::internal, "a record holds a value of the wrong type");
     return *value;
+}
+
+template <class T>
+T integer_from(const json::value& value) {
+    const auto fitted = [](auto number) {
+        return static_cast<T>(expect(std::in_range<T>(number) ? &number : nullptr));
+    };
+    return value.is_uint64() ? fitted(value.get_uint64()) : fitted(expect(value.if_int64()));
 }
 
 }  // namespace record_detail
@@ -92,13 +116,15 @@ json::value to_json(const T& value) {
         return value.count();
     } else if constexpr (std::is_same_v<T, Bytes>) {
         return json::value(to_base64(value.value));
+    } else if constexpr (std::is_same_v<T, Reason>) {
+        return json::value(spell(value));
     } else if constexpr (std::is_enum_v<T>) {
         return json::value(name_of(value));
     } else if constexpr (boost::describe::has_describe_members<T>::value) {
         json::object members;
         for_each_member<T>([&](auto member) {
             if (json::value item = to_json(value.*member.pointer); !item.is_null())
-                members[member.name] = std::move(item);
+                members[key_of<T>(member.name)] = std::move(item);
         });
         return members;
     } else {
@@ -138,8 +164,9 @@ T from_json(const json::value& value) {
     } else if constexpr (std::is_same_v<T, bool>) {
         return expect(value.if_bool());
     } else if constexpr (std::is_integral_v<T>) {
-        const std::int64_t number = expect(value.if_int64());
-        return static_cast<T>(expect(std::in_range<T>(number) ? &number : nullptr));
+        return integer_from<T>(value);
+    } else if constexpr (std::is_same_v<T, Reason>) {
+        return reason_spelt(expect(value.if_string()));
     } else if constexpr (std::is_enum_v<T>) {
         const std::optional<T> found = enum_named<T>(expect(value.if_string()));
         return expect(found ? &*found : nullptr);
@@ -147,7 +174,7 @@ T from_json(const json::value& value) {
         T result{};
         const json::object& members = expect(value.if_object());
         for_each_member<T>([&](auto member) {
-            if (const json::value* item = members.if_contains(member.name)) {
+            if (const json::value* item = members.if_contains(key_of<T>(member.name))) {
                 result.*member.pointer = from_json<std::remove_cvref_t<decltype(result.*member.pointer)>>(*item);
             }
         });
@@ -169,7 +196,7 @@ T decode(std::string_view text) {
 struct Failure {
     std::string code;
     std::string message;
-    std::string reason;
+    Reason reason = Reason::none;
 
     static Failure from(const Error& error);
 

@@ -5,6 +5,20 @@
 #include <tuple>
 
 namespace berth {
+namespace {
+
+class SystemTime final : public TimeSource {
+public:
+    Timestamp now() const override { return berth::now(); }
+    Deadline monotonic() const override { return Clock::now(); }
+};
+
+}  // namespace
+
+const TimeSource& system_time() {
+    static const SystemTime only;
+    return only;
+}
 
 Timestamp now() {
     return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch())

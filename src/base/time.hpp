@@ -28,6 +28,20 @@ inline double millis_since(Clock::time_point start) {
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+/// The clock that the control plane and the cluster are given. They read no other, so that a simulation can run them.
+class TimeSource {
+public:
+    virtual ~TimeSource() = default;
+    virtual Timestamp now() const = 0;
+    virtual Deadline monotonic() const = 0;
+
+    Deadline after(Clock::duration duration) const { return monotonic() + duration; }
+    bool has_passed(Deadline deadline) const { return monotonic() >= deadline; }
+};
+
+/// It is safe from any thread.
+const TimeSource& system_time();
+
 std::string to_rfc3339(Timestamp time);
 std::optional<Timestamp> parse_rfc3339(std::string_view text);
 

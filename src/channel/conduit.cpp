@@ -15,14 +15,15 @@ Task<std::optional<Frame>> Conduit::read(Deadline deadline) {
 }
 
 Task<Frame> Conduit::next(Millis wait) {
-    std::optional<Frame> frame = co_await read(after(wait));
+    std::optional<Frame> frame = co_await read(co_await deadline_in(wait));
     if (!frame) throw no_progress();
     co_return std::move(*frame);
 }
 
 Task<bool> Conduit::write(std::string_view bytes, std::function<bool()> wanted) {
     while (!bytes.empty()) {
-        const std::optional<std::size_t> count = co_await stream_->write(bytes, after(wanted ? 1s : patience));
+        const std::optional<std::size_t> count =
+            co_await stream_->write(bytes, co_await deadline_in(wanted ? 1s : patience));
         if (count == 0 && !wanted) throw no_progress();
         if (!count || (count == 0 && !wanted())) co_return false;
         if (count != 0 && on_use_) on_use_();

@@ -6,8 +6,8 @@
 // (for a list of GrantedSecrets) and `record` (a list of AuditRecords, which are durable once it returns).
 #pragma once
 
-#include "model/audit.hpp"
-#include "model/secret.hpp"
+#include "model/network/audit.hpp"
+#include "model/network/secret.hpp"
 #include "model/stats.hpp"
 
 namespace berth::channel {
@@ -37,7 +37,7 @@ struct UpstreamProxy {
 BERTH_RECORD(UpstreamProxy, kind, address, user, password)
 
 struct Configuration {
-    Grant grant;
+    EffectivePolicy effective;
     Perimeter perimeter;
     std::vector<std::string> resolvers;  ///< Each `IP:PORT`.
     std::optional<UpstreamProxy> proxy;
@@ -46,7 +46,8 @@ struct Configuration {
     /// On the host's monotonic clock. From then on nothing is allowed, whatever has become of the worker.
     std::optional<Millis> lease_ends;
 };
-BERTH_RECORD(Configuration, grant, perimeter, resolvers, proxy, trusted_roots, lease_ends)
+BERTH_RECORD(Configuration, effective, perimeter, resolvers, proxy, trusted_roots, lease_ends)
+BERTH_KEYS(Configuration, {"effective", "grant"})
 
 /// A certificate for one name.
 struct Leaf {

@@ -1,6 +1,6 @@
 #include "channel/link.hpp"
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::channel {
 

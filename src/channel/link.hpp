@@ -1,7 +1,7 @@
 // One connection to a guest's agent: a Multiplexer on a socket.
 #pragma once
 
-#include "base/socket.hpp"
+#include "base/async/socket.hpp"
 #include "channel/multiplexer.hpp"
 #include "channel/stream.hpp"
 

@@ -21,7 +21,8 @@ Task<OwnCommand> OwnCommand::start(const Opener& open, Command command, Listener
 }
 
 Task<std::optional<Exit>> OwnCommand::wait(Deadline deadline) {
-    while (!exit_ && Clock::now() < deadline) {
+    const TimeSource& clock = clock_of(co_await boost::asio::this_coro::executor);
+    while (!exit_ && !clock.has_passed(deadline)) {
         const std::optional<Frame> frame = co_await stream_->read(deadline);
         if (frame && frame->type == FrameType::close) exit_ = from_guest<Exit>(result_of(*frame));
         if (!frame || frame->type != FrameType::data || frame->payload.size() < output_prefix_size) continue;
@@ -36,12 +37,13 @@ Task<std::optional<Exit>> OwnCommand::wait(Deadline deadline) {
 std::string OwnCommand::last_words() const { return printable(join(split(trim(tail_), '\n'), " | "), 2 * kept_tail); }
 
 Task<> start_service(Opener open, TemplateConfig config) {
-    const Deadline deadline = after(config.ready_timeout);
+    const TimeSource& clock = clock_of(co_await boost::asio::this_coro::executor);
+    const Deadline deadline = clock.after(config.ready_timeout);
     std::optional<OwnCommand> service;
     if (!config.start.empty()) service = co_await OwnCommand::start(open, config.complete({config.start}));
     // With no check, it gets a moment in which to fail.
     for (Millis pause = config.ready.empty() ? 1s : 100ms;; pause = std::min<Millis>(2 * pause, 1s)) {
-        const std::optional<Exit> exit = service ? co_await service->wait(after(pause)) : std::nullopt;
+        const std::optional<Exit> exit = service ? co_await service->wait(clock.after(pause)) : std::nullopt;
         if (exit && exit->code != 0)
             throw not_ready("the start command exited with code " + std::to_string(exit->code), *service);
         if (config.ready.empty()) co_return;
@@ -51,7 +53,7 @@ Task<> start_service(Opener open, TemplateConfig config) {
             co_await OwnCommand::start(open, config.complete({.argv = config.ready, .timeout = config.ready_timeout}));
         const std::optional<Exit> verdict = co_await check.wait(deadline);
         if (verdict && verdict->code == 0) co_return;
-        if (Clock::now() >= deadline)
+        if (clock.has_passed(deadline))
             throw not_ready("the ready check did not pass within " + format_duration(config.ready_timeout), check);
     }
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "channel/stream.hpp"
-#include "model/template.hpp"
+#include "model/templates/template.hpp"
 
 namespace berth::channel {
 

@@ -1,6 +1,6 @@
 #include "channel/rpc.hpp"
 
-#include "model/audit.hpp"
+#include "model/network/audit.hpp"
 
 namespace berth::channel {
 

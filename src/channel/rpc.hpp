@@ -2,8 +2,8 @@
 // under way, how fast it is read and what waits to be sent to it are all bounded.
 #pragma once
 
+#include "base/async/socket.hpp"
 #include "base/record.hpp"
-#include "base/socket.hpp"
 
 namespace berth::channel {
 

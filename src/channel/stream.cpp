@@ -6,15 +6,15 @@ namespace {
 constexpr std::array guest_codes{Code::invalid_request, Code::forbidden,           Code::not_found,
                                  Code::conflict,        Code::failed_precondition, Code::capacity_unavailable,
                                  Code::upstream_error};
-constexpr auto guest_reasons =
-    std::to_array<std::string_view>({"command_not_found", "command_not_executable", "path_not_found", "no_space",
-                                     "port_closed", "stdin_closed", "path_exists", "unknown_user"});
+constexpr auto guest_reasons = std::to_array<Reason>({Reason::command_not_found, Reason::command_not_executable,
+                                                      Reason::path_not_found, Reason::no_space, Reason::port_closed,
+                                                      Reason::stdin_closed, Reason::path_exists, Reason::unknown_user});
 
 }  // namespace
 
-Error channel_lost(const std::string& why) { return {Code::service_unavailable, why, {{"reason", "channel_lost"}}}; }
+Error channel_lost(const std::string& why) { return {Code::service_unavailable, why, Reason::channel_lost}; }
 
-bool is_channel_lost(const Error& error) { return error.detail("reason") == "channel_lost"; }
+bool is_channel_lost(const Error& error) { return error.is(Reason::channel_lost); }
 
 json::value parse_from_guest(std::string_view payload) {
     try {
@@ -33,8 +33,8 @@ json::value result_of(const Frame& frame) {
     // A guest may report its own trouble, but may not pose as the server's authentication or as a lost channel.
     Failure failure = *reply.failure;
     if (std::ranges::count(guest_codes, code_named(failure.code)) == 0) failure.code = "internal";
-    if (std::ranges::count(guest_reasons, failure.reason) == 0) failure.reason.clear();
-    if (failure.reason == "path_not_found")
+    if (std::ranges::count(guest_reasons, failure.reason) == 0) failure.reason = Reason::none;
+    if (failure.reason == Reason::path_not_found)
         throw Error(Code::not_found, failure.to_error().what(), {{"resource", "path"}});
     throw failure.to_error();
 }

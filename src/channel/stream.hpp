@@ -1,7 +1,7 @@
 // The host's end of one stream. It is all that the layers above a worker see of a guest.
 #pragma once
 
-#include "base/async.hpp"
+#include "base/async/async.hpp"
 #include "channel/frame.hpp"
 #include "channel/messages.hpp"
 

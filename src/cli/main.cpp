@@ -3,15 +3,16 @@
 #include <csignal>
 
 #include "base/version.hpp"
-#include "cli/commands.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/monitor.hpp"
+#include "cli/commands/nodes.hpp"
+#include "cli/commands/request_bodies.hpp"
 #include "cli/manual.hpp"
 #include "cli/mcp/options.hpp"
-#include "cli/monitor.hpp"
-#include "cli/nodes.hpp"
-#include "cli/output.hpp"
-#include "cli/request_bodies.hpp"
 #include "cli/tenant_options.hpp"
+#include "cli/terminal/output.hpp"
 #include "cli/workspace_options.hpp"
+#include "server/serve.hpp"
 
 namespace berth::cli {
 namespace {
@@ -77,7 +78,7 @@ public:
             return 2;
         }
         try {
-            call_.config = Config::load(flags_, app_.got_subcommand("down"));
+            call_.config = server::Config::load(flags_, app_.got_subcommand("down") ? note : nullptr);
             return action_();
         } catch (const std::exception&) {
             return report(to_error(std::current_exception()));
@@ -95,17 +96,17 @@ private:
     }
 
     int report(const Error& error) const {
-        const std::string reason = error.detail("reason");
-        if (reason == "output_closed") return 128 + SIGPIPE;
+        const Reason reason = error.reason();
+        if (reason == Reason::output_closed) return 128 + SIGPIPE;
         const std::string wake = error.detail("wake");
         note(error.what() + (wake.empty() ? "" : "; see `berth " + wake.substr(wake.rfind(':') + 1) + "`"));
         if (command_.argv.empty()) return 1;
-        if (reason == "command_not_found") return 127;
-        return reason == "command_not_executable" ? 126 : 125;
+        if (reason == Reason::command_not_found) return 127;
+        return reason == Reason::command_not_executable ? 126 : 125;
     }
 
     void add_settings(CLI::App& command, bool for_server) {
-        for (const SettingInfo& setting : all_settings()) {
+        for (const server::SettingInfo& setting : server::all_settings()) {
             const std::string name(setting.name);
             if (for_server ? name == "url" : !setting.for_clients) continue;
             const std::string help = std::string(setting.help) +
@@ -412,7 +413,8 @@ private:
             "It starts a server of its own in the data directory. Of the other settings, that takes only cache-dir, "
             "runtime, firecracker, accelerator, cgroup-parent, guest-timeout and disk-reserve-mib.";
         add(
-            app_, "serve", "Run the server in the foreground", [this] { return serve(call_.config, switch_); }, true)
+            app_, "serve", "Run the server in the foreground", [this] { return server::serve(call_.config, switch_); },
+            true)
             .footer("SIGTERM ends the server and leaves sandboxes running, for the next one to adopt.")
             ->add_flag("--any-port", switch_, "If the default address is taken, listen on a free port");
         add(app_, "down", "Suspend every sandbox and stop the server", [this] {
@@ -462,7 +464,7 @@ private:
 
     CLI::App app_{"Berth runs commands in microVMs that can be paused, saved and forked.", "berth"};
     std::function<int()> action_;
-    Settings flags_;
+    server::Settings flags_;
     Invocation call_;
     SandboxOptions sandbox_;
     CommandOptions command_;

@@ -1,7 +1,7 @@
 #include "cli/manual.hpp"
 
 #include "base/version.hpp"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli {
 namespace {
@@ -60,8 +60,8 @@ void collect_pages(const CLI::App& parent, const std::string& prefix, std::vecto
             if (is_common || option->get_group().empty()) continue;
             std::string spelling = spelling_of(*option);
             if (option->get_positional()) {
-                spelling =
-                    variable_of(option->get_name(true)).substr(6) + (option->get_items_expected_max() > 1 ? "..." : "");
+                spelling = server::variable_of(option->get_name(true)).substr(6) +
+                           (option->get_items_expected_max() > 1 ? "..." : "");
                 page.usage += option->get_required() ? " " + spelling : " [" + spelling + "]";
             }
             page.options.emplace_back(spelling, option->get_description());

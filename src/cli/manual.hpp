@@ -1,7 +1,7 @@
 // The reference pages and the shell completions, which are made from the command line's own definition.
 #pragma once
 
-#include "cli/shared_options.hpp"
+#include "cli/commands/shared_options.hpp"
 
 namespace berth::cli {
 

@@ -11,9 +11,9 @@ void TenantOptions::add_to(CLI::App& app) {
             if (!names_.empty() || url_.value_or("").starts_with("e2b_"))
                 throw Error(Code::invalid_request,
                             "a key is never an argument, where other users could see it: pipe it in, or use --file");
-            Settings flags = call_.config.flags;
+            server::Settings flags = call_.config.flags;
             if (url_) flags["url"] = *url_;
-            return log_in({Config::load(flags), call_.json}, file_);
+            return log_in({server::Config::load(flags), call_.json}, file_);
         });
     login.add_option("server", url_, "Its URL [BERTH_URL]")->type_name("URL");
     login.add_option("key", names_)->group("");

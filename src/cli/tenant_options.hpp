@@ -1,8 +1,8 @@
 // The command line's part for organizations, keys and logins.
 #pragma once
 
-#include "cli/shared_options.hpp"
-#include "cli/tenants.hpp"
+#include "cli/commands/shared_options.hpp"
+#include "cli/commands/tenants.hpp"
 
 namespace berth::cli {
 

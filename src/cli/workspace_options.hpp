@@ -1,7 +1,7 @@
 // The command line's part for files, terminals, ports, volumes and templates.
 #pragma once
 
-#include "cli/shared_options.hpp"
+#include "cli/commands/shared_options.hpp"
 
 namespace berth::cli {
 

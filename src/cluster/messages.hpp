@@ -1,13 +1,7 @@
-// What workers and replicas say to each other. A worker dials every replica, and listens for none.
-//
-// A worker calls `join` once in its life. Then, with its certificate: `hello`, `renew`, and for its gateways
-// `sign_intermediate`, `use_secrets` and `record`. It sends the notices `status`, `cache` and `trouble`.
-//
-// A replica calls the methods of worker::Worker, `stock` and `reap`, each with an Errand; and for the stream that
-// `open` has numbered, `pull` and `push`. It sends the notices `release`, `close`, `drop_snapshot` and `drop_release`.
+// What the calls of calls.hpp carry. A worker dials every replica, and listens for none.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 #include "worker/worker.hpp"
 
 namespace berth::cluster {
@@ -52,24 +46,27 @@ struct Holdings {
 BERTH_RECORD(Holdings, alive, disks)
 
 struct RenewRequest {
-    std::int64_t epoch = 0;            ///< The last that it has heard of.
-    std::optional<Holdings> holdings;  ///< It has paused its VMs, and asks for a new epoch.
+    std::int64_t fencing_token = 0;    ///< The last that it has heard of.
+    std::optional<Holdings> holdings;  ///< It has paused its VMs, and asks for a new fencing token.
     bool leaving = false;
     std::string name;
     std::string version;
     std::string base_digest;
     Timestamp base_built_at = 0;
 };
-BERTH_RECORD(RenewRequest, epoch, holdings, leaving, name, version, base_digest, base_built_at)
+BERTH_RECORD(RenewRequest, fencing_token, holdings, leaving, name, version, base_digest, base_built_at)
+BERTH_KEYS(RenewRequest, {"fencing_token", "epoch"})
 
-/// A VM that is still wanted. Without a grant, only its disk is.
+/// A VM that is still wanted. Without a policy, only its disk is.
 struct Order {
     VmId vm;
-    std::optional<Grant> grant;
+    std::optional<EffectivePolicy> effective;
     bool paused = false;
     std::int64_t memory_mib = 0;
+    bool at_rest = false;  ///< Its row did not have it running, so unless it is alive there is nothing to do.
 };
-BERTH_RECORD(Order, vm, grant, paused, memory_mib)
+BERTH_RECORD(Order, vm, effective, paused, memory_mib, at_rest)
+BERTH_KEYS(Order, {"effective", "grant"})
 
 struct Roster {
     std::int64_t newest = 0;
@@ -84,45 +81,66 @@ BERTH_RECORD(Roster, newest, members)
 
 struct RenewReply {
     bool granted = false;
-    std::int64_t epoch = 0;
+    std::int64_t fencing_token = 0;
     Millis lease{};
     Roster roster;
     std::vector<Order> orders;  ///< In answer to `holdings`.
     bool vacated = false;       ///< It is leaving, and no sandbox is left on it.
 };
-BERTH_RECORD(RenewReply, granted, epoch, lease, roster, orders, vacated)
+BERTH_RECORD(RenewReply, granted, fencing_token, lease, roster, orders, vacated)
+BERTH_KEYS(RenewReply, {"fencing_token", "epoch"})
 
 struct Status {
-    std::int64_t epoch = 0;                ///< 0 while it has no lease.
+    std::int64_t fencing_token = 0;        ///< 0 while it has no lease.
     std::optional<worker::NodeInfo> node;  ///< Once it can start VMs.
     std::int64_t memory_mib = 0;
     std::int64_t committed_mib = 0;
     std::int64_t spare_mib = 0;
     std::optional<Failure> lack;
     std::vector<VmId> stalled;
+    bool holds_originals = false;  ///< It may have the only copy of a snapshot.
 };
-BERTH_RECORD(Status, epoch, node, memory_mib, committed_mib, spare_mib, lack, stalled)
+BERTH_RECORD(Status, fencing_token, node, memory_mib, committed_mib, spare_mib, lack, stalled, holds_originals)
+BERTH_KEYS(Status, {"fencing_token", "epoch"})
 
-/// A call that is part of a job: an operation, a build or a pooled VM. What it names is kept until that is released.
-struct Errand {
+/// A replica's call. A job is an operation, a build or a pooled VM, and the worker keeps what its calls name until it
+/// is released.
+struct WorkerRequest {
     std::int64_t replica = 0;
-    std::int64_t job = 0;  ///< 0 for `reap`, and for a call that changes nothing.
-    std::int64_t epoch = 0;
+    std::int64_t job = 0;  ///< 0 for a call outside any job.
+    std::int64_t fencing_token = 0;
     VmId vm;
     std::vector<SnapshotId> snapshots;
     json::value arguments;  ///< An array.
+    bool overbook = false;  ///< The VM is to start even if the worker is full.
 };
-BERTH_RECORD(Errand, replica, job, epoch, vm, snapshots, arguments)
+BERTH_RECORD(WorkerRequest, replica, job, fencing_token, vm, snapshots, arguments, overbook)
+BERTH_KEYS(WorkerRequest, {"fencing_token", "epoch"})
 
-struct StockItem {
+struct VmReport {
     VmId vm;
     bool alive = false;
     bool in_use = false;  ///< By a job.
-    bool governed = false;
+    bool has_policy = false;
     std::string death;
-    std::int64_t uses = 0;  ///< `reap` takes this, and does nothing if there has been another.
+    std::int64_t uses = 0;   ///< `reap` takes this, and does nothing if there has been another.
+    bool unadopted = false;  ///< It has died of the worker's restart, so its sandbox is stopped and has not failed.
 };
-BERTH_RECORD(StockItem, vm, alive, in_use, governed, death, uses)
+BERTH_RECORD(VmReport, vm, alive, in_use, has_policy, death, uses, unadopted)
+BERTH_KEYS(VmReport, {"has_policy", "governed"})
+
+struct SnapshotList {
+    std::vector<SnapshotId> idle;
+    std::vector<SnapshotId> in_use;  ///< By a job.
+};
+BERTH_RECORD(SnapshotList, idle, in_use)
+
+/// What the object store has, of the snapshots that one organization's rows name.
+struct StoredSnapshots {
+    std::vector<SnapshotId> present;
+    std::vector<SnapshotId> missing;
+};
+BERTH_RECORD(StoredSnapshots, present, missing)
 
 struct SecretsRequest {
     SandboxId sandbox;
@@ -137,28 +155,12 @@ struct RecordRequest {
 };
 BERTH_RECORD(RecordRequest, sandbox, records)
 
-struct Push {
-    std::int64_t stream = 0;
-    bool ends = false;
-};
-BERTH_RECORD(Push, stream, ends)
-
 /// A replica answers twice as many at a time for each worker, so that there is room for a renewal.
 constexpr std::size_t max_gateway_calls = 16;
 
-/// About the most bytes that one `pull` or `push` carries.
-constexpr std::size_t stream_batch = 256 * kib;
-
-template <class... Values>
-json::value list_of(const Values&... values) {
-    json::array list;
-    (list.push_back(to_json(values)), ...);
-    return list;
-}
-
-/// For work whose worker has begun anew since.
-inline Error stale_epoch() {
-    return {Code::service_unavailable, "the worker has lost its lease meanwhile", {{"reason", "stale_epoch"}}};
+/// For work whose worker has got a new fencing token since.
+inline Error fenced_off() {
+    return {Code::service_unavailable, "the worker has lost its lease meanwhile", Reason::stale_epoch};
 }
 
 }  // namespace berth::cluster

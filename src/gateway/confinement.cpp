@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 
 #include "base/error.hpp"
-#include "base/subprocess.hpp"
+#include "base/process/subprocess.hpp"
 
 namespace berth::gateway {
 namespace {

@@ -6,8 +6,8 @@
 #include <new>
 
 #include "gateway/confinement.hpp"
-#include "gateway/tcp_service.hpp"
-#include "gateway/udp_service.hpp"
+#include "gateway/services/tcp_service.hpp"
+#include "gateway/services/udp_service.hpp"
 
 namespace berth::gateway {
 namespace {

@@ -6,10 +6,10 @@
 #include <csignal>
 #include <cstdio>
 
-#include "guest/boot.hpp"
-#include "guest/drives.hpp"
-#include "guest/file_calls.hpp"
-#include "guest/programs.hpp"
+#include "guest/boot/boot.hpp"
+#include "guest/boot/drives.hpp"
+#include "guest/files/file_calls.hpp"
+#include "guest/process/programs.hpp"
 
 namespace berth::guest {
 
@@ -94,7 +94,11 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
             connections_.note();
             usage_.note_snapshot();
             break;
-        case Call::status: result = to_json(channel::Status{workload_.cpu_micros()}); break;
+        case Call::status:
+            // If the server ended before it could stop the VM, the next one's heartbeat ends it.
+            if (has_shut_down_) throw Error(Code::conflict, "it has shut down");
+            result = to_json(channel::Status{workload_.cpu_micros()});
+            break;
         case Call::list_processes:
             result = to_json(processes_.list(from_json<channel::ListProcesses>(arguments)));
             break;
@@ -102,6 +106,7 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
         case Call::send_signal: processes_.signal(from_json<channel::SendSignal>(arguments)); break;
         case Call::shutdown:
             workload_.set_frozen(false);
+            has_shut_down_ = true;
             shut_down();
             break;
         case Call::write_input: {

@@ -1,15 +1,15 @@
 // Serves the host's requests and reaps orphans, for as long as the guest lives.
 #pragma once
 
-#include "guest/bridges.hpp"
-#include "guest/change_monitor.hpp"
-#include "guest/identity.hpp"
-#include "guest/network.hpp"
-#include "guest/polled_watchers.hpp"
-#include "guest/process_table.hpp"
-#include "guest/trust.hpp"
-#include "guest/usage_log.hpp"
-#include "guest/zeros.hpp"
+#include "guest/boot/identity.hpp"
+#include "guest/boot/network.hpp"
+#include "guest/core/trust.hpp"
+#include "guest/files/change_monitor.hpp"
+#include "guest/files/polled_watchers.hpp"
+#include "guest/process/process_table.hpp"
+#include "guest/process/usage_log.hpp"
+#include "guest/streams/bridges.hpp"
+#include "guest/streams/zeros.hpp"
 
 namespace berth::guest {
 
@@ -26,6 +26,7 @@ private:
     void start_sync(StreamId stream);
     void reap();
 
+    bool has_shut_down_ = false;
     Trust trust_;
     Poller poller_;
     Workload workload_;

@@ -6,8 +6,8 @@
 #include <exception>
 
 #include "guest/agent.hpp"
-#include "guest/boot.hpp"
-#include "guest/drives.hpp"
+#include "guest/boot/boot.hpp"
+#include "guest/boot/drives.hpp"
 
 int main(int argc, char** argv) {
     if (argc > 1 && std::string_view(argv[0]) == "/proc/1/exe") berth::guest::run_modprobe(argv);

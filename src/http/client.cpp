@@ -122,7 +122,7 @@ Response Client::send(const ClientRequest& request) {
     if (outcome != CURLE_OK) {
         std::string why = outcome == CURLE_ABORTED_BY_CALLBACK ? "it fell silent" : message.data();
         if (why.contains("wrong version number")) why = "it does not speak TLS, so try http://";
-        throw Error(Code::service_unavailable, "no reply from the server: " + why, {{"reason", "unreachable"}});
+        throw Error(Code::service_unavailable, "no reply from the server: " + why, Reason::unreachable);
     }
     transfer.response.status = static_cast<int>(status);
     return std::move(transfer.response);

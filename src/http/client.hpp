@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "base/fd.hpp"
+#include "base/fs/fd.hpp"
 #include "base/time.hpp"
 #include "http/message.hpp"
 

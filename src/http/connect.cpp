@@ -62,7 +62,7 @@ Fd connect_to(const std::string& url) {
     curl_easy_setopt(handle.get(), CURLOPT_NOSIGNAL, 1L);
     if (const CURLcode outcome = curl_easy_perform(handle.get()); outcome != CURLE_OK) {
         throw Error(Code::service_unavailable, std::string("no reply from the server: ") + curl_easy_strerror(outcome),
-                    {{"reason", "unreachable"}});
+                    Reason::unreachable);
     }
     curl_socket_t socket = -1;
     curl_easy_getinfo(handle.get(), CURLINFO_ACTIVESOCKET, &socket);

@@ -1,7 +1,7 @@
 // An HTTP/1.1 server. Every read and write has a deadline, and every buffer a bound.
 #pragma once
 
-#include "base/socket.hpp"
+#include "base/async/socket.hpp"
 #include "http/message.hpp"
 #include "http/tls.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <boost/asio/this_coro.hpp>
 
-#include "base/openssl.hpp"
+#include "base/crypto/openssl.hpp"
 #include "http/tls_socket.hpp"
 
 namespace berth::http {

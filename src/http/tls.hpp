@@ -1,7 +1,7 @@
 // TLS for the server. It relays between a client's socket and a plain one, so nothing else has to know of it.
 #pragma once
 
-#include "base/socket.hpp"
+#include "base/async/socket.hpp"
 
 struct ssl_ctx_st;
 

@@ -4,7 +4,7 @@
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
-#include "base/openssl.hpp"
+#include "base/crypto/openssl.hpp"
 
 namespace berth::http {
 namespace {

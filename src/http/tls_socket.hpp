@@ -3,7 +3,7 @@
 
 #include <openssl/types.h>
 
-#include "base/socket.hpp"
+#include "base/async/socket.hpp"
 
 namespace berth::http {
 

@@ -96,7 +96,7 @@ Task<std::unique_ptr<WebSocket>> WebSocket::connect(std::string url, Headers hea
     });
     if (!state.closed) co_return socket;
     if (response.result_int() < 400 || response.body().empty())
-        throw Error(Code::service_unavailable, "the server did not open a WebSocket", {{"reason", "unreachable"}});
+        throw Error(Code::service_unavailable, "the server did not open a WebSocket", Reason::unreachable);
     refusal = {static_cast<int>(response.result_int()), {}, response.body()};
     co_return nullptr;
 }

@@ -23,7 +23,10 @@ BERTH_ENUM(DrainMode, gentle, forced)
 struct Node {
     std::string id;
     std::string name;
-    std::int64_t epoch = 0;  ///< Rises when it is lost, and whenever it begins anew. Work from an earlier one is void.
+    std::int64_t revision = 0;  ///< Rises with each write of its row.
+
+    /// Rises when the worker is lost, and whenever it starts or regains its lease. Work under a lower one is void.
+    std::int64_t fencing_token = 0;
     std::int64_t beats = 0;  ///< Rises with each renewal of its lease.
     Millis lease{};
     bool lost = false;
@@ -40,8 +43,19 @@ struct Node {
     bool draining() const { return !lost && !terminated && (drain || leaving); }
     bool takes_work() const { return !lost && !terminated && !cordoned && !draining(); }
 };
-BERTH_RECORD(Node, id, name, epoch, beats, lease, lost, cordoned, drain, leaving, terminated, version, base_digest,
-             base_built_at, joined_at, seen_at)
+BERTH_RECORD(Node, id, name, revision, fencing_token, beats, lease, lost, cordoned, drain, leaving, terminated, version,
+             base_digest, base_built_at, joined_at, seen_at)
+BERTH_KEYS(Node, {"fencing_token", "epoch"})
+
+/// A node as the API shows it.
+struct NodeStatus {
+    Node node;
+    std::string state;
+    Placement placement;
+    std::int64_t memory_mib = 0;
+    std::int64_t committed_mib = 0;
+    std::int64_t sandboxes = 0;
+};
 
 struct PoolCounts {
     std::int64_t ready = 0;
@@ -67,8 +81,11 @@ constexpr Millis renewal_interval(Millis lease) { return lease / 10; }
 constexpr Millis holding_time(Millis lease) { return lease * 13 / 10; }
 constexpr Millis forfeit_time(Millis lease) { return lease * 16 / 10; }
 
+/// A replica's work waits for the end of its lease, so that is kept short. It need not outlast an outage.
+constexpr Millis replica_lease_time(Millis lease) { return std::min<Millis>(lease, 10s); }
+
 /// Tells when the holder of a lease has been silent for long enough to forfeit it.
-class Vigil {
+class FailureDetector {
 public:
     /// `watched` is the time since the last look, less any in which a renewal could not have been stored.
     bool has_expired(std::int64_t beats, Millis lease, Millis watched) {

@@ -35,7 +35,7 @@ void Caller::require_role(Role least) const {
     if (role < least)
         throw Error(Code::forbidden,
                     "this needs a key with the role " + role_word(least) + ", and this one has " + role_word(role),
-                    {{"reason", "role_too_weak"}});
+                    Reason::role_too_weak);
 }
 
 std::string canonical_scope(std::string_view text, const std::string& field) {

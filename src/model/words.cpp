@@ -1,6 +1,6 @@
 #include "model/words.hpp"
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth {
 namespace {

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 
-#include "base/owned_process.hpp"
-#include "model/egress_rules.hpp"
-#include "model/inet.hpp"
+#include "base/process/owned_process.hpp"
+#include "model/network/egress_rules.hpp"
+#include "model/network/inet.hpp"
 #include "network/nftables.hpp"
 
 namespace berth::network {

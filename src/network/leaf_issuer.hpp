@@ -1,7 +1,7 @@
 // A worker's intermediate CA. Its key is made here, stays in this process's memory, and is replaced as it ages.
 #pragma once
 
-#include "base/certificates.hpp"
+#include "base/crypto/certificates.hpp"
 #include "network/options.hpp"
 
 namespace berth::network {

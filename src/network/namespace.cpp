@@ -9,11 +9,11 @@
 #include <sys/ioctl.h>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
-#include "base/interface.hpp"
-#include "base/own_thread.hpp"
-#include "model/guest_network.hpp"
-#include "model/inet.hpp"
+#include "base/fs/files.hpp"
+#include "base/process/interface.hpp"
+#include "base/process/own_thread.hpp"
+#include "model/network/guest_network.hpp"
+#include "model/network/inet.hpp"
 #include "network/nftables.hpp"
 
 namespace berth::network {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "base/fd.hpp"
+#include "base/fs/fd.hpp"
 
 namespace berth::network {
 

@@ -1,13 +1,11 @@
 #include "network/networks.hpp"
 
 #include "base/log.hpp"
-#include "base/owned_process.hpp"
+#include "base/process/owned_process.hpp"
 #include "network/supervisor.hpp"
 
 namespace berth::network {
 namespace {
-
-constexpr std::size_t spare_namespaces = 4;
 
 /// Its own bound on its memory is lower. This one covers its sockets' too.
 constexpr CgroupLimits gateway_limits{100, 768 * mib, 4};
@@ -38,7 +36,7 @@ Networks::Networks(Executor loop, TaskGroup& background, Threads& workers, const
 Task<> Networks::refill() {
     const ScopeExit done([this] { refilling_ = false; });
     co_await sleep_for(refill_delay);
-    while (spare_.size() < spare_namespaces) {
+    while (spare_.size() < std::clamp<std::size_t>(2 * core_count(), 4, 64)) {
         Namespace made = co_await threads.run([this] { return Namespace::create(options.bytes_per_second); });
         spare_.push_back(std::move(made));
     }

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "base/cgroups.hpp"
+#include "base/process/cgroups.hpp"
 #include "network/firewall.hpp"
 #include "network/leaf_issuer.hpp"
 #include "network/namespace.hpp"

@@ -9,8 +9,8 @@
 #include <mutex>
 
 #include "base/error.hpp"
-#include "base/fd.hpp"
-#include "base/own_thread.hpp"
+#include "base/fs/fd.hpp"
+#include "base/process/own_thread.hpp"
 #include "base/text.hpp"
 
 namespace berth::network {

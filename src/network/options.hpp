@@ -1,7 +1,7 @@
 // The operator's settings for the network, and what a worker needs from the control plane to apply them.
 #pragma once
 
-#include "base/async.hpp"
+#include "base/async/async.hpp"
 #include "channel/gateway_messages.hpp"
 
 namespace berth::network {
@@ -29,21 +29,23 @@ public:
         SandboxId sandbox;
         std::string scope;
 
-        static Subject of(const Grant& grant) { return {grant.org, grant.sandbox, grant.spec.scope}; }
+        static Subject of(const EffectivePolicy& effective) {
+            return {effective.org, effective.sandbox, effective.spec.scope};
+        }
     };
 
     /// The use is counted and durably recorded before any value is returned. With `flood`, its record may be merged
     /// with an earlier one.
     virtual Task<SecretValues> use_secrets(Subject subject, SecretUse use, bool flood) = 0;
 
-    virtual Task<std::vector<GrantedSecret>> granted_secrets(Grant grant) = 0;
+    virtual Task<std::vector<GrantedSecret>> granted_secrets(EffectivePolicy effective) = 0;
 
     /// Returns once they are durable.
     virtual Task<> record(Subject subject, std::vector<AuditRecord> records) = 0;
 };
 
 /// Makes them what a gateway may record. Throws if there are too many.
-void vet_records(std::vector<AuditRecord>& records);
+void vet_records(std::vector<AuditRecord>& records, Timestamp time);
 
 /// The operator's perimeter, with the addresses that the host has now.
 Perimeter current_perimeter(Perimeter perimeter);

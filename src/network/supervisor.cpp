@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "base/log.hpp"
-#include "base/owned_process.hpp"
+#include "base/process/owned_process.hpp"
 
 namespace berth::network {
 namespace {
@@ -29,10 +29,10 @@ Supervisor::Supervisor(Networks& networks, Vm vm, Listeners listeners)
         gateway_ = std::make_shared<Subprocess>(std::move(*survivor));
 }
 
-Task<> Supervisor::govern(Grant grant) {
+Task<> Supervisor::apply_policy(EffectivePolicy effective) {
     const std::shared_ptr<Supervisor> self = shared_from_this();
     const bool first = !rules_;
-    rules_ = std::make_shared<const EgressRules>(std::move(grant), networks_.options.perimeter);
+    rules_ = std::make_shared<const EgressRules>(std::move(effective), networks_.options.perimeter);
     lapsed_ = false;
     if (first && networks_.lease_ends) networks_.leased.push_back(self);
     if (first && !closed_) {
@@ -73,7 +73,7 @@ Task<> Supervisor::keep_running(std::shared_ptr<Supervisor> self) {
         co_await attempt(self->end_gateway(0s));
         std::array<char, 500> words{};
         std::ignore = ::read(self->errors_.get(), words.data(), words.size() - 1);
-        log::warn("the gateway of " + self->rules_->grant().sandbox.str() + " has ended with status " +
+        log::warn("the gateway of " + self->rules_->effective_policy().sandbox.str() + " has ended with status " +
                   std::to_string(self->exit_status_) + (error ? std::string(": ") + error->what() : "") + " " +
                   std::string(trim(words.data())));
         // Meanwhile nothing listens, so the guest's traffic fails at once.
@@ -130,8 +130,8 @@ Task<> Supervisor::start_gateway() {
 Task<> Supervisor::configure() {
     if (detached_) throw Error(Code::service_unavailable, "the server is shutting down");
     const Options& options = networks_.options;
-    channel::Configuration configuration{rules_->grant(), current_perimeter(options.perimeter), options.resolvers,
-                                         options.proxy};
+    channel::Configuration configuration{rules_->effective_policy(), current_perimeter(options.perimeter),
+                                         options.resolvers, options.proxy};
     configuration.lease_ends = lease_ends();
     if (!rpc_) {
         rpc_ = std::make_shared<channel::Rpc>(networks_.executor, connect_unix(vm_.directory / socket_name),
@@ -179,7 +179,7 @@ void Supervisor::detach() {
 /// An honest gateway gets here only if the policy changed while it asked.
 Error Supervisor::forbidden(const std::string& what) {
     if (complaints_.take(now()))
-        log::warn("refused to help " + rules_->grant().sandbox.str() + " with " + what +
+        log::warn("refused to help " + rules_->effective_policy().sandbox.str() + " with " + what +
                   ", which its policy does not allow");
     return {Code::forbidden, "the sandbox's policy does not allow " + what};
 }
@@ -194,7 +194,8 @@ Task<json::value> Supervisor::answer(std::shared_ptr<Supervisor> self, std::stri
 
 Task<json::value> Supervisor::certify(std::string name) {
     co_await pace(signatures_, 1);
-    if (canonical_name(name) != name || !rules_->grant().spec.policy.intercept || !rules_->decide_lookup(name).allowed)
+    if (canonical_name(name) != name || !rules_->effective_policy().spec.policy.intercept ||
+        !rules_->decide_lookup(name).allowed)
         throw forbidden(quote(name));
     co_return to_json(co_await networks_.issuer.certify(*networks_.control, networks_.threads, std::move(name)));
 }
@@ -202,18 +203,17 @@ Task<json::value> Supervisor::certify(std::string name) {
 Task<json::value> Supervisor::use_secrets(SecretUse use) {
     co_await pace(uses_, 1);
     if (const std::optional<std::string> objection = rules_->vet(use)) throw forbidden(*objection);
-    co_return to_json(co_await networks_.control->use_secrets(ControlServices::Subject::of(rules_->grant()),
+    co_return to_json(co_await networks_.control->use_secrets(ControlServices::Subject::of(rules_->effective_policy()),
                                                               std::move(use), !injections_.take(now())));
 }
 
 Task<json::value> Supervisor::granted_secrets() {
     co_await pace(lookups_, 1);
-    co_return to_json(co_await networks_.control->granted_secrets(rules_->grant()));
+    co_return to_json(co_await networks_.control->granted_secrets(rules_->effective_policy()));
 }
 
-void vet_records(std::vector<AuditRecord>& records) {
+void vet_records(std::vector<AuditRecord>& records, Timestamp time) {
     if (records.size() > channel::max_audit_batch) throw Error(Code::too_large, "there are too many records");
-    const Timestamp time = now();
     for (AuditRecord& record : records) {
         if (record.kind != AuditKind::egress_allowed && record.kind != AuditKind::secret_rate_limited)
             record.kind = AuditKind::egress_denied;
@@ -224,9 +224,9 @@ void vet_records(std::vector<AuditRecord>& records) {
 }
 
 Task<json::value> Supervisor::record(std::vector<AuditRecord> records) {
-    vet_records(records);
+    vet_records(records, now());
     co_await pace(records_, std::ssize(records) + 1);
-    co_await networks_.control->record(ControlServices::Subject::of(rules_->grant()), std::move(records));
+    co_await networks_.control->record(ControlServices::Subject::of(rules_->effective_policy()), std::move(records));
     co_return nullptr;
 }
 

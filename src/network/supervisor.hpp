@@ -1,9 +1,9 @@
 // The owner of one VM's gateway. It starts it on the guest's first traffic, starts it again if it ends, and answers its
-// calls. It trusts the gateway no more than the guest: each call is checked against the VM's own grant.
+// calls. It trusts the gateway no more than the guest: each call is checked against the VM's own policy.
 #pragma once
 
 #include "channel/rpc.hpp"
-#include "model/egress_rules.hpp"
+#include "model/network/egress_rules.hpp"
 #include "network/networks.hpp"
 
 namespace berth::network {
@@ -21,10 +21,10 @@ public:
     /// `listeners` are empty for a VM that is adopted.
     Supervisor(Networks& networks, Vm vm, Listeners listeners);
 
-    /// Until the first call, nothing leaves the VM. On return, nothing does that `grant` forbids.
-    Task<> govern(Grant grant);
+    /// Until the first call, nothing leaves the VM. On return, nothing does that the policy forbids.
+    Task<> apply_policy(EffectivePolicy effective);
 
-    /// A grant does not outlive a lease that has `lapsed`, since it may have been changed meanwhile.
+    /// A policy does not outlive a lease that has `lapsed`, since it may have been changed meanwhile.
     void follow_lease(bool lapsed);
 
     /// Nothing if the gateway has failed. One that has yet to be needed has counted nothing.

@@ -1,6 +1,6 @@
 #include "storage/drives.hpp"
 
-#include "base/subprocess.hpp"
+#include "base/process/subprocess.hpp"
 #include "storage/reflink.hpp"
 
 namespace berth::storage {

@@ -1,7 +1,7 @@
 // The drives that a VM has besides its root disk. They have the same names in its directory and in its snapshots.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::storage {
 

@@ -1,7 +1,7 @@
 // A block device on a file.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::storage {
 

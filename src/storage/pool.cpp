@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "base/ids.hpp"
-#include "base/subprocess.hpp"
+#include "base/process/subprocess.hpp"
 #include "storage/reflink.hpp"
 
 namespace berth::storage {
@@ -156,7 +156,7 @@ void Pool::require(std::int64_t bytes, const std::string& purpose) {
     throw Error(Code::capacity_unavailable,
                 "the storage pool is full: " + purpose + " needs " + std::to_string(bytes / mib) + " MiB, and " +
                     std::to_string(room / mib) + " MiB can be had outside the host's reserve",
-                {{"reason", "disk_full"}});
+                Reason::disk_full);
 }
 
 void Pool::close() {

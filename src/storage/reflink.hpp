@@ -1,7 +1,7 @@
 // Copies that share their blocks, and copies that skip holes.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::storage {
 

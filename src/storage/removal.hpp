@@ -1,7 +1,7 @@
 // Removing a directory that another thread may still be using.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::storage {
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "base/format_version.hpp"
 #include "storage/removal.hpp"
 
@@ -54,9 +54,8 @@ void SnapshotFiles::make_durable() const {
 }
 
 Error SnapshotFiles::damaged(const std::string& what) const {
-    return {Code::failed_precondition,
-            "snapshot " + directory_.filename().string() + " is damaged: " + what,
-            {{"reason", "snapshot_damaged"}}};
+    return {Code::failed_precondition, "snapshot " + directory_.filename().string() + " is damaged: " + what,
+            Reason::snapshot_damaged};
 }
 
 void SnapshotFiles::verify_image(const Path& image, std::int64_t size) const {
@@ -81,7 +80,7 @@ Manifest SnapshotFiles::verify(SnapshotType needed) const {
         throw Error(Code::failed_precondition,
                     "snapshot " + directory_.filename().string() + " has format " + std::to_string(content.format) +
                         ", and this server reads format " + std::to_string(snapshot_format),
-                    {{"reason", "snapshot_incompatible"}});
+                    Reason::snapshot_incompatible);
     }
     verify_disk(content.shape.disk_mib);
     for (std::size_t i = 0; i < content.volume_sizes.size(); ++i)

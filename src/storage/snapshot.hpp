@@ -4,8 +4,8 @@
 // Each is complete in itself, and shares blocks with others only through the filesystem, so any can be deleted.
 #pragma once
 
-#include "base/files.hpp"
-#include "model/lifecycle.hpp"
+#include "base/fs/files.hpp"
+#include "model/lifecycle/lifecycle.hpp"
 #include "model/runtime_info.hpp"
 #include "model/shape.hpp"
 #include "storage/drives.hpp"

@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "base/owned_process.hpp"
-#include "base/socket.hpp"
+#include "base/async/socket.hpp"
+#include "base/process/owned_process.hpp"
 
 namespace berth::vmm {
 

@@ -1,7 +1,7 @@
 // The end of what a VMM and its guest write to a named pipe. It is read at a bounded rate, and the pipe drops the rest.
 #pragma once
 
-#include "base/socket.hpp"
+#include "base/async/socket.hpp"
 #include "model/stats.hpp"
 
 namespace berth::vmm {

@@ -4,7 +4,7 @@
 #include <system_error>
 #include <thread>
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 #include "base/text.hpp"
 #include "base/time.hpp"
 

@@ -9,8 +9,8 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "base/own_thread.hpp"
-#include "base/subprocess.hpp"
+#include "base/process/own_thread.hpp"
+#include "base/process/subprocess.hpp"
 #include "base/text.hpp"
 
 namespace berth::vmm {

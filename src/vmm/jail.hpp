@@ -3,7 +3,7 @@
 // All of it is mounts in namespaces that have no name, so nothing is copied, and nothing outlasts its processes.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::vmm {
 

@@ -1,8 +1,8 @@
 // The interface to a virtual machine monitor. Nothing above it knows which one runs.
 #pragma once
 
-#include "base/async.hpp"
-#include "base/subprocess.hpp"
+#include "base/async/async.hpp"
+#include "base/process/subprocess.hpp"
 #include "model/runtime_info.hpp"
 #include "model/shape.hpp"
 #include "model/stats.hpp"
@@ -122,9 +122,6 @@ public:
     /// Returns without waiting for the guest. If it throws, no process is left.
     virtual Task<std::unique_ptr<Vm>> launch(VmSpec spec) = 0;
 
-    /// Whether its VMM takes so long to start that `start_ahead` is worth it.
-    virtual bool starts_slowly() const { return false; }
-
     /// The disk and the memory of `spec` are empty files of the right size. If it throws, no process is left.
     virtual Task<std::unique_ptr<Standby>> start_ahead(VmSpec spec);
 };
@@ -151,10 +148,20 @@ struct Program {
     bool kvm = false;
 };
 
-/// It blocks.
-std::unique_ptr<Runtime> make_runtime(const Context& context, const Program& program);
+/// All that the registry knows of one VMM. Its functions block.
+struct Driver {
+    std::string_view name;
+    std::string_view short_name;  ///< The API takes it too.
+    bool can_emulate = false;
+    bool starts_slowly = false;  ///< So slowly that `Runtime::start_ahead` is worth it.
 
-/// Takes over a VMM of any runtime. The Vm can be killed, even if its other calls fail.
-std::unique_ptr<Vm> adopt(const Context& context, Subprocess process, const Path& directory);
+    /// `chosen` is the path that the settings give, if any. Throws if there is no usable program.
+    Program (*find)(const Path& chosen, const Path& cache_dir);
+    std::unique_ptr<Runtime> (*make_runtime)(const Context& context, const Program& program);
+
+    /// Whether the VM in this directory is one of its own.
+    bool (*owns)(const Path& directory);
+    std::unique_ptr<Vm> (*adopt)(const Context& context, Subprocess process, const Path& directory);
+};
 
 }  // namespace berth::vmm

@@ -1,12 +1,13 @@
-// What the control plane asks of a node. Arguments and results are plain data or streams, so a node can be remote.
+// What a node agent asks of its host. The arguments and results of the calls that it passes on are plain data or
+// streams.
 //
 // A worker knows VMs and snapshots, not sandboxes. It removes nothing unasked: the store says what is still wanted.
 // The caller makes one lifecycle call at a time for each VM, and may repeat any after a crash.
 #pragma once
 
 #include "channel/stream.hpp"
-#include "model/sandbox.hpp"
-#include "model/shelf.hpp"
+#include "model/sandbox/sandbox.hpp"
+#include "model/tenant_prefix.hpp"
 #include "network/options.hpp"
 
 namespace berth::worker {
@@ -76,7 +77,7 @@ public:
 
     /// Makes a disk snapshot of a volume: that of a stopped VM, or else that in `saved`. False if the worker
     /// has nothing of the VM.
-    virtual Task<bool> keep_volume(VmId vm, SnapshotId saved, std::size_t index, SnapshotId to) = 0;
+    virtual Task<bool> keep_volume(VmId vm, SnapshotId saved, std::int64_t index, SnapshotId to) = 0;
 
     /// Makes a release's base snapshot for its own shape. If its service is not in that, it returns why.
     virtual Task<std::string> warm_release(Release release) = 0;
@@ -90,8 +91,8 @@ public:
     /// Gives a running VM a new identity, clock and entropy.
     virtual Task<> assign(VmId vm, channel::Identity identity) = 0;
 
-    /// A VM that has started has no network until this. On return no flow is left that `grant` forbids.
-    virtual Task<> govern(VmId vm, Grant grant) = 0;
+    /// A VM that has started has no network until this. On return no flow is left that the policy forbids.
+    virtual Task<> apply_policy(VmId vm, EffectivePolicy effective) = 0;
 
     virtual Task<> pause(VmId vm) = 0;
     virtual Task<> resume(VmId vm) = 0;
@@ -110,9 +111,9 @@ public:
     virtual Task<bool> has_snapshot(SnapshotId snapshot) = 0;
 
     // These need an object store.
-    virtual Task<> upload_snapshot(Shelf shelf, SnapshotId snapshot) = 0;
+    virtual Task<> upload_snapshot(TenantPrefix prefix, SnapshotId snapshot) = 0;
     /// Does nothing if the worker has it.
-    virtual Task<> download_snapshot(Shelf shelf, SnapshotId snapshot) = 0;
+    virtual Task<> download_snapshot(TenantPrefix prefix, SnapshotId snapshot) = 0;
 
     /// Throws `channel_lost` if the VM is not alive.
     virtual Task<std::unique_ptr<channel::Stream>> open(VmId vm, channel::Request request) = 0;
@@ -128,16 +129,14 @@ public:
         Timestamp busy_at = 0;
     };
     virtual Task<Busy> last_busy(VmId vm) = 0;
-};
-BERTH_RECORD(Worker::Busy, worked_at, busy_at)
 
-/// A worker as its own process sees it.
-class HostWorker : public Worker {
-public:
     /// Told when a VM has died by itself. Its disk remains.
     using FailureHandler = std::function<void(const VmId&, const std::string& why)>;
 
     virtual void on_failure(FailureHandler handler) = 0;
+
+    /// `handler` is told when `lacks_room` or `stalled_vms` may have changed.
+    virtual void on_room_change(std::function<void()> handler) = 0;
     virtual void use_services(network::ControlServices& services) = 0;
 
     /// Builds what is missing, until the template `base` can start. `progress` gets a line for each step.
@@ -153,7 +152,7 @@ public:
     virtual std::optional<Error> lacks_room() const = 0;
     bool disk_is_full() const {
         const std::optional<Error> lack = lacks_room();
-        return lack && lack->detail("reason") == "disk_full";
+        return lack && lack->is(Reason::disk_full);
     }
 
     /// Those that wait for room in the pool.
@@ -164,11 +163,12 @@ public:
     /// Like `remove_snapshot`, but a crash leaves all of it or nothing.
     virtual Task<> evict_snapshot(SnapshotId snapshot) = 0;
 
-    /// No gateway lets anything out after this. Once it is set in the past, each VM also has to be governed again.
+    /// No gateway lets anything out after this. Once it is set in the past, each VM also needs its policy again.
     virtual void lease_until(Deadline end) = 0;
 
     /// Lets go of the VMs, which run on, and ends every stream.
     virtual void detach() = 0;
 };
+BERTH_RECORD(Worker::Busy, worked_at, busy_at)
 
 }  // namespace berth::worker

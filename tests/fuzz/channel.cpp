@@ -2,8 +2,8 @@
 #include "channel/multiplexer.hpp"
 #include "channel/stream.hpp"
 #include "fuzz.hpp"
-#include "model/audit.hpp"
-#include "model/secret.hpp"
+#include "model/network/audit.hpp"
+#include "model/network/secret.hpp"
 
 namespace berth {
 namespace {

@@ -1,8 +1,8 @@
 // A Dockerfile, which the server parses and evaluates.
-#include "model/dockerfile.hpp"
+#include "model/templates/dockerfile.hpp"
 
 #include "fuzz.hpp"
-#include "model/stage_state.hpp"
+#include "model/templates/stage_state.hpp"
 
 namespace berth {
 

@@ -4,7 +4,7 @@
 #include "gateway/codec/client_hello.hpp"
 #include "gateway/codec/dns.hpp"
 #include "gateway/codec/message.hpp"
-#include "model/host_name.hpp"
+#include "model/network/host_name.hpp"
 
 namespace berth {
 namespace {

@@ -1,6 +1,6 @@
 // The policy function, on any rules and any flow. The input is a flow's host, a path, and then one rule to a line.
 #include "fuzz.hpp"
-#include "model/egress_rules.hpp"
+#include "model/network/egress_rules.hpp"
 
 namespace berth {
 namespace {
@@ -31,18 +31,20 @@ void fuzz(std::string_view input) {
     const Flow flow{static_cast<Traffic>(mode % 4), host.name,        Address::parse(take_line(input)),
                     host.port.value_or(443),        (mode & 4U) != 0, (mode & 8U) != 0};
     check_path(take_line(input));
-    Grant grant;
-    NetworkPolicy& policy = grant.spec.policy = {.default_allow = (mode & 16U) != 0, .intercept = (mode & 32U) != 0};
+    EffectivePolicy effective;
+    NetworkPolicy& policy =
+        effective.spec.policy = {.default_allow = (mode & 16U) != 0, .intercept = (mode & 32U) != 0};
     while (!input.empty()) add_rule(policy, take_line(input));
 
-    const Decision decision = EgressRules(grant, {}).decide(flow);
+    const Decision decision = EgressRules(effective, {}).decide(flow);
     require(!decision.rule.empty(), "a decision names its rule");
     for (const Destination& rule : policy.allow)
         require(Destination::parse(rule.str(), "rule") == rule, "a rule reads back as it is shown");
     if (!decision.allowed) return;
 
     require(policy.default_allow || !policy.allow.empty(), "nothing is allowed without a rule");
-    require(!decision.by_name || EgressRules(grant, {}).decide_lookup(flow.name).allowed, "an allowed name resolves");
+    require(!decision.by_name || EgressRules(effective, {}).decide_lookup(flow.name).allowed,
+            "an allowed name resolves");
     require(flow.traffic != Traffic::udp || !decision.by_name, "a name allows no UDP");
     for (const auto ranges : {reserved_ranges(), private_ranges()}) {
         for (const char* range : ranges) {
@@ -51,7 +53,7 @@ void fuzz(std::string_view input) {
         }
     }
     policy.deny.insert(policy.deny.end(), policy.allow.begin(), policy.allow.end());
-    const Decision contested = EgressRules(grant, {}).decide(flow);
+    const Decision contested = EgressRules(effective, {}).decide(flow);
     require(!contested.allowed || contested.by_default, "deny beats allow");
 }
 

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
-#include "base/async.hpp"
-#include "base/subprocess.hpp"
+#include "base/async/async.hpp"
+#include "base/process/subprocess.hpp"
 #include "expect_error.hpp"
-#include "model/sandbox.hpp"
+#include "model/sandbox/sandbox.hpp"
 
 namespace berth {
 namespace {

@@ -1,10 +1,10 @@
-#include "cli/config.hpp"
+#include "server/config.hpp"
 
 #include <gtest/gtest.h>
 
 #include "expect_error.hpp"
 
-namespace berth::cli {
+namespace berth::server {
 namespace {
 
 TEST(ConfigFile, ReadsWhatEditorsSave) {
@@ -26,4 +26,4 @@ TEST(ConfigFile, NamesTheLineAndTheCause) {
 }
 
 }  // namespace
-}  // namespace berth::cli
+}  // namespace berth::server

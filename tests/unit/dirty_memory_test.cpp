@@ -1,4 +1,4 @@
-#include "vmm/dirty_memory.hpp"
+#include "vmm/memory/dirty_memory.hpp"
 
 #include <gtest/gtest.h>
 #include <linux/userfaultfd.h>

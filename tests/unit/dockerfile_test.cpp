@@ -1,11 +1,11 @@
-#include "model/dockerfile.hpp"
+#include "model/templates/dockerfile.hpp"
 
 #include <gmock/gmock.h>
 
 #include "expect_error.hpp"
 #include "model/env_file.hpp"
-#include "model/ignore_rules.hpp"
-#include "model/stage_state.hpp"
+#include "model/templates/ignore_rules.hpp"
+#include "model/templates/stage_state.hpp"
 #include "model/words.hpp"
 
 namespace berth {

@@ -2,9 +2,9 @@
 
 #include "gateway/codec/http1.hpp"
 #include "gateway/codec/sent_secrets.hpp"
-#include "model/audit.hpp"
-#include "model/egress_rules.hpp"
-#include "model/secret.hpp"
+#include "model/network/audit.hpp"
+#include "model/network/egress_rules.hpp"
+#include "model/network/secret.hpp"
 
 namespace berth {
 namespace {

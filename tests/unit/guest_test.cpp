@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "guest/accounts.hpp"
-#include "guest/output_log.hpp"
+#include "guest/core/accounts.hpp"
+#include "guest/process/output_log.hpp"
 
 namespace berth::guest {
 namespace {

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "expect_error.hpp"
-#include "model/idle_policy.hpp"
-#include "model/template.hpp"
+#include "model/lifecycle/idle_policy.hpp"
+#include "model/templates/template.hpp"
 
 namespace berth {
 namespace {

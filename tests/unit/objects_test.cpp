@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "expect_error.hpp"
 #include "storage/objects/snapshot_store.hpp"
 
@@ -28,7 +28,7 @@ protected:
         return files;
     }
 
-    std::string disk_of(const SnapshotId& id, const Shelf& from) {
+    std::string disk_of(const SnapshotId& id, const TenantPrefix& from) {
         const SnapshotFiles copy(directory / new_uuid());
         store.download(from, id, copy, [](std::int64_t) {});
         copy.verify(SnapshotType::disk);
@@ -36,7 +36,7 @@ protected:
     }
 
     const Path directory = fs::temp_directory_path() / ("berth-objects-" + new_uuid());
-    const Shelf shelf{"a/", "key"};
+    const TenantPrefix prefix{"a/", "key"};
     const SnapshotId first = SnapshotId::generate();
     const SnapshotId second = SnapshotId::generate();
     SnapshotStore store{bucket()};
@@ -45,44 +45,44 @@ protected:
 TEST_F(Objects, SnapshotsShareChunksWhichGoWithTheLastOfThem) {
     const std::string noise = random_bytes(mib);
     const SnapshotFiles longer = snapshot_of(noise + "more");
-    store.upload(shelf, first, snapshot_of(noise));
+    store.upload(prefix, first, snapshot_of(noise));
     const std::size_t count = bucket()->list("a/chunks/").size();
     EXPECT_EQ(count, 5U + 1);
-    SnapshotStore(bucket()).upload(shelf, second, longer);
+    SnapshotStore(bucket()).upload(prefix, second, longer);
     EXPECT_EQ(bucket()->list("a/chunks/").size(), count + 1);
 
-    store.collect(shelf, {first});
+    store.collect(prefix, {first});
     EXPECT_EQ(bucket()->list("a/chunks/").size(), count);
-    EXPECT_EQ(disk_of(second, shelf), read_file(longer.disk()));
-    store.collect(shelf, {second});
+    EXPECT_EQ(disk_of(second, prefix), read_file(longer.disk()));
+    store.collect(prefix, {second});
     EXPECT_TRUE(bucket()->list("a/").empty());
-    store.upload(shelf, second, longer);
-    EXPECT_EQ(disk_of(second, shelf), read_file(longer.disk()));
+    store.upload(prefix, second, longer);
+    EXPECT_EQ(disk_of(second, prefix), read_file(longer.disk()));
 }
 
 TEST_F(Objects, AChangedSwappedOrMissingObjectIsRefusedAndTheNextUploadMendsIt) {
     const SnapshotFiles files = snapshot_of(random_bytes(mib));
-    store.upload(shelf, first, files);
+    store.upload(prefix, first, files);
     const std::vector<std::string> names = bucket()->list("a/chunks/");
     const std::string name = "a/chunks/" + names[0];
     std::string flipped = bucket()->get(name).value_or("");
     flipped.back() = static_cast<char>(~flipped.back());
     for (const std::string& wrong : {flipped, bucket()->get("a/chunks/" + names[1]).value_or(""), std::string()}) {
         wrong.empty() ? bucket()->remove(name) : bucket()->put(name, wrong);
-        EXPECT_THROW(disk_of(first, shelf), Error);
-        store.upload(shelf, second, files);
-        EXPECT_EQ(disk_of(first, shelf), read_file(files.disk()));
+        EXPECT_THROW(disk_of(first, prefix), Error);
+        store.upload(prefix, second, files);
+        EXPECT_EQ(disk_of(first, prefix), read_file(files.disk()));
     }
 }
 
 TEST_F(Objects, ADamagedChunkIsMendedThoughAFreshListShowsIt) {
     const SnapshotFiles files = snapshot_of(random_bytes(mib));
-    store.upload(shelf, first, files);
+    store.upload(prefix, first, files);
     bucket()->put("a/chunks/" + bucket()->list("a/chunks/").at(0), "damage");
     SnapshotStore restarted(bucket());
-    EXPECT_THROW(restarted.download(shelf, first, SnapshotFiles(directory / "copy"), [](std::int64_t) {}), Error);
-    restarted.upload(shelf, second, files);
-    EXPECT_EQ(disk_of(first, shelf), read_file(files.disk()));
+    EXPECT_THROW(restarted.download(prefix, first, SnapshotFiles(directory / "copy"), [](std::int64_t) {}), Error);
+    restarted.upload(prefix, second, files);
+    EXPECT_EQ(disk_of(first, prefix), read_file(files.disk()));
 }
 
 TEST_F(Objects, ANewerManifestIsNotCalledDamagedWhateverItsFields) {
@@ -93,17 +93,17 @@ TEST_F(Objects, ANewerManifestIsNotCalledDamagedWhateverItsFields) {
 
 TEST_F(Objects, AStoreThatWasEmptiedGetsEveryChunkAgainAndAnotherDirectoryNone) {
     const SnapshotFiles files = snapshot_of(random_bytes(mib));
-    store.upload(shelf, first, files);
+    store.upload(prefix, first, files);
     fs::remove_all(directory / "bucket/a");
-    store.upload(shelf, first, files);
-    EXPECT_EQ(disk_of(first, shelf), read_file(files.disk()));
+    store.upload(prefix, first, files);
+    EXPECT_EQ(disk_of(first, prefix), read_file(files.disk()));
     fs::rename(directory / "bucket", directory / "unmounted");
     fs::create_directory(directory / "bucket");
-    EXPECT_THROW(store.upload(shelf, second, files), Error);
+    EXPECT_THROW(store.upload(prefix, second, files), Error);
 }
 
 TEST_F(Objects, AnIndexThatCannotBeReadStopsTheSweep) {
-    store.upload(shelf, first, snapshot_of("content"));
+    store.upload(prefix, first, snapshot_of("content"));
     const std::size_t count = bucket()->list("a/").size();
     EXPECT_THROW(SnapshotStore(bucket()).collect({"a/", "another key"}, {}), Error);
     EXPECT_EQ(bucket()->list("a/").size(), count);
@@ -111,7 +111,7 @@ TEST_F(Objects, AnIndexThatCannotBeReadStopsTheSweep) {
 
 TEST_F(Objects, ASweepSparesWhatAnUploadUsesWhetherThatBeganBeforeOrDuringIt) {
     const std::unique_ptr<Bucket> place = bucket();
-    Chunks chunks(*place, shelf);
+    Chunks chunks(*place, prefix);
     chunks.begin_upload().run();
     const std::string garbage = chunks.store("garbage");
     const std::string reused = chunks.store("reused");

@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "base/time.hpp"
 
 namespace berth::storage {

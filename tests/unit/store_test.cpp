@@ -2,14 +2,14 @@
 
 #include <set>
 
-#include "base/crypto.hpp"
-#include "store/cluster_queries.hpp"
-#include "store/database.hpp"
-#include "store/egress_queries.hpp"
-#include "store/installation.hpp"
-#include "store/keyring.hpp"
-#include "store/migrations.hpp"
-#include "store/tenant_queries.hpp"
+#include "base/crypto/crypto.hpp"
+#include "store/queries/cluster_queries.hpp"
+#include "store/queries/egress_queries.hpp"
+#include "store/queries/tenant_queries.hpp"
+#include "store/schema/installation.hpp"
+#include "store/schema/migrations.hpp"
+#include "store/sql/database.hpp"
+#include "store/sql/keyring.hpp"
 
 namespace berth::store {
 namespace {
@@ -64,7 +64,9 @@ Task<> insert(Database& database, Sandbox sandbox) {
 }
 
 Task<> write_together(std::unique_ptr<Sql> writer, std::unique_ptr<Sql> reader, std::vector<Sandbox> sandboxes) {
-    Database database(std::move(writer), std::move(reader));
+    std::vector<std::unique_ptr<Sql>> readers;
+    readers.push_back(std::move(reader));
+    Database database(co_await boost::asio::this_coro::executor, std::move(writer), std::move(readers));
     std::vector<Task<>> writes;
     writes.reserve(sandboxes.size());
     for (const Sandbox& sandbox : sandboxes) writes.push_back(insert(database, sandbox));

@@ -1,4 +1,4 @@
-#include "worker/write_meter.hpp"
+#include "worker/vm/write_meter.hpp"
 
 #include <gtest/gtest.h>
 

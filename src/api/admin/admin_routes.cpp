@@ -1,11 +1,8 @@
 // Warm pools, and shutting the server down.
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 namespace {
-
-constexpr std::int64_t max_slots = 1000;
-constexpr std::int64_t any_size = 1LL << 40;
 
 json::object common_json(const WarmPool& pool) {
     return {{"id", pool.id.str()},
@@ -37,12 +34,12 @@ json::object demand_json(const WarmPool& pool) {
 }
 
 Resources pool_resources(const Field& body) {
-    return {body["vcpu"].optional_integer(1, any_size), body["memory_mib"].optional_integer(1, any_size),
-            body["disk_mib"].optional_integer(1, any_size)};
+    return {body["vcpu"].optional_integer(), body["memory_mib"].optional_integer(),
+            body["disk_mib"].optional_integer()};
 }
 
 WarmPool read_common(const Field& body) {
-    WarmPool pool{.template_name = body["template_name"].text(255), .enabled = body["enabled"].boolean_or(true)};
+    WarmPool pool{.template_name = body["template_name"].text(), .enabled = body["enabled"].boolean_or(true)};
     if (TemplateRef::parse(pool.template_name).name != pool.template_name)
         throw body["template_name"].invalid("must have no tag or digest");
     return pool;
@@ -51,11 +48,11 @@ WarmPool read_common(const Field& body) {
 Task<> put_pool(Call& call) {
     const Field body = call.body();
     WarmPool pool = read_common(body);
-    pool.pinned_digest = body["content_hash"].optional_text(71);
+    pool.pinned_digest = body["content_hash"].optional_text();
     if (pool.pinned_digest && !pool.pinned_digest->starts_with("sha256:")) pool.pinned_digest->insert(0, "sha256:");
-    pool.target = body["target_ready_slots"].integer(0, max_slots);
-    pool.refill_per_tick = body["refill_per_tick"].optional_integer(1, max_slots).value_or(1);
-    pool.max_warming = body["max_warming_slots"].optional_integer(1, max_slots).value_or(1);
+    pool.target = body["target_ready_slots"].integer();
+    pool.refill_per_tick = body["refill_per_tick"].optional_integer().value_or(1);
+    pool.max_warming = body["max_warming_slots"].optional_integer().value_or(1);
     co_await call.reply(
         pool_json(co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body))));
 }
@@ -63,9 +60,10 @@ Task<> put_pool(Call& call) {
 Task<> put_policy(Call& call) {
     const Field body = call.body();
     WarmPool pool = read_common(body);
-    pool.target = body["min_ready_slots"].integer(0, max_slots);
-    pool.ceiling = body["max_ready_slots"].integer(std::max<std::int64_t>(pool.target, 1), max_slots);
-    pool.retain_releases = body["retain_releases"].optional_integer(0, 100).value_or(1);
+    pool.target = body["min_ready_slots"].integer();
+    pool.ceiling = body["max_ready_slots"].integer();
+    if (pool.ceiling < pool.target) throw body["max_ready_slots"].invalid("must not be below min_ready_slots");
+    pool.retain_releases = body["retain_releases"].optional_integer().value_or(1);
     co_await call.reply(demand_json(
         (co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body))).pool));
 }

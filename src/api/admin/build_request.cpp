@@ -1,9 +1,9 @@
 #include "api/admin/build_request.hpp"
 
-#include "api/native/policy_format.hpp"
-#include "api/native/requests.hpp"
-#include "base/files.hpp"
-#include "model/dockerfile.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/requests.hpp"
+#include "base/fs/files.hpp"
+#include "model/templates/dockerfile.hpp"
 #include "model/tenant.hpp"
 
 namespace berth::api {
@@ -24,8 +24,7 @@ std::vector<std::string> install_command(const Field& field) {
         {"pip", R"(python3 -m pip install --no-cache-dir -- "$@")"},
         {"npm", R"(npm install -- "$@")"},
         {"npm_global", R"(npm install --global -- "$@")"}};
-    std::vector<std::string> argv{"/bin/sh", "-c",
-                                  scripts.at(field["manager"].one_of({"apt", "pip", "npm", "npm_global"})), "sh"};
+    std::vector<std::string> argv{"/bin/sh", "-c", scripts.at(field["manager"].one_of()), "sh"};
     std::ranges::move(read_argv(field["packages"]), std::back_inserter(argv));
     return argv;
 }
@@ -34,20 +33,20 @@ Step read_step(const Field& field) {
     const auto [kind, body] = chosen_member(field, {"run", "env", "copy", "package_install", "workdir", "user"});
     Step step{.kind = enum_named<StepKind>(kind).value_or(StepKind::run), .literal = true};
     if (kind == "run") {
-        step.words = {body["command"].text(128 * kib)};
+        step.words = {body["command"].text()};
         step.through_shell = true;
-        if (body["user"]) step.flags["user"] = body["user"].text(256);
+        if (body["user"]) step.flags["user"] = body["user"].text();
     } else if (kind == "env") {
         for (const auto& [name, value] : read_env(body["vars"])) step.words.insert(step.words.end(), {name, value});
     } else if (kind == "copy") {
-        step.words = {checked_path(body["dest"].text(4096), body["dest"].path()).value};
+        step.words = {checked_path(body["dest"].text(), body["dest"].path()).value};
         if (!Path(step.words[0]).has_filename()) throw body["dest"].invalid("must name a file");
         step.files.push_back({"file", read_bytes(body["inline_bytes_base64"], 16 * mib)});
     } else if (kind == "package_install") {
         step.words = install_command(body);
         step.flags["user"] = "root";
     } else {
-        step.words = {body.text(4096)};
+        step.words = {body.text()};
     }
     const auto shown = step.words.begin() + (kind == "package_install" ? 4 : 0);
     step.title =
@@ -59,29 +58,27 @@ Recipe read_recipe(const Field& field) {
     const auto [kind, origin] =
         chosen_member(field["origin"], {"from_template", "from_image", "from_archive", "from_sandbox"});
     Stage stage{.title = kind};
-    if (kind == "from_template") stage = {OriginKind::template_ref, origin["base"].text(600), "", stage.title};
-    if (kind == "from_image") stage = {OriginKind::image, origin["image"].text(600), "", stage.title};
-    if (kind == "from_archive") stage = {OriginKind::archive, origin["digest"].text(71), "", stage.title};
+    if (kind == "from_template") stage = {OriginKind::template_ref, origin["base"].text(), "", stage.title};
+    if (kind == "from_image") stage = {OriginKind::image, origin["image"].text(), "", stage.title};
+    if (kind == "from_archive") stage = {OriginKind::archive, origin["digest"].text(), "", stage.title};
     if (kind == "from_sandbox")
-        stage = {OriginKind::sandbox, SandboxId::parse(origin["sandbox_id"].text(64)).str(), "", stage.title};
-    for (const Field& step : field["steps"].items(1000)) stage.steps.push_back(read_step(step));
+        stage = {OriginKind::sandbox, SandboxId::parse(origin["sandbox_id"].text()).str(), "", stage.title};
+    for (const Field& step : field["steps"].items()) stage.steps.push_back(read_step(step));
     return {.stages = {std::move(stage)}};
 }
 
 Resources read_build_config(const Field& field) {
     const auto in_mib = [](const Field& bytes) {
-        return bytes.optional_integer(1, 1LL << 60).transform([](std::int64_t count) {
-            return (count + mib - 1) / mib;
-        });
+        return bytes.optional_integer().transform([](std::int64_t count) { return (count + mib - 1) / mib; });
     };
-    return {field["vcpu"].optional_integer(1, 1024), in_mib(field["memory_bytes"]), in_mib(field["disk_bytes"])};
+    return {field["vcpu"].optional_integer(), in_mib(field["memory_bytes"]), in_mib(field["disk_bytes"])};
 }
 
 /// A line for the shell, or arguments. An empty one means none.
 std::optional<std::vector<std::string>> read_service_command(const Field& field) {
     if (!field) return std::nullopt;
     if (field.raw() == json::array() || field.raw() == "") return std::vector<std::string>();
-    return field.raw().is_string() ? std::vector<std::string>{"/bin/sh", "-c", field.text(64 * kib)} : read_argv(field);
+    return field.raw().is_string() ? std::vector<std::string>{"/bin/sh", "-c", field.text()} : read_argv(field);
 }
 
 }  // namespace
@@ -92,24 +89,24 @@ BuildRequest read_build_request(const Field& body, std::string name) {
         throw recipe.invalid("or dockerfile must be given, and not both");
     BuildRequest request{
         .name = std::move(name),
-        .description = recipe["metadata"]["description"].optional_text(1024),
-        .recipe = recipe ? read_recipe(recipe) : parse_dockerfile(body["dockerfile"].text(mib)),
-        .target = body["target"].optional_text(256),
+        .description = recipe["metadata"]["description"].optional_text(),
+        .recipe = recipe ? read_recipe(recipe) : parse_dockerfile(body["dockerfile"].text()),
+        .target = body["target"].optional_text(),
         .arguments = read_env(body["build_args"]),
-        .context = body["context"].optional_text(71).value_or(""),
+        .context = body["context"].optional_text().value_or(""),
         .resources = read_build_config(body["build_config"] ? body["build_config"] : recipe["build_config"]),
         .start = read_service_command(body["start_command"]),
         .ready = read_service_command(body["ready_command"]),
         .network = read_new_network(body),
-        .scope = canonical_scope(body["scope"].optional_text(512).value_or("/"), "scope"),
+        .scope = canonical_scope(body["scope"].optional_text().value_or("/"), "scope"),
         .force = body["force"].boolean_or(false)};
-    for (const Field& tag : body["publish_tags"].items(32)) request.tags.push_back(read_name(tag));
+    for (const Field& tag : body["publish_tags"].items()) request.tags.push_back(read_name(tag));
     if (request.tags.empty()) request.tags = {"latest"};
     if (body["timeout"]) request.timeout = body["timeout"].duration();
     if (body["ready_timeout"]) request.ready_timeout = body["ready_timeout"].duration();
     if (request.ready_timeout > 30min) throw body["ready_timeout"].invalid("must be at most 30m");
-    for (const auto& [registry, login] : body["registry_auth"].members(32))
-        request.logins[registry] = {login["username"].text(1024), login["password"].text(16 * kib)};
+    for (const auto& [registry, login] : body["registry_auth"].members())
+        request.logins[registry] = {login["username"].text(), login["password"].text()};
     return request;
 }
 

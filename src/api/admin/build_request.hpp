@@ -1,8 +1,8 @@
 // The body of a request for a build.
 #pragma once
 
-#include "api/fields.hpp"
-#include "model/build.hpp"
+#include "api/core/fields.hpp"
+#include "model/templates/build.hpp"
 
 namespace berth::api {
 

@@ -1,6 +1,6 @@
 // Builds, their logs and their uploads.
 #include "api/admin/build_request.hpp"
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 namespace {

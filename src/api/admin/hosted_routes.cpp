@@ -1,7 +1,7 @@
 // The sandboxes of all organizations, for an operator who has to find and remove what fills a host.
 
-#include "api/call.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {

@@ -1,11 +1,11 @@
 // The workers, and what an operator can do with them.
-#include "api/call.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {
 
-json::object node_json(const control::NodeStatus& status) {
+json::object node_json(const NodeStatus& status) {
     const Node& node = status.node;
     const auto text = [](const std::string& value) { return unless_empty(printable(value)); };
     return {{"id", node.id},
@@ -16,7 +16,7 @@ json::object node_json(const control::NodeStatus& status) {
             {"runtime", text(status.placement.runtime)},
             {"accelerator", text(status.placement.accelerator)},
             {"version", text(node.version)},
-            {"epoch", node.epoch},
+            {"epoch", node.fencing_token},
             {"memory_mib", status.memory_mib},
             {"committed_memory_mib", status.committed_mib},
             {"sandboxes", status.sandboxes},
@@ -25,13 +25,12 @@ json::object node_json(const control::NodeStatus& status) {
 
 Task<> list_nodes(Call& call) {
     json::array nodes;
-    for (const control::NodeStatus& status : co_await call.control().fleet().nodes())
-        nodes.push_back(node_json(status));
+    for (const NodeStatus& status : co_await call.control().fleet().nodes()) nodes.push_back(node_json(status));
     co_await call.reply(std::move(nodes));
 }
 
 Task<> get_node(Call& call) {
-    for (const control::NodeStatus& status : co_await call.control().fleet().nodes()) {
+    for (const NodeStatus& status : co_await call.control().fleet().nodes()) {
         if (status.node.id == call.parameter("node_id")) co_return co_await call.reply(node_json(status));
     }
     throw Error(Code::not_found, "there is no node " + quote(call.parameter("node_id")));
@@ -39,7 +38,7 @@ Task<> get_node(Call& call) {
 
 Task<> steer_node(control::NodeVerb verb, Call& call) {
     const Field mode = call.body()["mode"];
-    const bool forced = mode && mode.one_of({"gentle", "forced"}) == "forced";
+    const bool forced = mode && mode.one_of() == "forced";
     co_await call.control().fleet().steer(call.caller(), call.parameter("node_id"), verb,
                                           forced ? DrainMode::forced : DrainMode::gentle);
     co_await get_node(call);

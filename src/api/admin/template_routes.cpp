@@ -1,8 +1,8 @@
 // Templates and their releases.
-#include "api/call.hpp"
-#include "api/native/policy_format.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -82,14 +82,14 @@ Task<> get_template(Call& call) {
 
 Task<> put_template(Call& call, bool is_new) {
     const Field body = call.body();
-    control::TemplatePatch patch{body["description"].optional_text(1024)};
+    control::TemplatePatch patch{body["description"].optional_text()};
     if (body["network_policy"]) patch.network_policy = read_network_policy(body["network_policy"]);
     patch.clear_network_policy = body["clear_network_policy"].boolean_or(false);
     if (patch.clear_network_policy && patch.network_policy)
         throw body["clear_network_policy"].invalid("excludes network_policy");
     if (body["default_auto_lifecycle"]) patch.idle = read_auto_lifecycle(body["default_auto_lifecycle"]);
-    const std::string name = is_new ? body["name"].text(255) : call.parameter("name");
-    if (body["name"].optional_text(255).value_or(name) != name) throw body["name"].invalid("cannot be changed");
+    const std::string name = is_new ? body["name"].text() : call.parameter("name");
+    if (body["name"].optional_text().value_or(name) != name) throw body["name"].invalid("cannot be changed");
     co_await call.reply(
         template_json(call, co_await call.control().templates().put(call.caller(), name, std::move(patch), is_new)));
 }

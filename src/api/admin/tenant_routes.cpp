@@ -1,13 +1,10 @@
 // Organizations and API keys.
-#include "api/call.hpp"
-#include "api/native/policy_format.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {
-
-constexpr std::int64_t any_amount = 1LL << 40;
-constexpr std::int64_t max_rate = 100'000;
 
 json::object org_json(const control::OrgStatus& status) {
     const Org& org = status.org;
@@ -44,22 +41,21 @@ json::object key_json(const ApiKey& key) {
 }
 
 /// Null lifts the limit, and an absent member leaves it.
-void read_limit(const Field& object, const char* name, std::int64_t least, std::int64_t most,
-                std::optional<std::int64_t>& limit) {
-    const std::optional<std::int64_t> given = object[name].optional_integer(least, most);
+void read_limit(const Field& object, const char* name, std::optional<std::int64_t>& limit) {
+    const std::optional<std::int64_t> given = object[name].optional_integer();
     if (object && object.raw().as_object().contains(name)) limit = given;
 }
 
 void read_limits(const Field& body, Org& org) {
     const Field quota = body["quota"];
-    read_limit(quota, "sandboxes", 0, any_amount, org.quota.sandboxes);
-    read_limit(quota, "vcpu", 0, any_amount, org.quota.vcpu);
-    read_limit(quota, "memory_mib", 0, any_amount, org.quota.memory_mib);
-    read_limit(quota, "storage_mib", 0, any_amount, org.quota.storage_mib);
-    read_limit(body, "requests_per_second", 1, max_rate, org.requests_per_second);
+    read_limit(quota, "sandboxes", org.quota.sandboxes);
+    read_limit(quota, "vcpu", org.quota.vcpu);
+    read_limit(quota, "memory_mib", org.quota.memory_mib);
+    read_limit(quota, "storage_mib", org.quota.storage_mib);
+    read_limit(body, "requests_per_second", org.requests_per_second);
     if (body["registries"]) org.registries.clear();
-    for (const Field& item : body["registries"].items(100)) {
-        const std::string& host = org.registries.emplace_back(to_lower(item.text(255)));
+    for (const Field& item : body["registries"].items()) {
+        const std::string& host = org.registries.emplace_back(to_lower(item.text()));
         if (host != "*" &&
             (host.empty() || host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-:") != std::string::npos))
             throw item.invalid(
@@ -103,25 +99,23 @@ std::optional<Timestamp> read_expiry(const Field& body) {
         throw body["expires_in"].invalid("cannot be combined with expires_at");
     if (body["expires_in"]) return now() + body["expires_in"].duration();
     if (!body["expires_at"]) return std::nullopt;
-    const Timestamp time = parse_rfc3339(body["expires_at"].text(64)).value_or(0);
+    const Timestamp time = parse_rfc3339(body["expires_at"].text()).value_or(0);
     if (time <= now()) throw body["expires_at"].invalid("must be a time in RFC 3339 that has yet to come");
     return time;
 }
 
 Task<> create_key(Call& call) {
     const Field body = call.body();
-    const std::optional<Role> role = role_of_word(body["role"].optional_text(32).value_or("member"));
-    if (!role) throw body["role"].invalid("must be read_only, member, admin or operator");
-    ApiKey key{.name = body["name"].text(128),
-               .role = *role,
+    ApiKey key{.name = body["name"].text(),
+               .role = role_of_word(body["role"] ? body["role"].one_of() : "member").value_or(Role::read_only),
                .scope = call.scope(),
-               .user_id = body["user_id"].optional_text(128),
-               .requests_per_second = body["requests_per_second"].optional_integer(1, max_rate),
+               .user_id = body["user_id"].optional_text(),
+               .requests_per_second = body["requests_per_second"].optional_integer(),
                .expires_at = read_expiry(body)};
     if (trim(key.name).empty()) throw body["name"].invalid("must not be empty");
     if (body["allowed_surfaces"]) key.dialects.clear();
-    for (const Field& item : body["allowed_surfaces"].items(2))
-        key.dialects.push_back(item.one_of({"native", "e2b"}) == "e2b" ? Dialect::e2b : Dialect::native);
+    for (const Field& item : body["allowed_surfaces"].items())
+        key.dialects.push_back(item.one_of() == "e2b" ? Dialect::e2b : Dialect::native);
     if (key.dialects.empty()) throw body["allowed_surfaces"].invalid("must list native, e2b or both");
     const control::IssuedKey issued =
         co_await tenants(call).issue_key(call.caller(), call.parameter("org"), std::move(key));

@@ -1,10 +1,10 @@
 // A build in E2B's steps: reserve it, upload the files of each COPY, start it, and poll it.
-#include "api/e2b/network_format.hpp"
-#include "api/e2b/recipe.hpp"
+#include "api/e2b/format/network_format.hpp"
+#include "api/e2b/format/recipe.hpp"
 #include "api/e2b/sandbox_views.hpp"
 #include "api/e2b/template_views.hpp"
-#include "api/native/policy_format.hpp"
-#include "base/crypto.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::api::e2b {
 namespace {

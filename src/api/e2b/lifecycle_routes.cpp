@@ -1,5 +1,5 @@
 // Changes to a sandbox. E2B's pause is a suspend, or without memory, a stop.
-#include "api/e2b/network_format.hpp"
+#include "api/e2b/format/network_format.hpp"
 #include "api/e2b/sandbox_views.hpp"
 #include "api/e2b/sources.hpp"
 #include "api/e2b/traffic.hpp"

@@ -1,8 +1,8 @@
 // E2B's routes, and what their handlers share.
 #pragma once
 
-#include "api/call.hpp"
-#include "api/e2b/errors.hpp"
+#include "api/core/call.hpp"
+#include "api/e2b/format/errors.hpp"
 
 namespace berth::api::e2b {
 

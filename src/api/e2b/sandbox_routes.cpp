@@ -1,9 +1,9 @@
 // Creating, finding and killing sandboxes.
-#include "api/e2b/network_format.hpp"
+#include "api/e2b/format/network_format.hpp"
 #include "api/e2b/sandbox_views.hpp"
 #include "api/e2b/sources.hpp"
 #include "api/e2b/traffic.hpp"
-#include "api/native/requests.hpp"
+#include "api/native/format/requests.hpp"
 
 namespace berth::api::e2b {
 namespace {

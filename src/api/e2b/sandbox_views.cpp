@@ -1,6 +1,6 @@
 #include "api/e2b/sandbox_views.hpp"
 
-#include "api/e2b/network_format.hpp"
+#include "api/e2b/format/network_format.hpp"
 #include "api/e2b/traffic.hpp"
 
 namespace berth::api::e2b {

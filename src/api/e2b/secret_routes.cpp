@@ -1,7 +1,7 @@
 // Secrets. One that is made here has no hosts of its own, and goes where a sandbox's rules send it.
 #include "api/e2b/routes.hpp"
-#include "api/native/policy_format.hpp"
-#include "api/native/requests.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/requests.hpp"
 
 namespace berth::api::e2b {
 namespace {

@@ -1,7 +1,7 @@
 // Snapshots. They are deleted as templates are.
 #include "api/e2b/sandbox_views.hpp"
 #include "api/e2b/sources.hpp"
-#include "api/native/requests.hpp"
+#include "api/native/format/requests.hpp"
 
 namespace berth::api::e2b {
 namespace {

@@ -1,6 +1,6 @@
 // Templates and their tags.
 #include "api/e2b/template_views.hpp"
-#include "api/native/policy_format.hpp"
+#include "api/native/format/policy_format.hpp"
 
 namespace berth::api::e2b {
 namespace {

@@ -1,7 +1,7 @@
 #include "api/e2b/template_views.hpp"
 
 #include "api/e2b/traffic.hpp"
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::api::e2b {
 

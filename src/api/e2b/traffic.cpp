@@ -1,8 +1,8 @@
 #include "api/e2b/traffic.hpp"
 
-#include "api/e2b/errors.hpp"
-#include "api/port_proxy.hpp"
-#include "base/crypto.hpp"
+#include "api/core/port_proxy.hpp"
+#include "api/e2b/format/errors.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::api::e2b {
 namespace {
@@ -155,7 +155,7 @@ Task<> serve_port(control::ControlPlane& control, http::Exchange& exchange, Addr
 
     const std::optional<Error> error = co_await attempt(proxy_to_port(control, exchange, std::move(call)));
     if (!error) co_return;
-    if (error->detail("reason") == "sandbox_not_running") throw sandbox_gone(address.sandbox, true);
+    if (error->is(Reason::sandbox_not_running)) throw sandbox_gone(address.sandbox, true);
     co_await require_running(control, address.sandbox);
     if (error->code() != Code::upstream_error) throw Error(*error);
     const char* hint =

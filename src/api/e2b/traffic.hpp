@@ -1,7 +1,7 @@
 // Requests that name a sandbox and one of its ports, and the tokens that open them.
 #pragma once
 
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api::e2b {
 

@@ -3,7 +3,7 @@
 
 #include <zlib.h>
 
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api::e2b {
 

@@ -1,11 +1,11 @@
 // Volumes, and the files in them.
-#include "api/downloads.hpp"
-#include "api/e2b/file_views.hpp"
+#include "api/core/downloads.hpp"
+#include "api/e2b/format/file_views.hpp"
 #include "api/e2b/routes.hpp"
 #include "api/e2b/upload_body.hpp"
-#include "api/native/policy_format.hpp"
-#include "api/native/requests.hpp"
-#include "base/crypto.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/requests.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::api::e2b {
 namespace {

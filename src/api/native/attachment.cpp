@@ -4,9 +4,9 @@
 #include <cstring>
 #include <deque>
 
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 #include "api/native/process_output.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
 #include "http/websocket.hpp"
 
 namespace berth::api {
@@ -15,9 +15,7 @@ namespace {
 constexpr auto first_frame_time = 5s;
 constexpr std::size_t max_queued_input = 2 * mib;
 
-Error frame_error(const std::string& code, const std::string& message) {
-    return {Code::invalid_request, message, {{"reason", code}}};
-}
+Error frame_error(Reason reason, const std::string& message) { return {Code::invalid_request, message, reason}; }
 
 int read_signal(const Field& field) {
     if (!field || !field.raw().is_string()) return static_cast<int>(field.integer(1, 64));
@@ -69,7 +67,7 @@ private:
     Task<> await_token() {
         socket_->set_limit(4 * kib);
         const std::optional<http::WebSocket::Message> first = co_await socket_->read(after(first_frame_time));
-        if (!first) throw frame_error("attach_deadline_exceeded", "no attach frame came within 5 s");
+        if (!first) throw frame_error(Reason::attach_deadline_exceeded, "no attach frame came within 5 s");
         std::string token;
         try {
             const json::value value = parse_untrusted_json(first->data);
@@ -77,7 +75,8 @@ private:
             frame["type"].one_of({"attach"});
             token = frame["token"].text(256);
         } catch (const Error& error) {
-            throw frame_error("attach_frame_invalid", std::string("the first frame must attach: ") + error.what());
+            throw frame_error(Reason::attach_frame_invalid,
+                              std::string("the first frame must attach: ") + error.what());
         }
         co_await connect(std::move(token));
     }
@@ -90,8 +89,7 @@ private:
             co_return co_await control_.sessions().note_attached(session_);
         }
         claim_ = co_await control_.sessions().claim(session_.id);
-        if (!claim_)
-            throw Error(Code::conflict, "the session is attached already", {{"reason", "session_already_attached"}});
+        if (!claim_) throw Error(Code::conflict, "the session is attached already", Reason::session_already_attached);
         if (session_.runs_command()) {
             reader_ = co_await control_.commands().attach(session_, after_);
         } else {
@@ -102,7 +100,7 @@ private:
 
     Task<> report(const Error& error, const std::string& if_unauthorized = "unauthorized", json::value seq = nullptr) {
         json::object fields = data_plane_error(error);
-        if (const std::string reason = error.detail("reason"); !reason.empty()) fields["code"] = reason;
+        if (!error.is(Reason::none)) fields["code"] = spell(error.reason());
         if (error.code() == Code::unauthorized) fields["code"] = if_unauthorized;
         if (!seq.is_null()) fields["seq"] = std::move(seq);
         co_await socket_->send(typed_event("error", std::move(fields)).data);
@@ -160,7 +158,7 @@ private:
     /// Sets `seq` as soon as it is known, so that an error can name its frame.
     Task<> handle(http::WebSocket::Message message, json::value& seq) {
         if (message.binary && !tunnel_)
-            throw frame_error("binary_client_frames_not_supported", "send JSON text frames");
+            throw frame_error(Reason::binary_client_frames_not_supported, "send JSON text frames");
         if (message.binary && tunnel_) {
             co_await guard_->check();
             if (tunnel_) co_await tunnel_->write(message.data, [this] { return !ended_ && !socket_->closed(); });
@@ -186,7 +184,7 @@ private:
     }
 
     Task<> control_process(const std::string& type, const Field& frame, json::value seq) {
-        if (!reader_) throw frame_error("process_not_started", "the session has no process");
+        if (!reader_) throw frame_error(Reason::process_not_started, "the session has no process");
         if (type == "input" || type == "close_stdin") {
             Input input{std::move(seq), {.process = session_.id.str(), .close = type != "input"}};
             if (type == "input") input.write.data = read_bytes(frame["data_base64"], mib);
@@ -201,12 +199,12 @@ private:
                                                 read_signal(frame["signal"]));
             co_return co_await send_event(typed_event("control_accepted", {{"seq", std::move(seq)}}));
         }
-        if (!session_.command.pty) throw frame_error("resize_not_supported", "the process has no terminal");
+        if (!session_.command.pty) throw frame_error(Reason::resize_not_supported, "the process has no terminal");
         TerminalSize size;
         try {
             size = read_terminal_size(frame);
         } catch (const Error& error) {
-            throw frame_error("invalid_resize", error.what());
+            throw frame_error(Reason::invalid_resize, error.what());
         }
         co_await control_.commands().resize({session_.org}, session_.sandbox, session_.id, size);
     }
@@ -234,7 +232,7 @@ private:
     Task<> heed_revocation() {
         while (!revoked_ && !co_await changed_.wait_until([this] { return ended_; }, after(1s))) {
             const std::optional<Error> error = co_await attempt(guard_->check());
-            revoked_ = error && error->detail("reason") == "revoked";
+            revoked_ = error && error->is(Reason::revoked);
         }
         claim_.reset();
     }

@@ -1,8 +1,8 @@
 // A session over a WebSocket, and the events of a watch.
 #pragma once
 
-#include "api/call.hpp"
-#include "control/file_watch.hpp"
+#include "api/core/call.hpp"
+#include "control/guest/file_watch.hpp"
 
 namespace berth::api {
 

@@ -1,6 +1,6 @@
 // The audit log, as pages or as a stream.
+#include "api/native/format/views.hpp"
 #include "api/native/numbered_log.hpp"
-#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -59,7 +59,8 @@ Task<json::array> read_records(Call& call, store::AuditFilter filter, NumberedLo
 
 Task<> list(Call& call) {
     const store::AuditFilter filter = read_filter(call);
-    return serve_log(call, {std::bind_front(read_records, std::ref(call), filter), "kind", filter.since.has_value()});
+    return serve_log(call, {std::bind_front(read_records, std::ref(call), filter),
+                            store::audit_topic(call.caller().org), "kind", filter.since.has_value()});
 }
 
 }  // namespace

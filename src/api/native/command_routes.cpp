@@ -1,9 +1,9 @@
 // Commands and processes.
 #include <csignal>
 
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 #include "api/native/process_output.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -77,7 +77,7 @@ Task<> send_signal(Call& call, std::int64_t number) {
     co_await call.reply(json::object{{"ok", true}});
 }
 
-Task<> signal_process(Call& call) { co_await send_signal(call, call.body()["signal"].integer(1, 64)); }
+Task<> signal_process(Call& call) { co_await send_signal(call, call.body()["signal"].integer()); }
 
 Task<> kill_process(Call& call) { co_await send_signal(call, SIGKILL); }
 

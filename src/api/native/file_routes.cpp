@@ -1,7 +1,7 @@
 // The operations on a guest's files that take JSON.
-#include "api/call.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -13,7 +13,7 @@ constexpr std::size_t max_json_file = 16 * mib;
 constexpr std::size_t max_listing_bytes = 16 * mib;
 
 Task<channel::Conduit> open_guest(Call& call, Guest which, FileCall arguments) {
-    arguments.user = call.body()["user"].optional_text(256);
+    arguments.user = call.body()["user"].optional_text();
     return call.control().guests().open_files(call.caller(), call.sandbox(), which, std::move(arguments));
 }
 
@@ -85,7 +85,7 @@ Task<> stat_file(Call& call) {
 
 Task<> list_files(Call& call) {
     const FileCall arguments{.path = read_path(call.body(), "path"),
-                             .depth = call.body()["depth"].optional_integer(0, 256).value_or(1)};
+                             .depth = call.body()["depth"].optional_integer().value_or(1)};
     json::array entries;
     co_await gather(co_await open_guest(call, Guest::list, arguments), entries, entry_json);
     co_await call.reply(json::object{{"entries", std::move(entries)}});
@@ -97,8 +97,8 @@ struct Writing {
 };
 
 std::optional<std::uint32_t> read_mode(const Field& field) {
-    if (!field || !field.raw().is_string()) return field.optional_integer(0, 07777);
-    const std::optional<std::uint32_t> mode = parse_mode(field.text(16));
+    if (!field || !field.raw().is_string()) return field.optional_integer();
+    const std::optional<std::uint32_t> mode = parse_mode(field.text());
     if (!mode) throw field.invalid("must be octal, such as \"755\"");
     return mode;
 }
@@ -134,7 +134,7 @@ Task<> write_batch(Call& call) {
     if (!entries) throw entries.wrong_type("an array");
     std::vector<Writing> files;
     std::size_t total = 0;
-    for (const Field& entry : entries.items(256)) {
+    for (const Field& entry : entries.items()) {
         total += files.emplace_back(read_writing(entry, parents, 3 * mib)).data.value.size();
         if (parents && files.back().arguments.append) throw entry["append"].invalid("cannot be combined with parents");
     }
@@ -170,12 +170,11 @@ Task<json::value> set_monitor(Call& call, Guest which, FileCall arguments) {
 Task<> enable_changes(Call& call) {
     const Field body = call.body();
     FileCall arguments{.recursive = true};
-    for (const Field& root : body["roots"].items(64))
-        arguments.paths.push_back(checked_path(root.text(4096), root.path()));
+    for (const Field& root : body["roots"].items()) arguments.paths.push_back(checked_path(root.text(), root.path()));
     if (body["use_default_excludes"].boolean_or(true))
         arguments.exclude = {".git", "node_modules", "__pycache__", ".venv", ".cache", "*.pyc", "*.swp"};
-    for (const Field& glob : body["include_globs"].items(64)) arguments.include.push_back(glob.text(1024));
-    for (const Field& glob : body["exclude_globs"].items(64)) arguments.exclude.push_back(glob.text(1024));
+    for (const Field& glob : body["include_globs"].items()) arguments.include.push_back(glob.text());
+    for (const Field& glob : body["exclude_globs"].items()) arguments.exclude.push_back(glob.text());
     return once(call, false, set_monitor(call, Guest::monitor, std::move(arguments)));
 }
 
@@ -187,9 +186,9 @@ FileCall read_period(const Field& body) {
         throw Error(Code::invalid_request, "give at most one of window_seconds, since and cursor");
     const auto& [window, since, cursor] = choices;
     FileCall arguments;
-    if (window) arguments.since = now() - std::chrono::seconds(window.integer(0, 1'000'000'000));
-    if (since) arguments.since = parse_rfc3339(since.text(64)).value_or(-1);
-    if (cursor) arguments.cursor = parse_integer(cursor.text(64)).value_or(-1);
+    if (window) arguments.since = now() - std::chrono::seconds(window.integer());
+    if (since) arguments.since = parse_rfc3339(since.text()).value_or(-1);
+    if (cursor) arguments.cursor = parse_integer(cursor.text()).value_or(-1);
     if (since && arguments.since < 0) throw since.invalid("must be an RFC 3339 time");
     if (arguments.cursor < 0) throw cursor.invalid("is not one that this route gave out");
     return arguments;

@@ -3,6 +3,7 @@
 namespace berth::api {
 namespace {
 
+/// However fast the log grows.
 constexpr auto follow_interval = 250ms;
 
 std::int64_t sequence_of(const json::value& entry) { return entry.at("sequence").as_int64(); }
@@ -16,8 +17,11 @@ Task<> follow(Call& call, const NumberedLog& source) {
     NumberedLog::Window window{.after = call.last_event_id()};
     if (!call.header("last-event-id") && !source.follows_from_start) window.after = co_await newest_sequence(source);
     co_await call.begin_events();
-    while (!call.control().draining() && co_await call.keep_alive()) {
+    control::Changes::Watch grown = call.control().watch(source.topic);
+    for (bool may_have_more = true; !call.control().draining() && co_await call.keep_alive();) {
+        if (!may_have_more) may_have_more = co_await grown.wait(after(1s));
         co_await call.confirm_key();
+        if (!may_have_more) continue;
         const std::int64_t newest = co_await newest_sequence(source);
         const json::array entries = co_await source.read(window);
         for (const json::value& entry : entries) {
@@ -27,6 +31,7 @@ Task<> follow(Call& call, const NumberedLog& source) {
         if (std::ssize(entries) == window.limit) continue;
         // So that what did not match is not searched again.
         window.after = std::max(window.after.value_or(0), newest);
+        may_have_more = false;
         co_await sleep_for(follow_interval);
     }
 }

@@ -1,7 +1,7 @@
 // Serves a log whose entries have a rising `sequence`: as pages, newest first, or as a stream that can be resumed.
 #pragma once
 
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 
@@ -15,6 +15,7 @@ struct NumberedLog {
     };
 
     std::function<Task<json::array>(Window)> read;
+    std::string topic;        ///< What a new entry is announced as.
     const char* name_member;  ///< The one that names an entry's event.
     bool follows_from_start = false;
 };

@@ -1,12 +1,9 @@
 // Watching sandboxes and the server. None of it wakes a sandbox or counts as its use.
+#include "api/native/format/views.hpp"
 #include "api/native/numbered_log.hpp"
-#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
-
-/// More than a sandbox's queue holds.
-constexpr std::int64_t operations_followed = 256;
 
 Task<json::object> stats_json(Call& call) {
     const Stats found = co_await call.control().sandboxes().stats(call.caller(), call.sandbox());
@@ -39,27 +36,17 @@ Task<> get_console(Call& call) {
 }
 
 Task<> stream_operation_events(Call& call) {
-    control::Sandboxes& sandboxes = call.control().sandboxes();
-    control::Changes::Watch watch = sandboxes.watch(call.sandbox());
-    co_await sandboxes.get(call.caller(), call.sandbox());
-    std::map<OperationId, std::size_t> sent;
-    for (const Operation& operation : co_await sandboxes.history(call.caller(), call.sandbox(), operations_followed)) {
-        if (operation.finished()) sent[operation.id] = operation.events.size();
-    }
+    auto listener = co_await call.control().operation_feeds().listen(call.caller(), call.sandbox());
     co_await call.begin_events();
-    for (bool changed = true; !call.control().draining() && co_await call.keep_alive();
-         changed = co_await watch.wait(after(1s))) {
+    while (!call.control().draining() && co_await call.keep_alive()) {
+        const auto events = co_await listener.next(after(1s));
         co_await call.confirm_key();
-        if (!changed) continue;
-        std::vector<Operation> latest = co_await sandboxes.history(call.caller(), call.sandbox(), operations_followed);
-        std::ranges::reverse(latest);
-        std::map<OperationId, std::size_t> earlier = std::exchange(sent, {});
-        for (const Operation& operation : latest) {
-            for (std::size_t next = earlier[operation.id]; next < operation.events.size(); ++next)
-                co_await call.send_event(
-                    {operation.events[next].type, {}, to_text(operation_event_json(operation, next))});
-            sent[operation.id] = operation.events.size();
-            if (operation.action == Action::remove && operation.state == OperationState::succeeded) co_return;
+        for (const auto& [operation, index] : events) {
+            co_await call.send_event(
+                {operation->events[index].type, {}, to_text(operation_event_json(*operation, index))});
+            const bool is_last = index + 1 == operation->events.size();
+            if (is_last && operation->action == Action::remove && operation->state == OperationState::succeeded)
+                co_return;
         }
     }
 }
@@ -83,7 +70,8 @@ Task<json::array> read_changes(Call& call, SandboxId only, NumberedLog::Window w
 Task<> list_changes(Call& call) {
     const std::string named = call.query("sandbox_id").value_or("");
     const SandboxId only = named.empty() ? SandboxId() : SandboxId::parse(named);
-    return serve_log(call, {std::bind_front(read_changes, std::ref(call), only), "type"});
+    return serve_log(
+        call, {std::bind_front(read_changes, std::ref(call), only), store::changes_topic(call.caller().org), "type"});
 }
 
 Task<> get_metrics(Call& call) {

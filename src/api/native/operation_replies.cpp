@@ -1,6 +1,6 @@
 #include "api/native/operation_replies.hpp"
 
-#include "api/native/views.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {

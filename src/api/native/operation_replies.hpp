@@ -1,7 +1,7 @@
 // Replies that are about an operation.
 #pragma once
 
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 

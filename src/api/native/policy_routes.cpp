@@ -1,26 +1,27 @@
 // A sandbox's network policy, the check of a decision, and the operator's profiles.
-#include "api/call.hpp"
-#include "api/native/policy_format.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {
 
 Task<> get_policy(Call& call) {
-    const Grant grant = co_await call.control().egress().grant(call.caller(), call.sandbox());
-    NetworkPolicy effective = grant.spec.policy;
-    for (const EgressProfile& profile : call.query_flag("own", false) ? std::vector<EgressProfile>() : grant.profiles) {
-        effective.allow.insert(effective.allow.end(), profile.allow.begin(), profile.allow.end());
-        effective.exemptions.insert(effective.exemptions.end(), profile.exemptions.begin(), profile.exemptions.end());
+    const EffectivePolicy effective = co_await call.control().egress().effective_policy(call.caller(), call.sandbox());
+    NetworkPolicy merged = effective.spec.policy;
+    for (const EgressProfile& profile :
+         call.query_flag("own", false) ? std::vector<EgressProfile>() : effective.profiles) {
+        merged.allow.insert(merged.allow.end(), profile.allow.begin(), profile.allow.end());
+        merged.exemptions.insert(merged.exemptions.end(), profile.exemptions.begin(), profile.exemptions.end());
     }
-    call.add_header("ETag", "\"" + std::to_string(grant.spec.revision) + "\"");
-    co_await call.reply(policy_json(effective, call.caller().role >= Role::member));
+    call.add_header("ETag", "\"" + std::to_string(effective.spec.revision) + "\"");
+    co_await call.reply(policy_json(merged, call.caller().role >= Role::member));
 }
 
 /// Takes the scheme, the host and the port off the front of a URL, or of `HOST[:PORT]`, and leaves its path.
 Flow read_flow(const Field& field, std::string& path) {
-    path = trim(field.text(8192));
+    path = trim(field.text());
     const std::size_t mark = path.find("://");
     const std::string scheme = mark == std::string::npos ? "" : to_lower(path.substr(0, mark));
     const std::size_t end = std::min(path.find_first_of("/?#", scheme.empty() ? 0 : mark + 3), path.size());
@@ -44,20 +45,20 @@ Task<> check(Call& call) {
     std::string path;
     Flow flow = read_flow(body["url"], path);
     if (const Field address = body["address"])
-        flow.address = Address::parse(Destination::make(DestinationKind::ip, address.text(64), "address").value);
+        flow.address = Address::parse(Destination::make(DestinationKind::ip, address.text(), "address").value);
     const NetworkPatch network = read_new_network(body);
     if (body["sandbox_id"] && (network.policy || network.profiles))
         throw body["sandbox_id"].invalid("cannot be combined with a policy or profiles");
 
     control::Egress& egress = call.control().egress();
-    const Grant grant =
-        co_await (body["sandbox_id"] ? egress.grant(call.caller(), SandboxId::parse(body["sandbox_id"].text(64)))
-                                     : egress.preview(call.caller(), read_sandbox_spec(body, call.scope()), network));
-    const Decision decision = egress.decide(grant, flow);
+    const EffectivePolicy effective = co_await (
+        body["sandbox_id"] ? egress.effective_policy(call.caller(), SandboxId::parse(body["sandbox_id"].text()))
+                           : egress.preview(call.caller(), read_sandbox_spec(body, call.scope()), network));
+    const Decision decision = egress.decide(effective, flow);
     json::array rules;
-    for (const CredentialRule& rule : grant.spec.policy.credential_rules) {
+    for (const CredentialRule& rule : effective.spec.policy.credential_rules) {
         if (decision.inspected && flow.traffic == Traffic::tls && rule.host == flow.name && rule.port == flow.port &&
-            rule.applies_to(body["method"].optional_text(32).value_or("GET"), path)) {
+            rule.applies_to(body["method"].optional_text().value_or("GET"), path)) {
             rules.emplace_back(rule.id);
         }
     }

@@ -1,7 +1,7 @@
 // Who may reach a port by its host name.
+#include "api/core/port_proxy.hpp"
 #include "api/e2b/traffic.hpp"
-#include "api/native/views.hpp"
-#include "api/port_proxy.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -50,9 +50,8 @@ Task<> set_port(Call& call, bool open) {
     const std::optional<std::uint16_t> port = parse_port(call.parameter("port"));
     if (!port) throw invalid_field("port", "must be between 1 and 65535");
     const Field body = call.body();
-    if (body["protocol"]) body["protocol"].one_of({"tcp"});
-    const Exposure wanted{*port, open,
-                          body["visibility"] && body["visibility"].one_of({"private", "public"}) == "public"};
+    if (body["protocol"]) body["protocol"].one_of();
+    const Exposure wanted{*port, open, body["visibility"] && body["visibility"].one_of() == "public"};
     const Exposure exposure =
         co_await call.control().sandboxes().expose(call.caller(), call.sandbox(), wanted, call.idempotency());
     co_await call.reply(json::object{{"exposure", exposure_json(call, exposure)}});

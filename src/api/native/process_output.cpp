@@ -79,9 +79,9 @@ http::Event attached_event(const std::string& session_id, const Sandbox& sandbox
 }
 
 Task<> stream_failure(EventSink& sink, Error error) {
-    const std::string reason = error.detail("reason");
-    std::string closing = reason == "backend_restart" ? "backend_reconnecting" : reason;
-    if (reason != "backend_restart" && reason != "revoked") {
+    const Reason reason = error.reason();
+    std::string_view closing = reason == Reason::backend_restart ? "backend_reconnecting" : spell(reason);
+    if (reason != Reason::backend_restart && reason != Reason::revoked) {
         json::object fields = data_plane_error(error);
         if (error.code() != Code::invalid_request) fields["code"] = "backend_stream_error";
         co_await sink.send_event(typed_event("error", std::move(fields)));

@@ -1,7 +1,7 @@
 // A process's output as a reply: streamed as events, or collected into one body.
 #pragma once
 
-#include "api/call.hpp"
+#include "api/core/call.hpp"
 
 namespace berth::api {
 

@@ -1,7 +1,7 @@
 // Sandboxes, their lifecycle, and operations.
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 #include "api/native/operation_replies.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -53,7 +53,7 @@ Task<> update(Call& call) {
 }
 
 Task<> fork(Call& call) {
-    co_await submit(call, Action::fork, {.count = call.body()["count"].optional_integer(1, 100).value_or(1)});
+    co_await submit(call, Action::fork, {.count = call.body()["count"].optional_integer().value_or(1)});
 }
 
 Task<> set_timeout(Call& call) {

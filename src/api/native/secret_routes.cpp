@@ -1,6 +1,6 @@
 // Secrets. No reply holds a value, and no error quotes one.
-#include "api/call.hpp"
-#include "api/native/policy_format.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/policy_format.hpp"
 #include "gateway/codec/message.hpp"
 
 namespace berth::api {
@@ -10,8 +10,8 @@ SecretId secret_in_path(const Call& call) { return SecretId::parse(call.paramete
 
 std::vector<Destination> read_hosts(const Field& field) {
     std::vector<Destination> hosts;
-    for (const Field& item : field.items(100)) {
-        const Destination& host = hosts.emplace_back(Destination::parse(item.text(1024), item.path()));
+    for (const Field& item : field.items()) {
+        const Destination& host = hosts.emplace_back(Destination::parse(item.text(), item.path()));
         if (!host.is_name() || host.protocol)
             throw item.invalid("must be a host name or a wildcard, with or without ports");
     }
@@ -21,8 +21,8 @@ std::vector<Destination> read_hosts(const Field& field) {
 
 std::vector<std::string> read_headers(const Field& field) {
     std::vector<std::string> headers;
-    for (const Field& item : field.items(16)) {
-        if (!gateway::is_token(headers.emplace_back(to_lower(item.text(128)))))
+    for (const Field& item : field.items()) {
+        if (!gateway::is_token(headers.emplace_back(to_lower(item.text()))))
             throw item.invalid("must be a header's name");
     }
     return headers;
@@ -30,7 +30,7 @@ std::vector<std::string> read_headers(const Field& field) {
 
 std::optional<RateLimit> read_rate_limit(const Field& field) {
     if (!field) return std::nullopt;
-    return RateLimit{field["requests"].integer(1, 1'000'000'000), field["per"].duration()};
+    return RateLimit{field["requests"].integer(), field["per"].duration()};
 }
 
 json::object secret_json(const Secret& secret) {

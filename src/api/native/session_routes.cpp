@@ -1,9 +1,9 @@
 // Sessions of every kind, and what their tokens open.
+#include "api/core/port_proxy.hpp"
 #include "api/native/attachment.hpp"
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 #include "api/native/process_output.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
-#include "api/port_proxy.hpp"
 
 namespace berth::api {
 namespace {
@@ -22,22 +22,20 @@ Task<> create_terminal(Call& call) {
         call, {.kind = SessionKind::terminal,
                .command = {.argv = body["command"] ? read_argv(body["command"]) : std::vector<std::string>{"/bin/sh"},
                            .env = read_env(body["env"]),
-                           .cwd = body["cwd"].optional_text(4096),
-                           .user = body["user"].optional_text(256),
+                           .cwd = body["cwd"].optional_text(),
+                           .user = body["user"].optional_text(),
                            .pty = body["size"] ? read_terminal_size(body["size"]) : TerminalSize()}});
 }
 
 Task<> create_watch(Call& call) {
     const Field body = call.body();
     return issue_session(call, {.kind = SessionKind::file_watch,
-                                .command = {.user = body["user"].optional_text(256)},
+                                .command = {.user = body["user"].optional_text()},
                                 .path = read_path(body, "path"),
                                 .recursive = body["recursive"].boolean_or(false)});
 }
 
-std::uint16_t port_in_body(const Call& call) {
-    return static_cast<std::uint16_t>(call.body()["port"].integer(1, 65535));
-}
+std::uint16_t port_in_body(const Call& call) { return static_cast<std::uint16_t>(call.body()["port"].integer()); }
 
 Task<> create_port(Call& call) {
     const Field protocol = call.body()["protocol"];

@@ -1,7 +1,7 @@
 // Snapshots and rollback.
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 #include "api/native/operation_replies.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
 
 namespace berth::api {
 namespace {
@@ -10,7 +10,7 @@ SnapshotId snapshot_in_path(const Call& call) { return SnapshotId::parse(call.pa
 
 Task<> take(Call& call) {
     const Field type = call.body()["type"];
-    const bool disk = type && type.one_of({"full", "disk"}) == "disk";
+    const bool disk = type && type.one_of() == "disk";
     co_await submit(
         call, Action::snapshot,
         {.type = disk ? SnapshotType::disk : SnapshotType::full, .label = read_label(call.body()["label"])});
@@ -19,7 +19,7 @@ Task<> take(Call& call) {
 Task<> roll_back(Call& call) {
     const Field body = call.body();
     co_await submit(call, Action::rollback,
-                    {.snapshot_name = body["snapshot_name"].text(256),
+                    {.snapshot_name = body["snapshot_name"].text(),
                      .restart = body["auto_restart"].boolean_or(false),
                      .restore_memory = body["restore_memory"].boolean_or(true),
                      .revert_volumes = body["revert_volumes"].boolean_or(false)});

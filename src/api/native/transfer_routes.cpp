@@ -1,6 +1,6 @@
 // Files and trees as raw bytes. Nothing is held but what is in flight.
-#include "api/downloads.hpp"
-#include "api/native/requests.hpp"
+#include "api/core/downloads.hpp"
+#include "api/native/format/requests.hpp"
 
 namespace berth::api {
 namespace {
@@ -26,13 +26,12 @@ Task<> download_file(Call& call) {
 
 Task<> read_part(Call& call) {
     const Field body = call.body();
-    const std::int64_t length = body["length"].integer(1, 16 * mib);
-    channel::Conduit source =
-        co_await open_transfer(call, channel::Call::read,
-                               {.path = read_path(body, "path"),
-                                .user = body["user"].optional_text(256),
-                                .offset = body["offset"].optional_integer(0, 1LL << 62).value_or(0),
-                                .length = length});
+    const std::int64_t length = body["length"].integer();
+    channel::Conduit source = co_await open_transfer(call, channel::Call::read,
+                                                     {.path = read_path(body, "path"),
+                                                      .user = body["user"].optional_text(),
+                                                      .offset = body["offset"].optional_integer().value_or(0),
+                                                      .length = length});
     co_await call.begin_body(200, raw_bytes, (co_await read_extent(source)).length);
     co_await pass_download(call, source, length);
 }

@@ -1,8 +1,8 @@
 // Volumes.
-#include "api/call.hpp"
-#include "api/native/policy_format.hpp"
-#include "api/native/requests.hpp"
-#include "api/native/views.hpp"
+#include "api/core/call.hpp"
+#include "api/native/format/policy_format.hpp"
+#include "api/native/format/requests.hpp"
+#include "api/native/format/views.hpp"
 
 namespace berth::api {
 namespace {

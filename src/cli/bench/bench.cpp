@@ -1,7 +1,7 @@
 // `berth bench`. Berth's figures are taken through the public API, and the samples that they are compared with are
 // spread among them, so that both see the same machine.
 #include "cli/bench/rig.hpp"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli {
 namespace {

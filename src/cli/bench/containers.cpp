@@ -1,8 +1,8 @@
 #include "cli/bench/containers.hpp"
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
+#include "base/process/subprocess.hpp"
 #include "base/record.hpp"
-#include "base/subprocess.hpp"
 #include "vmm/jail.hpp"
 
 namespace berth::cli::benchmark {

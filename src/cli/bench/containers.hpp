@@ -1,7 +1,7 @@
 // A command in a new container, under runc and under gVisor's runsc, each as `runc spec` configures it.
 #pragma once
 
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::cli::benchmark {
 

@@ -5,7 +5,8 @@
 
 #include "cli/bench/containers.hpp"
 #include "cli/bench/rig.hpp"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
+#include "vmm/registry/registry.hpp"
 
 namespace berth::cli::benchmark {
 namespace {
@@ -29,7 +30,8 @@ void measure_create(Rig& rig) {
     rig.restart(0);
     sample_creates(rig, "create", "floor", 1.15);
     rig.restart(2);
-    if (rig.results.runtime == "qemu") sample_creates(rig, "create, VMM started ahead", "floor beside that", 0.6);
+    if (vmm::driver_named(rig.results.runtime).starts_slowly)
+        sample_creates(rig, "create, VMM started ahead", "floor beside that", 0.6);
 }
 
 void measure_pool(Rig& rig) {

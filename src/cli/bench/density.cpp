@@ -5,9 +5,9 @@
 #include <future>
 #include <thread>
 
-#include "base/owned_process.hpp"
+#include "base/process/owned_process.hpp"
 #include "cli/bench/rig.hpp"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli::benchmark {
 namespace {

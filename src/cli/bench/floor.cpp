@@ -1,9 +1,9 @@
 #include "cli/bench/floor.hpp"
 
-#include "base/owned_process.hpp"
+#include "base/process/owned_process.hpp"
 #include "storage/reflink.hpp"
-#include "worker/base_snapshots.hpp"
-#include "worker/runtime_choice.hpp"
+#include "vmm/registry/runtime_choice.hpp"
+#include "worker/templates/base_snapshots.hpp"
 
 namespace berth::cli::benchmark {
 namespace {
@@ -39,7 +39,7 @@ Task<> note_time(const BareVm& bare, double& millis) {
 
 }  // namespace
 
-Floor::Floor(Config config, Path data_dir) : config_(std::move(config)), data_dir_(std::move(data_dir)) {
+Floor::Floor(server::Config config, Path data_dir) : config_(std::move(config)), data_dir_(std::move(data_dir)) {
     const Path bases = worker::BaseSnapshots::directory_in(storage::Pool::root_in(data_dir_));
     for (const std::string& name : list_directory(bases)) {
         if (name.ends_with(worker::BaseSnapshots::shape_suffix({}))) snapshot_ = bases / name;
@@ -53,9 +53,9 @@ Task<> Floor::run(Executor executor, std::int64_t count, Use use) const {
     TaskGroup tasks(executor);
     Threads threads(1);
     const vmm::Context context{executor, tasks, threads, group_of(installation_of(data_dir_))};
-    const worker::RuntimeOptions options{saved_by.name, saved_by.accelerator, config_.firecracker, config_.cache_dir};
+    const vmm::RuntimeOptions options{saved_by.name, saved_by.accelerator, config_.vmm_programs, config_.cache_dir};
     const auto runtime =
-        vmm::make_runtime(context, worker::RuntimePlan::make(options, data_dir_).candidates.at(0).program);
+        vmm::make_runtime(context, vmm::RuntimePlan::make(options, data_dir_).candidates.at(0).program);
 
     const Path scratch = storage::Pool::root_in(data_dir_) / "floor";
     std::vector<BareVm> vms(count);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "channel/link.hpp"
-#include "cli/config.hpp"
 #include "network/namespace.hpp"
+#include "server/config.hpp"
 #include "vmm/runtime.hpp"
 
 namespace berth::cli::benchmark {
@@ -19,7 +19,7 @@ struct BareVm {
 class Floor {
 public:
     /// Uses the base snapshot of the default shape, which a ready server on `data_dir` has.
-    Floor(Config config, Path data_dir);
+    Floor(server::Config config, Path data_dir);
 
     /// One sample, in milliseconds.
     double measure() const;
@@ -31,7 +31,7 @@ public:
 private:
     Task<> run(Executor executor, std::int64_t count, Use use) const;
 
-    Config config_;
+    server::Config config_;
     Path data_dir_;
     Path snapshot_;
 };

@@ -4,7 +4,7 @@
 
 #include "channel/conduit.hpp"
 #include "channel/own_commands.hpp"
-#include "model/guest_network.hpp"
+#include "model/network/guest_network.hpp"
 
 namespace berth::cli::benchmark {
 namespace {

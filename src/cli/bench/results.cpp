@@ -5,8 +5,8 @@
 
 #include <thread>
 
-#include "base/files.hpp"
-#include "cli/output.hpp"
+#include "base/fs/files.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli::benchmark {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <thread>
 
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 #include "storage/pool.hpp"
 
 namespace berth::cli::benchmark {
 
-Rig::Rig(const Config& config, BenchOptions chosen) : options(std::move(chosen)), server(config, "bench") {
+Rig::Rig(const server::Config& config, BenchOptions chosen) : options(std::move(chosen)), server(config, "bench") {
     restart(2);
     floor_ = std::make_unique<Floor>(config, server.data_dir());
     floor_->measure();

@@ -3,15 +3,15 @@
 
 #include "cli/bench/floor.hpp"
 #include "cli/bench/results.hpp"
-#include "cli/commands.hpp"
-#include "cli/scratch_server.hpp"
+#include "cli/client/scratch_server.hpp"
+#include "cli/commands/commands.hpp"
 
 namespace berth::cli::benchmark {
 
 /// Sandboxes and snapshots are named by their paths. A time with an empty `series` is not kept.
 class Rig {
 public:
-    Rig(const Config& config, BenchOptions chosen);
+    Rig(const server::Config& config, BenchOptions chosen);
 
     /// Starts the server anew.
     void restart(std::int64_t standby_vmms);

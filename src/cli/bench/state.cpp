@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "cli/bench/rig.hpp"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli::benchmark {
 namespace {

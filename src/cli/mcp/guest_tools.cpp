@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <stop_token>
 
-#include "api/fields.hpp"
-#include "cli/api_client.hpp"
+#include "api/core/fields.hpp"
+#include "cli/client/api_client.hpp"
 
 namespace berth::cli {
 

@@ -1,9 +1,9 @@
 #include "cli/mcp/options.hpp"
 
+#include "cli/commands/request_bodies.hpp"
 #include "cli/mcp/protocol.hpp"
-#include "cli/output.hpp"
-#include "cli/request_bodies.hpp"
-#include "model/template_ref.hpp"
+#include "cli/terminal/output.hpp"
+#include "model/templates/template_ref.hpp"
 
 namespace berth::cli {
 namespace {

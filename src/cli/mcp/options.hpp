@@ -1,7 +1,7 @@
 // `berth mcp`.
 #pragma once
 
-#include "cli/shared_options.hpp"
+#include "cli/commands/shared_options.hpp"
 
 namespace berth::cli {
 

@@ -5,11 +5,11 @@
 #include <atomic>
 #include <thread>
 
-#include "base/spelling.hpp"
-#include "base/subprocess.hpp"
+#include "base/process/subprocess.hpp"
 #include "base/version.hpp"
 #include "cli/mcp/tools.inc"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
+#include "model/spelling.hpp"
 
 namespace berth::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/mcp/guest_tools.hpp"
-#include "cli/output.hpp"
+#include "cli/terminal/output.hpp"
 
 namespace berth::cli {
 namespace {

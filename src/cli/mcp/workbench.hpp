@@ -6,8 +6,8 @@
 #include <set>
 #include <stop_token>
 
-#include "api/fields.hpp"
-#include "cli/api_client.hpp"
+#include "api/core/fields.hpp"
+#include "cli/client/api_client.hpp"
 
 namespace berth::cli {
 

@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 #include <sys/socket.h>
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "cli/verify/checks.hpp"
-#include "model/guest_network.hpp"
+#include "model/network/guest_network.hpp"
 
 namespace berth::cli::verification {
 namespace {

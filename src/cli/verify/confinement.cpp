@@ -1,13 +1,13 @@
 // What the kernel says of each VMM and gateway.
 #include <sys/stat.h>
 
-#include "base/cgroups.hpp"
-#include "base/owned_process.hpp"
+#include "base/process/cgroups.hpp"
+#include "base/process/owned_process.hpp"
 #include "cli/verify/checks.hpp"
-#include "model/guest_network.hpp"
+#include "model/network/guest_network.hpp"
 #include "network/networks.hpp"
 #include "storage/pool.hpp"
-#include "worker/machine.hpp"
+#include "worker/vm/machine.hpp"
 
 namespace berth::cli::verification {
 namespace {

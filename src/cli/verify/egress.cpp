@@ -2,12 +2,12 @@
 #include <fmt/format.h>
 #include <sys/syscall.h>
 
-#include "base/crypto.hpp"
-#include "base/own_thread.hpp"
-#include "base/owned_process.hpp"
-#include "cli/request_bodies.hpp"
+#include "base/crypto/crypto.hpp"
+#include "base/process/own_thread.hpp"
+#include "base/process/owned_process.hpp"
+#include "cli/commands/request_bodies.hpp"
 #include "cli/verify/checks.hpp"
-#include "model/inet.hpp"
+#include "model/network/inet.hpp"
 
 namespace berth::cli::verification {
 namespace {

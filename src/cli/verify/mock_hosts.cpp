@@ -8,11 +8,11 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "base/own_thread.hpp"
-#include "base/subprocess.hpp"
+#include "base/process/own_thread.hpp"
+#include "base/process/subprocess.hpp"
 #include "base/text.hpp"
 #include "channel/frame.hpp"
-#include "model/inet.hpp"
+#include "model/network/inet.hpp"
 
 namespace berth::cli::verification {
 namespace {

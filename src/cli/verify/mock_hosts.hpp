@@ -4,8 +4,8 @@
 #include <mutex>
 #include <thread>
 
-#include "base/certificates.hpp"
-#include "base/files.hpp"
+#include "base/crypto/certificates.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::cli::verification {
 

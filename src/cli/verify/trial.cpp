@@ -1,11 +1,11 @@
 #include "cli/verify/trial.hpp"
 
-#include "cli/output.hpp"
-#include "worker/base_template.hpp"
+#include "cli/terminal/output.hpp"
+#include "worker/templates/base_template.hpp"
 
 namespace berth::cli::verification {
 
-Trial::Trial(const Config& config) : server_(config, "verify") {
+Trial::Trial(const server::Config& config) : server_(config, "verify") {
     if (!std::filesystem::exists(worker::cached_base_template(config.cache_dir))) {
         throw Error(
             Code::failed_precondition,

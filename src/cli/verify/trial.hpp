@@ -1,7 +1,7 @@
 // A second server that can reach only mock hosts.
 #pragma once
 
-#include "cli/scratch_server.hpp"
+#include "cli/client/scratch_server.hpp"
 #include "cli/verify/mock_hosts.hpp"
 
 namespace berth::cli::verification {
@@ -9,7 +9,7 @@ namespace berth::cli::verification {
 class Trial {
 public:
     /// Returns once the server is ready. From then on the calling thread is in its network namespace.
-    explicit Trial(const Config& config);
+    explicit Trial(const server::Config& config);
 
     const Path& data_dir() const { return server_.data_dir(); }
     const MockHosts& hosts() const { return hosts_; }

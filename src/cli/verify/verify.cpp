@@ -1,6 +1,6 @@
 // `berth verify`: two verdicts, on isolation and on egress.
-#include "cli/commands.hpp"
-#include "cli/output.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/terminal/output.hpp"
 #include "cli/verify/checks.hpp"
 
 namespace berth::cli {

@@ -2,14 +2,18 @@
 #pragma once
 
 #include "control/builds/copying.hpp"
-#include "control/sandboxes.hpp"
-#include "control/templates.hpp"
+#include "control/builds/templates.hpp"
+#include "control/lifecycle/sandboxes.hpp"
 
 namespace berth::control {
 
 struct BuildServices {
     Context& context;
-    WarmPools& pools;
+    const Limits& limits;
+    Claims& claims;
+    Fleet& fleet;
+    SnapshotRepository& snapshots;
+    Releases& releases;
     Operations& operations;
     Sandboxes& sandboxes;
     Templates& templates;
@@ -18,7 +22,8 @@ struct BuildServices {
 
 class Builder {
 public:
-    Builder(BuildServices services, Site site, Progress& progress, Caller caller, BuildRequest request, Grant grant);
+    Builder(BuildServices services, WorkerRef worker, Progress& progress, Caller caller, BuildRequest request,
+            EffectivePolicy effective);
 
     /// Returns the digest of the release that it has published.
     Task<std::string> run();
@@ -47,16 +52,16 @@ private:
     Task<Result> from_sandbox(SandboxId id);
     Result blank(const Shape& defaults) const;
 
-    /// Finds the layer, or else calls `work` and keeps the disk that it leaves in the workshop.
+    /// Finds the layer, or else calls `work` and keeps the disk that it leaves in the build VM.
     Task<Layer> layer_for(std::string identity, std::function<Task<>()> work);
 
     BuildServices services_;
     Progress& progress_;
     Caller caller_;
     BuildRequest request_;
-    BuildSite site_;
+    BuildJob job_;
     Environment global_;
-    Workshop workshop_{site_};
+    BuildVm vm_{job_};
     Copier copier_;
     json::object image_config_;  ///< For the layer that is being made.
     std::map<std::size_t, Result> stages_;

@@ -1,9 +1,9 @@
 #include "control/builds/builds.hpp"
 
-#include "control/grants.hpp"
-#include "store/cluster_queries.hpp"
-#include "store/template_queries.hpp"
-#include "store/tenant_queries.hpp"
+#include "control/policy/effective_policy.hpp"
+#include "store/queries/cluster_queries.hpp"
+#include "store/queries/template_queries.hpp"
+#include "store/queries/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -14,21 +14,21 @@ constexpr std::int64_t max_layers = 500;
 constexpr auto layer_time = 7 * 24h;
 constexpr auto record_time = 30 * 24h;
 
-Build record_for(const Caller& caller, const BuildRequest& request) {
-    return {.id = request.reserved.empty() ? BuildId::generate() : request.reserved,
+Build record_for(Context& context, const Caller& caller, const BuildRequest& request) {
+    return {.id = request.reserved.empty() ? BuildId::generate(context.ids) : request.reserved,
             .org = caller.org,
             .name = request.name,
-            .created_at = now(),
-            .updated_at = now(),
+            .created_at = context.clock.now(),
+            .updated_at = context.clock.now(),
             .tags = request.tags,
             .resources = request.resources};
 }
 
 void add_to_template(store::Sql& sql, const Caller& caller, const BuildRequest& request, const Build& build) {
     TemplateSettings settings = store::find_template(sql, caller, request.name)
-                                    .value_or(TemplateSettings{.name = request.name, .created_at = now()});
+                                    .value_or(TemplateSettings{.name = request.name, .created_at = sql.now()});
     if (request.description) settings.description = request.description;
-    settings.updated_at = now();
+    settings.updated_at = sql.now();
     store::put(sql, caller, settings);
     store::put(sql, build);
 }
@@ -39,16 +39,16 @@ void give_up(store::Sql& sql, Build build, const char* why) {
     build.state = BuildState::failed;
     build.awaits_recipe = false;
     build.error = why;
-    build.updated_at = now();
+    build.updated_at = sql.now();
     store::put(sql, build);
 }
 
 }  // namespace
 
 Task<> Builds::fail_abandoned() {
-    co_await context_.database.write([](store::Sql& sql) {
+    co_await context_.database.write([this](store::Sql& sql) {
         for (const Build& build : store::unfinished_builds(sql)) {
-            if (!build.awaits_recipe && !store::is_claimed(sql, claim_of(build.id)))
+            if (!build.awaits_recipe && !services_.claims.has_row(sql, claim_of(build.id)))
                 give_up(sql, build, "the server stopped during the build; the steps that had ended are cached");
         }
     });
@@ -60,15 +60,16 @@ Task<> Builds::open() {
     co_await services_.uploads.purge(true);
 }
 
-void Builds::start() { context_.background.spawn("expire builds and uploads", keep_tidy()); }
+void Builds::start() { context_.tasks.spawn("expire builds and uploads", keep_tidy()); }
 
 Task<> Builds::keep_tidy() {
-    while (context_.phase < Phase::draining) {
+    while (context_.phase.get() < Phase::draining) {
         co_await sleep_for(1h);
-        const auto purge = [](store::Sql& sql) {
-            store::purge_builds(sql, now() - record_time);
+        const auto purge = [this](store::Sql& sql) {
+            store::purge_builds(sql, context_.clock.now() - record_time);
             for (const Build& build : store::unfinished_builds(sql)) {
-                if (build.awaits_recipe && build.created_at + 24h < now()) give_up(sql, build, "its steps never came");
+                if (build.awaits_recipe && build.created_at + 24h < context_.clock.now())
+                    give_up(sql, build, "its steps never came");
             }
         };
         co_await logged(both(context_.database.write(purge, store::Commit::relaxed), services_.uploads.purge(false)));
@@ -76,13 +77,13 @@ Task<> Builds::keep_tidy() {
 }
 
 Task<Build> Builds::reserve(Caller caller, BuildRequest request, store::Idempotency key) {
-    context_.require_open();
-    context_.check_limits(request.resources);
+    context_.phase.require_open();
+    services_.limits.check(request.resources);
     require_own_template(request.name);
     co_return co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key))
             return store::get_build(sql, caller, BuildId::parse(*earlier));
-        Build fresh = record_for(caller, request);
+        Build fresh = record_for(context_, caller, request);
         fresh.awaits_recipe = true;
         add_to_template(sql, caller, request, fresh);
         store::remember(sql, caller, key, fresh.id.str());
@@ -91,31 +92,31 @@ Task<Build> Builds::reserve(Caller caller, BuildRequest request, store::Idempote
 }
 
 Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempotency key) {
-    context_.require_open();
-    context_.check_limits(request.resources);
+    context_.phase.require_open();
+    services_.limits.check(request.resources);
     require_own_template(request.name);
     const auto is_own = [&](const auto& entry) { return entry.second.build.org == caller.org; };
     if (std::ranges::count_if(under_way_, is_own) >= max_waiting_builds)
         throw Error(Code::rate_limited, "too many builds are waiting");
     if (!request.context.empty()) co_await services_.uploads.require(caller, request.context);
 
-    Build fresh = record_for(caller, request);
-    ScopeExit claim = co_await context_.claims.share(claim_of(fresh.id));
+    Build fresh = record_for(context_, caller, request);
+    ScopeExit claim = co_await services_.claims.share(claim_of(fresh.id));
     bool is_new = false;
     Sandbox stand_in{.id = fresh.as_sandbox(),
                      .org = caller.org,
                      .spec = {.template_ref = request.name, .network = {.scope = request.scope}}};
-    Grant grant;
+    EffectivePolicy effective;
     const Build build = co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key))
             return store::get_build(sql, caller, BuildId::parse(*earlier));
         if (!request.reserved.empty() && !store::get_build(sql, caller, request.reserved).awaits_recipe)
             throw Error(Code::conflict, "the build has been started already");
-        // The least that its release will take. One that cannot be kept should not fill the cache of steps.
+        // The least that its release will take. A build that cannot be kept should not fill the cache of steps.
         store::require_quota(sql, caller.org, {.storage_mib = request.resources.disk_mib.value_or(1)});
         stand_in.spec.network = settle_network(sql, caller, stand_in, request.network);
         if (stand_in.spec.network != NetworkSpec()) audit_policy(sql, stand_in, caller.key_id);
-        grant = grant_of(sql, stand_in);
+        effective = effective_policy_of(sql, stand_in);
         add_to_template(sql, caller, request, fresh);
         is_new = true;
         store::remember(sql, caller, key, fresh.id.str());
@@ -123,16 +124,16 @@ Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempoten
     });
     if (is_new) {
         under_way_.try_emplace(build.id, context_, build);
-        context_.background.spawn("build " + build.id.str(),
-                                  carry_out(build.id, caller, std::move(request), std::move(grant), std::move(claim)));
+        context_.tasks.spawn("build " + build.id.str(),
+                             carry_out(build.id, caller, std::move(request), std::move(effective), std::move(claim)));
     }
     co_return build;
 }
 
-Task<> Builds::execute(Progress& progress, Caller caller, BuildRequest request, Grant grant) {
-    while (context_.phase == Phase::starting || running_ >= max_running_builds || pruning_) {
+Task<> Builds::execute(Progress& progress, Caller caller, BuildRequest request, EffectivePolicy effective) {
+    while (context_.phase.get() == Phase::starting || running_ >= max_running_builds || pruning_) {
         co_await progress.check();
-        co_await changed_.wait(after(200ms));
+        co_await changed_.wait(context_.clock.after(200ms));
     }
     ++running_;
     const ScopeExit leave([this] {
@@ -140,39 +141,40 @@ Task<> Builds::execute(Progress& progress, Caller caller, BuildRequest request, 
         changed_.notify_all();
     });
     progress.build.state = BuildState::running;
-    progress.deadline = after(request.timeout);
-    Wishes wishes{.shape = request.resources.over({}), .insists_on_near = true};
+    progress.deadline = context_.clock.after(request.timeout);
+    PlacementConstraints constraints{.shape = request.resources.over({}), .insists_on_near = true};
     for (const Build& earlier : (co_await list(caller, request.name, {10})).items) {
-        if (wishes.near.empty()) wishes.near = earlier.node;
+        if (constraints.near.empty()) constraints.near = earlier.node;
     }
-    Site site = context_.fleet.choose(wishes);
-    progress.build.node = site.node->placement.node_id;
+    WorkerRef worker = services_.fleet.choose(constraints);
+    progress.build.node = worker->node_id();
     co_await progress.store();
-    Builder builder(services_, std::move(site), progress, std::move(caller), std::move(request), std::move(grant));
+    Builder builder(services_, std::move(worker), progress, std::move(caller), std::move(request),
+                    std::move(effective));
     const ScopeExit collect(
         [&] { replaced_.insert(replaced_.end(), builder.replaced().begin(), builder.replaced().end()); });
     progress.build.digest = co_await builder.run();
 }
 
-Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, Grant grant, ScopeExit claim) {
+Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, EffectivePolicy effective, ScopeExit claim) {
     Progress& progress = under_way_.at(id);
     const ScopeExit forget([&] {
         under_way_.erase(id);
         claim.run();
     });
     const std::optional<Error> error =
-        co_await attempt(execute(progress, caller, std::move(request), std::move(grant)));
+        co_await attempt(execute(progress, caller, std::move(request), std::move(effective)));
     if (error) {
         progress.build.error = printable(error->what(), 4000);
         progress.build.failed_step = error->detail("step");
-        progress.build.failure_reason = error->detail("reason");
+        progress.build.failure_reason = error->reason();
     }
     progress.say(error ? "Failed: " + std::string(error->what())
                        : "Built " + progress.build.name + "@" + progress.build.digest.value_or(""));
-    if (running_ == 0 && !pruning_) co_await attempt(discard(prune(caller, now() - layer_time)));
+    if (running_ == 0 && !pruning_) co_await attempt(discard(prune(caller, context_.clock.now() - layer_time)));
     progress.build.state = error ? BuildState::failed : BuildState::succeeded;
-    // Or else it would seem to run until the next start.
-    while (co_await attempt(progress.store(store::Commit::durable)) && context_.phase < Phase::draining)
+    // The outcome has to be stored, or the build would seem to run until the next start.
+    while (co_await attempt(progress.store(store::Commit::durable)) && context_.phase.get() < Phase::draining)
         co_await sleep_for(1s);
 }
 
@@ -185,14 +187,14 @@ Task<std::int64_t> Builds::prune(Caller caller, Timestamp unused_since) {
     const std::vector<Layer> expired = co_await context_.database.write(
         [&](store::Sql& sql) { return store::expire_layers(sql, caller, unused_since, max_layers); });
     for (const Layer& layer : expired) replaced_.push_back(layer.disk);
-    for (const SnapshotId& disk : std::exchange(replaced_, {})) co_await context_.fleet.remove_snapshot(disk);
+    for (const SnapshotId& disk : std::exchange(replaced_, {})) co_await services_.fleet.remove_snapshot(disk);
     co_return std::ssize(expired);
 }
 
 Task<std::int64_t> Builds::clear_cache(Caller caller) {
     if (running_ != 0 || pruning_) throw Error(Code::conflict, "a build is using the cache");
-    const std::int64_t layers = co_await prune(caller, now() + 24h);
-    // One on another replica, or one whose steps have yet to come, may need them.
+    const std::int64_t layers = co_await prune(caller, context_.clock.now() + 24h);
+    // A build on another replica, or one whose steps have yet to come, may need the uploads.
     if (std::ranges::count(co_await context_.database.read(store::unfinished_builds), caller.org, &Build::org) == 0)
         co_await services_.uploads.clear(caller);
     co_return layers;

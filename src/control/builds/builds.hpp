@@ -35,8 +35,8 @@ public:
     Task<std::int64_t> clear_cache(Caller caller);
 
 private:
-    Task<> carry_out(BuildId id, Caller caller, BuildRequest request, Grant grant, ScopeExit claim);
-    Task<> execute(Progress& progress, Caller caller, BuildRequest request, Grant grant);
+    Task<> carry_out(BuildId id, Caller caller, BuildRequest request, EffectivePolicy effective, ScopeExit claim);
+    Task<> execute(Progress& progress, Caller caller, BuildRequest request, EffectivePolicy effective);
     Task<std::int64_t> prune(Caller caller, Timestamp unused_since);
     Task<> keep_tidy();
 

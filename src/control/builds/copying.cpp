@@ -1,6 +1,6 @@
 #include "control/builds/copying.hpp"
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::control {
 namespace {
@@ -30,7 +30,7 @@ Task<> Copier::add_context_files(std::string context, std::vector<Bytes> pattern
     std::string& place = unpacked_[context];
     if (place.empty()) {
         place = co_await new_place();
-        const Fd tar = open_file(co_await uploads_.find({site_.grant.org}, context), O_RDONLY);
+        const Fd tar = open_file(co_await uploads_.find({job_.effective.org}, context), O_RDONLY);
         co_await depot_.unpack({.path = {"/"}, .build_root = place, .owners = false}, tar, uploads_.threads());
     }
     parts_.push_back({{.paths = std::move(patterns), .build_root = place, .expand = expand}});
@@ -113,10 +113,10 @@ Task<std::string> Copier::prepare(const Step& step, const StageState& state, std
     co_return identity;
 }
 
-Task<> Copier::copy_into(Workshop& target) {
+Task<> Copier::copy_into(BuildVm& target) {
     for (const Part& part : parts_) {
         if (part.from_stage) co_await stage_.enter(from_, {.disk_mib = from_.disk_mib});
-        Workshop& origin = part.from_stage ? stage_ : depot_;
+        BuildVm& origin = part.from_stage ? stage_ : depot_;
         channel::Conduit source = co_await origin.open(channel::Call::pack, part.pack);
         channel::FileCall unpack = destination_;
         unpack.as_file = co_await source.next_event<bool>() && destination_.as_file && parts_.size() == 1;

@@ -4,9 +4,9 @@
 
 #include <csignal>
 
-#include "base/crypto.hpp"
-#include "base/socket.hpp"
-#include "base/subprocess.hpp"
+#include "base/async/socket.hpp"
+#include "base/crypto/crypto.hpp"
+#include "base/process/subprocess.hpp"
 
 namespace berth::control {
 namespace {
@@ -49,6 +49,7 @@ Task<std::string> ImageSource::skopeo(std::vector<std::string> arguments) {
 }
 
 Task<std::string> ImageSource::run_confined(std::vector<std::string> arguments) {
+    const TimeSource& clock = clock_of(co_await boost::asio::this_coro::executor);
     const uid_t user = confined_uid(::getpid());
     check(::chown(directory_.c_str(), user, user), "chown");
     const Fd credentials = memory_file("credentials", credentials_);
@@ -61,11 +62,11 @@ Task<std::string> ImageSource::run_confined(std::vector<std::string> arguments) 
                                                   .descriptors = {-1, output.get(), errors.get(), credentials.get()}});
     ScopeExit end([&] {
         process.signal(SIGKILL);
-        process.wait(after(5s));
+        process.wait(clock.after(5s));
         process.reap();
     });
     AsyncFd ended(co_await boost::asio::this_coro::executor, process.end_notifier());
-    while (!co_await ended.wait_readable(after(200ms))) {
+    while (!co_await ended.wait_readable(clock.after(200ms))) {
         uploads_.require_room();
         if (std::cmp_greater(file_size(output) + file_size(errors), max_manifest))
             throw bad_image("its manifest is too large");

@@ -1,8 +1,8 @@
 #include "control/builds/interpreter.hpp"
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "control/interpreter_files.inc"
-#include "store/template_queries.hpp"
+#include "store/queries/template_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -43,7 +43,8 @@ bool is_outdated(const Release& release) {
 }  // namespace
 
 Task<BuildId> Interpreter::build_if_needed(Caller caller) {
-    const std::optional<ScopeExit> turn = co_await context_.claims.take("interpreter " + caller.org, after(1min));
+    const std::optional<ScopeExit> turn =
+        co_await claims_.take("interpreter " + caller.org, context_.clock.after(1min));
     const auto [releases, newest] = co_await context_.database.read([&](store::Sql& sql) {
         return std::pair(store::releases_of(sql, caller, interpreter_template),
                          store::list_builds(sql, caller, interpreter_template, {1}).items);
@@ -55,7 +56,7 @@ Task<BuildId> Interpreter::build_if_needed(Caller caller) {
         co_return under_way ? newest[0].id : (co_await builds_.submit(std::move(caller), interpreter_request(), {})).id;
 
     // An outdated release serves until the next is there.
-    const bool failed_lately = !newest.empty() && newest[0].error && now() < newest[0].updated_at + 1h;
+    const bool failed_lately = !newest.empty() && newest[0].error && context_.clock.now() < newest[0].updated_at + 1h;
     if (is_outdated(*latest) && !under_way && !failed_lately)
         co_await attempt(discard(builds_.submit(std::move(caller), interpreter_request(), {})));
     co_return BuildId();
@@ -65,9 +66,10 @@ Task<> Interpreter::ensure(Caller caller, std::function<bool()> wanted) {
     const BuildId id = co_await build_if_needed(caller);
     if (id.empty()) co_return;
     const std::string name = std::string("the template ") + interpreter_template;
-    while (wanted() && context_.phase <= Phase::ready) {
+    while (wanted() && context_.phase.get() <= Phase::ready) {
         const Build build =
-            (co_await builds_.follow(caller, id, std::numeric_limits<std::int64_t>::max(), 1, after(1s))).build;
+            (co_await builds_.follow(caller, id, std::numeric_limits<std::int64_t>::max(), 1, context_.clock.after(1s)))
+                .build;
         if (build.error) throw Error(Code::failed_precondition, name + " could not be built: " + *build.error);
         if (build.finished()) co_return;
     }

@@ -9,7 +9,8 @@ constexpr const char* interpreter_template = "code-interpreter-v1";
 
 class Interpreter {
 public:
-    Interpreter(Context& context, Builds& builds) : context_(context), builds_(builds) {}
+    Interpreter(Context& context, Claims& claims, Builds& builds)
+        : context_(context), claims_(claims), builds_(builds) {}
 
     /// Returns once the template has a release. The build goes on even if `wanted` says to stop waiting.
     Task<> ensure(Caller caller, std::function<bool()> wanted);
@@ -19,6 +20,7 @@ private:
     Task<BuildId> build_if_needed(Caller caller);
 
     Context& context_;
+    Claims& claims_;
     Builds& builds_;
 };
 

@@ -2,34 +2,34 @@
 #include "control/builds/builder.hpp"
 #include "control/builds/image_source.hpp"
 #include "model/words.hpp"
-#include "store/tenant_queries.hpp"
+#include "store/queries/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
 
 /// The agent needs nothing of the disk, so it boots on an empty one and fills it.
-Task<> unpack_image(ImageSource& source, Workshop& workshop, Shape shape, BuildSite& site, Threads& threads,
+Task<> unpack_image(ImageSource& source, BuildVm& build_vm, Shape shape, BuildJob& job, Threads& threads,
                     json::object& config) {
     const ImageSource::Image image = co_await source.fetch();
-    co_await workshop.make_disk(shape.disk_mib, worker::Content::nothing);
-    co_await workshop.boot(shape);
+    co_await build_vm.make_disk(shape.disk_mib, worker::Content::nothing);
+    co_await build_vm.boot(shape);
     for (std::size_t i = 0; i < image.layers.size(); ++i) {
-        site.progress.say("  layer " + std::to_string(i + 1) + " of " + std::to_string(image.layers.size()) + ", " +
-                          std::to_string(file_size(image.layers[i]) / kib) + " KiB");
-        co_await workshop.unpack({.path = {"/"}, .build_root = "/", .layer = true}, image.layers[i], threads);
+        job.progress.say("  layer " + std::to_string(i + 1) + " of " + std::to_string(image.layers.size()) + ", " +
+                         std::to_string(file_size(image.layers[i]) / kib) + " KiB");
+        co_await build_vm.unpack({.path = {"/"}, .build_root = "/", .layer = true}, image.layers[i], threads);
     }
     config = image.config;
     StageState state;
     state.adopt_image(config);
-    co_await workshop.make_directory({.path = {state.absolute(".")}, .parents = true, .build_root = "/"});
+    co_await build_vm.make_directory({.path = {state.absolute(".")}, .parents = true, .build_root = "/"});
 }
 
-Task<> look_up_release(Context& context, Caller caller, std::string reference, std::optional<Release>& found) {
-    found = co_await context.find_release(std::move(caller), std::move(reference));
+Task<> look_up_release(Releases& releases, Caller caller, std::string reference, std::optional<Release>& found) {
+    found = co_await releases.find(std::move(caller), std::move(reference));
 }
 
 Task<> delete_once_taken(BuildServices services, Caller caller, Accepted accepted) {
-    co_await services.operations.await(caller, accepted.operation, after(2h));
+    co_await services.operations.await(caller, accepted.operation, services.context.clock.after(2h));
     co_await services.sandboxes.delete_snapshot(caller, accepted.snapshot);
 }
 
@@ -52,19 +52,19 @@ Task<Builder::Result> Builder::origin(OriginKind kind, std::string name, std::si
     if (kind == OriginKind::sandbox) co_return co_await from_sandbox(SandboxId::parse(name));
     if (kind == OriginKind::interpreter) co_return co_await from_interpreter();
     if (kind == OriginKind::template_ref)
-        co_return co_await from_release(co_await site_.context.find_release(caller_, name));
+        co_return co_await from_release(co_await services_.releases.find(caller_, name));
     if (written && name == "scratch") {
         Result result = blank({});
         result.state.adopt_image({});
         const std::int64_t size = result.shape.disk_mib;
         result.layer = co_await layer_for("scratch " + std::to_string(size),
-                                          [&] { return workshop_.make_disk(size, worker::Content::nothing); });
+                                          [&] { return vm_.make_disk(size, worker::Content::nothing); });
         co_return result;
     }
     // A template may be named after the image that it is built from.
     std::optional<Release> release;
     if (const auto local = TemplateRef::try_parse(name); written && local && local->name != request_.name)
-        co_await unless_refused(look_up_release(site_.context, caller_, name, release));
+        co_await unless_refused(look_up_release(services_.releases, caller_, name, release));
     co_return co_await (release ? from_release(std::move(*release)) : from_image(kind, name));
 }
 
@@ -73,15 +73,15 @@ Task<Builder::Result> Builder::from_release(Release release) {
     result.state.config = release.config;
     const std::int64_t size = result.shape.disk_mib;
     if (release.disk.empty()) {
-        result.layer = co_await layer_for(site_.worker.node->base.digest + " " + std::to_string(size),
-                                          [&] { return workshop_.make_disk(size, worker::Content::base); });
+        result.layer = co_await layer_for(job_.worker->info().base.digest + " " + std::to_string(size),
+                                          [&] { return vm_.make_disk(size, worker::Content::base); });
         co_return result;
     }
     if (size < release.shape.disk_mib)
         throw invalid_field("the disk",
                             "must have at least the template's " + std::to_string(release.shape.disk_mib) + " MiB");
     const Layer own{.disk = release.disk, .disk_mib = release.disk_mib};
-    result.layer = co_await layer_for(release.digest, [&] { return workshop_.take_disk(own); });
+    result.layer = co_await layer_for(release.digest, [&] { return vm_.take_disk(own); });
     co_return result;
 }
 
@@ -89,25 +89,25 @@ Task<Builder::Result> Builder::from_interpreter() {
     Result result = blank({});
     const std::int64_t size = result.shape.disk_mib;
     progress_.say("  from the host's packages, which takes some minutes the first time");
-    result.layer = co_await layer_for("interpreter " + site_.worker.node->base.digest + " " + std::to_string(size),
-                                      [&] { return workshop_.make_disk(size, worker::Content::interpreter); });
+    result.layer = co_await layer_for("interpreter " + job_.worker->info().base.digest + " " + std::to_string(size),
+                                      [&] { return vm_.make_disk(size, worker::Content::interpreter); });
     co_return result;
 }
 
 Task<Builder::Result> Builder::from_image(OriginKind kind, std::string name) {
     Result result = blank({});
     ImageSource source(services_.uploads, progress_);
-    const std::vector<std::string> registries = co_await site_.context.database.read(
+    const std::vector<std::string> registries = co_await job_.context.database.read(
         [&](store::Sql& sql) { return store::find_org(sql, caller_.org).value_or(Org{.registries = {}}).registries; });
     const std::string digest = kind == OriginKind::archive
                                    ? co_await source.use_upload(name)
                                    : co_await source.find_in_registry(name, request_.logins, registries);
     result.layer = co_await layer_for("image " + digest + " " + std::to_string(result.shape.disk_mib), [&] {
-        return unpack_image(source, workshop_, result.shape, site_, services_.uploads.threads(), image_config_);
+        return unpack_image(source, vm_, result.shape, job_, services_.uploads.threads(), image_config_);
     });
     result.state.adopt_image(result.layer.image_config);
     // The next boot adds the gateway's certificate to the image's own.
-    co_await workshop_.close();
+    co_await vm_.close();
     co_return result;
 }
 
@@ -121,7 +121,7 @@ Task<Builder::Result> Builder::from_sandbox(SandboxId id) {
         co_await sandboxes.submit(caller_, id, Action::snapshot, {.type = SnapshotType::disk}, {});
     const Operation operation = co_await services_.operations.await(caller_, accepted.operation, progress_.deadline);
     if (!operation.finished()) {
-        site_.context.background.spawn("delete a build's snapshot", delete_once_taken(services_, caller_, accepted));
+        job_.context.tasks.spawn("delete a build's snapshot", delete_once_taken(services_, caller_, accepted));
         co_await progress_.check();
     }
     if (operation.failure) throw operation.failure->to_error();
@@ -129,7 +129,7 @@ Task<Builder::Result> Builder::from_sandbox(SandboxId id) {
     snapshot.require_ready();
 
     const std::optional<Error> error =
-        co_await attempt(workshop_.take_disk({.disk = snapshot.id, .disk_mib = snapshot.shape.disk_mib}));
+        co_await attempt(vm_.take_disk({.disk = snapshot.id, .disk_mib = snapshot.shape.disk_mib}));
     co_await sandboxes.delete_snapshot(caller_, snapshot.id);
     if (error) throw Error(*error);
     Result result = blank(snapshot.shape);

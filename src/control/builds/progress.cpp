@@ -1,7 +1,7 @@
 #include "control/builds/progress.hpp"
 
-#include "store/template_queries.hpp"
-#include "store/tenant_queries.hpp"
+#include "store/queries/template_queries.hpp"
+#include "store/queries/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -12,7 +12,7 @@ constexpr std::size_t max_log_bytes = 4 * mib;
 }  // namespace
 
 void Progress::add_line(std::string_view text) {
-    unstored_.push_back({++lines_, now(), printable(text, 2 * max_log_line)});
+    unstored_.push_back({++lines_, context_.clock.now(), printable(text, 2 * max_log_line)});
 }
 
 void Progress::say(const std::string& line) {
@@ -33,7 +33,7 @@ void Progress::pass_on(std::string_view output) {
 }
 
 Task<> Progress::store(store::Commit commit) {
-    build.updated_at = now();
+    build.updated_at = context_.clock.now();
     co_await context_.database.write(
         [&](store::Sql& sql) {
             for (const BuildLine& line : unstored_) store::append_line(sql, build, line);
@@ -62,8 +62,8 @@ Task<ScopeExit> Progress::book(Charge charge) {
 Task<> Progress::check() {
     if (const bool asked = cancels_.take(); asked || !unstored_.empty()) co_await store();
     if (build.cancelled) throw Error(Code::conflict, "the build was cancelled");
-    if (Clock::now() > deadline) throw Error(Code::conflict, "the build has reached its timeout");
-    if (context_.phase >= Phase::draining) throw Error(Code::service_unavailable, "the server is shutting down");
+    if (context_.clock.monotonic() > deadline) throw Error(Code::conflict, "the build has reached its timeout");
+    if (context_.phase.get() >= Phase::draining) throw Error(Code::service_unavailable, "the server is shutting down");
 }
 
 }  // namespace berth::control

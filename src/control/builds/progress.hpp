@@ -1,8 +1,8 @@
 // A build that is under way: its record, its log, and whether it should go on.
 #pragma once
 
-#include "control/context.hpp"
-#include "model/build.hpp"
+#include "control/core/context.hpp"
+#include "model/templates/build.hpp"
 
 namespace berth::control {
 

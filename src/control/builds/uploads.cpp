@@ -1,7 +1,7 @@
 #include "control/builds/uploads.hpp"
 
-#include "base/crypto.hpp"
-#include "store/tenant_queries.hpp"
+#include "base/crypto/crypto.hpp"
+#include "store/queries/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -9,6 +9,10 @@ namespace {
 constexpr std::int64_t quota_step = 16 * mib;
 
 }  // namespace
+
+std::filesystem::file_time_type Uploads::file_time() const {
+    return std::chrono::file_clock::from_sys(std::chrono::sys_time(std::chrono::microseconds(context_.clock.now())));
+}
 
 Fd Uploads::new_file() const {
     std::filesystem::create_directories(directory());
@@ -23,7 +27,7 @@ void Uploads::keep(const Fd& file, const Path& name) const {
     if (::linkat(AT_FDCWD, path_of(file).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0 && errno != EEXIST)
         throw system_error("keep an upload");
     sync_path(directory());
-    std::filesystem::last_write_time(name, std::filesystem::file_time_type::clock::now());
+    std::filesystem::last_write_time(name, file_time());
 }
 
 Task<std::string> Uploads::add(Caller caller, std::function<Task<std::string>()> next, std::string alias) {
@@ -48,7 +52,7 @@ Task<std::string> Uploads::add(Caller caller, std::function<Task<std::string>()>
     }
     const std::string digest = alias.empty() ? "sha256:" + to_hex(hash.finish()) : alias;
     const std::int64_t storage_mib = (size + mib - 1) / mib;
-    if (context_.claims.shared()) {
+    if (context_.capabilities.peers) {
         co_await share(caller, digest, std::move(file), storage_mib);
         co_return digest;
     }
@@ -66,9 +70,9 @@ std::string Uploads::alias_for(const std::string& name) { return "sha256:" + to_
 Task<bool> Uploads::has(Caller caller, std::string digest) {
     if (!digest.starts_with("sha256:") || !is_lower_hex(digest.substr(7))) co_return false;
     const bool has_row = (co_await look_up(caller, digest)).has_value();
-    if (context_.claims.shared()) co_return has_row;
+    if (context_.capabilities.peers) co_return has_row;
     std::error_code missing;
-    std::filesystem::last_write_time(file_of(caller, digest), std::filesystem::file_time_type::clock::now(), missing);
+    std::filesystem::last_write_time(file_of(caller, digest), file_time(), missing);
     co_return !missing;
 }
 
@@ -82,7 +86,7 @@ Task<> Uploads::require(Caller caller, std::string digest) {
 
 Task<Path> Uploads::find(Caller caller, std::string digest) {
     co_await require(caller, digest);
-    if (!context_.claims.shared()) co_return file_of(caller, digest);
+    if (!context_.capabilities.peers) co_return file_of(caller, digest);
     co_return co_await fetch(caller, (co_await look_up(caller, digest)).value_or(store::Upload()));
 }
 
@@ -91,34 +95,31 @@ Path Uploads::file_of(const Caller& caller, const std::string& digest) const {
 }
 
 Path Uploads::make_scratch() const {
-    Path directory = context_.options.scratch / "images" / new_uuid();
+    Path directory = scratch_.directory / "images" / context_.ids.uuid();
     std::filesystem::create_directories(directory);
     return directory;
 }
 
 void Uploads::require_room() const {
-    if (std::cmp_less(std::filesystem::space(context_.options.scratch).available,
-                      context_.options.disk_reserve + (64 * mib)))
-        throw Error(Code::capacity_unavailable, "the host's disk is full, up to its reserve",
-                    {{"reason", "disk_full"}});
+    if (std::cmp_less(std::filesystem::space(scratch_.directory).available, scratch_.disk_reserve + (64 * mib)))
+        throw Error(Code::capacity_unavailable, "the host's disk is full, up to its reserve", Reason::disk_full);
 }
 
 Task<> Uploads::purge(bool at_start) {
     co_await threads_.run([&] {
-        if (at_start) std::filesystem::remove_all(context_.options.scratch / "images");
+        if (at_start) std::filesystem::remove_all(scratch_.directory / "images");
         for (const std::string& name : list_directory(directory())) {
             // One that is being replaced is gone for a moment.
             std::error_code gone;
             const auto written = std::filesystem::last_write_time(directory() / name, gone);
-            if (!gone && written < std::filesystem::file_time_type::clock::now() - upload_time)
-                std::filesystem::remove(directory() / name);
+            if (!gone && written < file_time() - upload_time) std::filesystem::remove(directory() / name);
         }
     });
-    if (context_.claims.shared() && at_start) co_return;
-    const Timestamp limit = now() - upload_time;
+    if (context_.capabilities.peers && at_start) co_return;
+    const Timestamp limit = context_.clock.now() - upload_time;
     std::set<std::string> kept =
         co_await context_.database.write([&](store::Sql& sql) { return store::expire_uploads(sql, limit); });
-    if (context_.claims.shared()) co_await purge_shared(std::move(kept), limit);
+    if (context_.capabilities.peers) co_await purge_shared(std::move(kept), limit);
 }
 
 Task<> Uploads::clear(Caller caller) {

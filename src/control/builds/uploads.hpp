@@ -1,16 +1,22 @@
 // Build contexts and image archives, kept for a day under their digests. The server never looks inside them.
 #pragma once
 
-#include "control/context.hpp"
-#include "store/object_queries.hpp"
+#include "control/storage/snapshot_repository.hpp"
+#include "store/queries/object_queries.hpp"
 
 namespace berth::control {
 
 constexpr auto upload_time = 24h;
 
+struct ScratchOptions {
+    Path directory;  ///< For uploads, and images on their way into a build.
+    std::int64_t disk_reserve = 0;
+};
+
 class Uploads {
 public:
-    explicit Uploads(Context& context) : context_(context) {}
+    Uploads(Context& context, SnapshotRepository& snapshots, ScratchOptions scratch)
+        : context_(context), snapshots_(snapshots), scratch_(std::move(scratch)) {}
 
     /// `next` returns bytes, or none at the end. Returns the digest. With `alias`, it is kept under that in its place.
     Task<std::string> add(Caller caller, std::function<Task<std::string>()> next, std::string alias = "");
@@ -38,8 +44,9 @@ public:
     Threads& threads() { return threads_; }
 
 private:
-    Path directory() const { return context_.options.scratch / "uploads"; }
+    Path directory() const { return scratch_.directory / "uploads"; }
     Path file_of(const Caller& caller, const std::string& digest) const;
+    std::filesystem::file_time_type file_time() const;
     Fd new_file() const;
     void keep(const Fd& file, const Path& name) const;
     Task<std::optional<store::Upload>> look_up(Caller caller, std::string digest);
@@ -50,6 +57,8 @@ private:
     Task<> purge_shared(std::set<std::string> kept, Timestamp limit);
 
     Context& context_;
+    SnapshotRepository& snapshots_;
+    ScratchOptions scratch_;
     Threads threads_{2};
     std::map<std::string, std::int64_t> arriving_;  ///< The bytes of each organization's uploads that are under way.
 };

@@ -3,16 +3,20 @@
 // Nobody leads. Whichever replica first sees a lease forfeited says so in the store, and the transaction decides.
 #pragma once
 
-#include "control/context.hpp"
+#include <atomic>
+
+#include "cluster/replica_lease.hpp"
+#include "control/core/context.hpp"
 
 namespace berth::control {
 
 class Membership {
 public:
-    Membership(Context& context, std::string address, Millis lease);
+    Membership(Context& context, cluster::ReplicaLease& lease, std::string address, Millis term);
 
-    /// From now on, each of this process's commits fails unless it is still a member.
-    Task<> enter();
+    /// From now on, each of this process's commits fails unless it is still a member. `on_eviction` is called
+    /// from within the commit that finds that it is not.
+    Task<> enter(std::function<void()> on_eviction);
     Task<> leave();
 
     Millis interval() const { return renewal_interval(own_.lease); }
@@ -20,7 +24,6 @@ public:
     struct View {
         std::vector<Replica> replicas;
         std::vector<Node> nodes;
-        std::vector<Sandbox> changed;
     };
 
     /// Renews the lease, and ends those that are forfeited. Call it in each `interval`.
@@ -30,13 +33,11 @@ private:
     Task<> expire(View& view, Millis watched);
 
     Context& context_;
+    cluster::ReplicaLease& lease_;
     Replica own_;
-    std::map<std::string, Vigil> vigils_;
-    Deadline looked_at_ = Clock::now();
+    std::map<std::string, FailureDetector> detectors_;
+    Deadline looked_at_ = context_.clock.monotonic();
     std::atomic<bool> left_ = false;
 };
-
-/// A replica's work waits for the end of its lease, so that is kept short. It need not outlast an outage.
-constexpr Millis replica_lease(Millis lease) { return std::min<Millis>(lease, 10s); }
 
 }  // namespace berth::control

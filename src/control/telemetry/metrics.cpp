@@ -6,6 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "base/fs/files.hpp"
 #include "base/version.hpp"
 
 namespace berth::control {

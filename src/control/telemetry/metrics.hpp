@@ -1,9 +1,9 @@
 // Prometheus metrics. Every label's value comes from a fixed set, and none names a tenant.
 #pragma once
 
-#include "control/fleet.hpp"
 #include "control/telemetry/timeline.hpp"
-#include "model/audit.hpp"
+#include "model/network/audit.hpp"
+#include "worker/worker.hpp"
 
 namespace berth::control {
 

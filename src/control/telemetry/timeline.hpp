@@ -15,12 +15,13 @@ struct Span {
 };
 
 struct Timeline {
+    const TimeSource& clock;
     std::vector<Span> spans;
 
     /// The phase lasts until the result goes away.
     ScopeExit time(std::string_view phase) {
-        spans.push_back({phase, now()});
-        return ScopeExit([this, index = spans.size() - 1] { spans[index].end = now(); });
+        spans.push_back({phase, clock.now()});
+        return ScopeExit([this, index = spans.size() - 1] { spans[index].end = clock.now(); });
     }
 };
 

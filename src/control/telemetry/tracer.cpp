@@ -1,6 +1,6 @@
 #include "control/telemetry/tracer.hpp"
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "base/log.hpp"
 #include "base/version.hpp"
 
@@ -48,7 +48,7 @@ std::string Tracer::add(const Operation& operation, const Timeline& timeline) {
     const Cause& cause = operation.input.cause;
     std::string trace = cause.trace_id.empty() ? random_hex(16) : cause.trace_id;
     const std::string name = verb_of(operation.action);
-    json::object root = span_json(trace, cause.span_id, {name, operation.created_at, now()});
+    json::object root = span_json(trace, cause.span_id, {name, operation.created_at, timeline.clock.now()});
     root["attributes"] = attributes({{"berth.operation_id", operation.id.str()},
                                      {"berth.sandbox_id", operation.sandbox.str()},
                                      {"berth.org_id", operation.org},
@@ -71,7 +71,7 @@ Task<> Tracer::flush(Deadline deadline) {
 Task<> Tracer::keep_sending() {
     if (!thread_) thread_ = std::make_unique<Threads>(1);
     while (traces_ != 0) {
-        co_await changed_.wait_until([this] { return hurried_; }, after(batch_time));
+        co_await changed_.wait_until([this] { return hurried_; }, co_await deadline_in(batch_time));
         const std::size_t count = std::exchange(traces_, 0);
         const std::optional<Error> error = co_await attempt(send(std::exchange(spans_, {})));
         if (error) metrics_.count_lost_traces(count);

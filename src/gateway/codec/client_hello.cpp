@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "channel/frame.hpp"
 #include "gateway/codec/message.hpp"
-#include "model/host_name.hpp"
+#include "model/network/host_name.hpp"
 
 namespace berth::gateway {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "base/text.hpp"
 #include "channel/frame.hpp"
-#include "model/host_name.hpp"
+#include "model/network/host_name.hpp"
 
 namespace berth::gateway::dns {
 namespace {

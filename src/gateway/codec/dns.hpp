@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "model/address.hpp"
+#include "model/network/address.hpp"
 
 namespace berth::gateway::dns {
 

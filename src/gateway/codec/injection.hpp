@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gateway/codec/message.hpp"
-#include "model/egress_rules.hpp"
-#include "model/secret.hpp"
+#include "model/network/egress_rules.hpp"
+#include "model/network/secret.hpp"
 
 namespace berth::gateway {
 

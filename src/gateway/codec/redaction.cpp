@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "base/record.hpp"
-#include "model/credentials.hpp"
+#include "model/network/credentials.hpp"
 
 namespace berth::gateway {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/codec/message.hpp"
-#include "model/egress_rules.hpp"
+#include "model/network/egress_rules.hpp"
 
 namespace berth::gateway {
 

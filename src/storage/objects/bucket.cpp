@@ -96,7 +96,7 @@ private:
 }  // namespace
 
 Error store_failed(const std::string& why) {
-    return {Code::service_unavailable, "the object store failed: " + why, {{"reason", "object_store_unavailable"}}};
+    return {Code::service_unavailable, "the object store failed: " + why, Reason::object_store_unavailable};
 }
 
 std::unique_ptr<Bucket> open_bucket(const std::string& url) {

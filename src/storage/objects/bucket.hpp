@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
+#include "base/fs/files.hpp"
 
 namespace berth::storage {
 

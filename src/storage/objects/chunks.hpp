@@ -1,4 +1,4 @@
-// The chunks of one shelf: which are there, and which may go.
+// The chunks of one prefix: which are there, and which may go.
 #pragma once
 
 #include <atomic>
@@ -11,11 +11,12 @@
 
 namespace berth::storage {
 
-/// Its calls block, and are safe from any thread. Where other processes write to the shelf too, the caller keeps
+/// Its calls block, and are safe from any thread. Where other processes write to the prefix too, the caller keeps
 /// uploads and removals apart, and `sweep` is of no use.
 class Chunks {
 public:
-    Chunks(Bucket& bucket, const Shelf& shelf) : bucket_(bucket), folder_(shelf.folder + "chunks/"), codec_(shelf) {}
+    Chunks(Bucket& bucket, const TenantPrefix& prefix)
+        : bucket_(bucket), folder_(prefix.folder + "chunks/"), codec_(prefix) {}
 
     const ObjectCodec& codec() const { return codec_; }
 

@@ -2,13 +2,13 @@
 
 #include <zstd.h>
 
-#include "base/cipher.hpp"
-#include "base/crypto.hpp"
+#include "base/crypto/cipher.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::storage {
 
-ObjectCodec::ObjectCodec(const Shelf& shelf)
-    : id_key_(hmac_sha256(shelf.key, "ids")), cipher_key_(hmac_sha256(shelf.key, "cipher")) {}
+ObjectCodec::ObjectCodec(const TenantPrefix& prefix)
+    : id_key_(hmac_sha256(prefix.key, "ids")), cipher_key_(hmac_sha256(prefix.key, "cipher")) {}
 
 std::string ObjectCodec::id_of(std::string_view chunk) const { return hmac_sha256(id_key_, chunk); }
 
@@ -25,7 +25,7 @@ std::string ObjectCodec::unpack(std::string_view name, const std::optional<std::
                                 std::size_t limit) const {
     const auto unusable = [&](const char* why) {
         return Error(Code::failed_precondition, "the object store's " + std::string(name) + " " + why,
-                     {{"reason", "object_damaged"}});
+                     Reason::object_damaged);
     };
     if (!object) throw unusable("is missing");
     if (!object->starts_with(object_format)) throw unusable("is damaged, or from a newer Berth");

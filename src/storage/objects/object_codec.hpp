@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/record.hpp"
-#include "model/shelf.hpp"
+#include "model/tenant_prefix.hpp"
 
 namespace berth::storage {
 
@@ -23,7 +23,7 @@ BERTH_RECORD(FileIndex, name, size, chunk_size, positions, ids)
 
 class ObjectCodec {
 public:
-    explicit ObjectCodec(const Shelf& shelf);
+    explicit ObjectCodec(const TenantPrefix& prefix);
 
     /// A keyed hash, so that the store cannot test for known content.
     std::string id_of(std::string_view chunk) const;

@@ -2,7 +2,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/crypto.hpp"
+#include "base/crypto/crypto.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/scope_exit.hpp"

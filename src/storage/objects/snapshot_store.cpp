@@ -13,7 +13,9 @@ constexpr std::size_t transfers = 8;
 constexpr std::int64_t memory_chunk = 64 * kib;
 constexpr std::int64_t disk_chunk = 256 * kib;
 
-std::string index_name(const Shelf& shelf, const SnapshotId& id) { return shelf.folder + "snapshots/" + id.str(); }
+std::string index_name(const TenantPrefix& prefix, const SnapshotId& id) {
+    return prefix.folder + "snapshots/" + id.str();
+}
 
 /// Calls `work` for each number below `count`, on several threads, until one throws.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
@@ -62,15 +64,15 @@ FileIndex upload_file(Chunks& chunks, const Path& path, std::int64_t chunk_size)
 
 }  // namespace
 
-Chunks& SnapshotStore::chunks_of(const Shelf& shelf) {
+Chunks& SnapshotStore::chunks_of(const TenantPrefix& prefix) {
     const std::scoped_lock lock(mutex_);
-    return shelves_.try_emplace(shelf.folder, *bucket_, shelf).first->second;
+    return prefixes_.try_emplace(prefix.folder, *bucket_, prefix).first->second;
 }
 
-void SnapshotStore::upload(const Shelf& shelf, const SnapshotId& id, const SnapshotFiles& files) {
+void SnapshotStore::upload(const TenantPrefix& prefix, const SnapshotId& id, const SnapshotFiles& files) {
     files.verify(files.verify(SnapshotType::disk).type);
-    Chunks& chunks = chunks_of(shelf);
-    const ScopeExit under_way = chunks.begin_upload(shelf.sweeps);
+    Chunks& chunks = chunks_of(prefix);
+    const ScopeExit under_way = chunks.begin_upload(prefix.sweeps);
     std::vector<FileIndex> index;
     for (const std::string& name : list_directory(files.directory())) {
         const Path path = files.directory() / name;
@@ -78,19 +80,19 @@ void SnapshotStore::upload(const Shelf& shelf, const SnapshotId& id, const Snaps
     }
     // A list of the directory could be short if it was being removed.
     files.verify(files.verify(SnapshotType::disk).type);
-    bucket_->put(index_name(shelf, id), chunks.codec().pack(index_name(shelf, id), encode(index)));
+    bucket_->put(index_name(prefix, id), chunks.codec().pack(index_name(prefix, id), encode(index)));
 }
 
-std::vector<FileIndex> SnapshotStore::read_index(const Shelf& shelf, const SnapshotId& id) {
-    const std::string name = index_name(shelf, id);
-    return decode<std::vector<FileIndex>>(chunks_of(shelf).codec().unpack(name, bucket_->get(name), max_index));
+std::vector<FileIndex> SnapshotStore::read_index(const TenantPrefix& prefix, const SnapshotId& id) {
+    const std::string name = index_name(prefix, id);
+    return decode<std::vector<FileIndex>>(chunks_of(prefix).codec().unpack(name, bucket_->get(name), max_index));
 }
 
-void SnapshotStore::download(const Shelf& shelf, const SnapshotId& id, const SnapshotFiles& files,
+void SnapshotStore::download(const TenantPrefix& prefix, const SnapshotId& id, const SnapshotFiles& files,
                              const std::function<void(std::int64_t)>& make_room) {
-    Chunks& chunks = chunks_of(shelf);
+    Chunks& chunks = chunks_of(prefix);
     files.begin();
-    for (const FileIndex& index : read_index(shelf, id)) {
+    for (const FileIndex& index : read_index(prefix, id)) {
         if (index.name.contains('/') || index.name.starts_with('.'))
             throw Error(Code::internal, "an index names the file " + quote(index.name));
         make_room(std::ssize(index.positions) * index.chunk_size);
@@ -104,43 +106,44 @@ void SnapshotStore::download(const Shelf& shelf, const SnapshotId& id, const Sna
     files.seal_copy();
 }
 
-std::vector<SnapshotId> SnapshotStore::list(const Shelf& shelf) {
+std::vector<SnapshotId> SnapshotStore::list(const TenantPrefix& prefix) {
     std::vector<SnapshotId> ids;
-    for (const std::string& name : bucket_->list(shelf.folder + "snapshots/")) {
+    for (const std::string& name : bucket_->list(prefix.folder + "snapshots/")) {
         if (const std::optional<SnapshotId> id = SnapshotId::try_parse(name)) ids.push_back(*id);
     }
     return ids;
 }
 
 /// An index that cannot be read ends this, since any chunk could be its own.
-std::set<std::string> SnapshotStore::chunks_in_use(const Shelf& shelf, const std::set<SnapshotId>& passed_over) {
+std::set<std::string> SnapshotStore::chunks_in_use(const TenantPrefix& prefix,
+                                                   const std::set<SnapshotId>& passed_over) {
     std::set<std::string> ids;
-    for (const SnapshotId& snapshot : list(shelf)) {
+    for (const SnapshotId& snapshot : list(prefix)) {
         if (passed_over.contains(snapshot)) continue;
-        for (const FileIndex& index : read_index(shelf, snapshot)) {
+        for (const FileIndex& index : read_index(prefix, snapshot)) {
             for (std::size_t i = 0; i < index.positions.size(); ++i) ids.insert(index.id_at(i));
         }
     }
     return ids;
 }
 
-bool SnapshotStore::collect(const Shelf& shelf, const std::vector<SnapshotId>& unwanted) {
-    for (const SnapshotId& id : unwanted) bucket_->remove(index_name(shelf, id));
-    return chunks_of(shelf).sweep([&] { return chunks_in_use(shelf); });
+bool SnapshotStore::collect(const TenantPrefix& prefix, const std::vector<SnapshotId>& unwanted) {
+    for (const SnapshotId& id : unwanted) bucket_->remove(index_name(prefix, id));
+    return chunks_of(prefix).sweep([&] { return chunks_in_use(prefix); });
 }
 
-SnapshotStore::Survey SnapshotStore::survey(const Shelf& shelf, const std::vector<SnapshotId>& unwanted,
+SnapshotStore::Survey SnapshotStore::survey(const TenantPrefix& prefix, const std::vector<SnapshotId>& unwanted,
                                             std::set<SnapshotId> settled) {
-    for (const SnapshotId& id : unwanted) bucket_->remove(index_name(shelf, id));
-    Survey found{chunks_of(shelf).list(), std::move(settled)};
-    for (const std::string& id : chunks_in_use(shelf)) found.garbage.erase(id);
+    for (const SnapshotId& id : unwanted) bucket_->remove(index_name(prefix, id));
+    Survey found{chunks_of(prefix).list(), std::move(settled)};
+    for (const std::string& id : chunks_in_use(prefix)) found.garbage.erase(id);
     return found;
 }
 
-bool SnapshotStore::remove_garbage(const Shelf& shelf, Survey survey, Deadline deadline) {
-    for (const std::string& id : chunks_in_use(shelf, survey.settled)) survey.garbage.erase(id);
+bool SnapshotStore::remove_garbage(const TenantPrefix& prefix, Survey survey, Deadline deadline) {
+    for (const std::string& id : chunks_in_use(prefix, survey.settled)) survey.garbage.erase(id);
     const std::vector<std::string> ids(survey.garbage.begin(), survey.garbage.end());
-    Chunks& chunks = chunks_of(shelf);
+    Chunks& chunks = chunks_of(prefix);
     in_parallel(ids.size(), [&](std::size_t i) {
         if (Clock::now() < deadline) chunks.remove(ids[i]);
     });

@@ -1,0 +1,90 @@
+#include "control/egress/egress.hpp"
+
+#include "control/policy/effective_policy.hpp"
+
+namespace berth::control {
+namespace {
+
+constexpr auto apply_time = 60s;
+
+}  // namespace
+
+void Egress::start() { context_.tasks.spawn("expire audit records", keep_tidy()); }
+
+Task<> Egress::keep_tidy() {
+    const Millis retention = options_.audit_retention;
+    while (context_.phase.get() < Phase::draining) {
+        bool more = false;
+        const auto purge = [&](store::Sql& sql) { more = store::purge_audit(sql, context_.clock.now() - retention); };
+        co_await logged(context_.database.write(purge, store::Commit::relaxed));
+        co_await sleep_for(more ? Millis(100) : std::min<Millis>(retention, 10min));
+    }
+}
+
+Task<> Egress::record(network::ControlServices::Subject subject, std::vector<AuditRecord> records) {
+    co_await context_.database.write_ahead([&](store::Sql& sql) {
+        std::set<AuditKind> kinds;
+        for (AuditRecord& record : records) {
+            kinds.insert(record.kind);
+            record.sandbox = subject.sandbox;
+            store::append_audit(sql, subject.org, subject.scope, record);
+        }
+        for (const AuditKind kind : kinds) store::trim_audit(sql, subject.sandbox, kind, options_.audit_max_records);
+    });
+    for (const AuditRecord& record : records) metrics_.count(record);
+}
+
+Task<std::vector<AuditRecord>> Egress::audit(Caller caller, store::AuditFilter filter) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return store::list_audit(sql, caller, filter); });
+}
+
+Task<EffectivePolicy> Egress::effective_policy(Caller caller, SandboxId id) {
+    co_return co_await context_.database.read(
+        [&](store::Sql& sql) { return effective_policy_of(sql, store::get_sandbox(sql, caller, id)); });
+}
+
+Task<EffectivePolicy> Egress::preview(Caller caller, SandboxSpec spec, NetworkPatch network) {
+    caller.require_scope(spec.network.scope);
+    co_return co_await context_.database.read([&](store::Sql& sql) {
+        Sandbox sandbox{.org = caller.org, .spec = spec};
+        sandbox.spec.network = settle_network(sql, caller, sandbox, network);
+        return effective_policy_of(sql, sandbox);
+    });
+}
+
+Decision Egress::decide(EffectivePolicy effective, const Flow& flow) const {
+    return EgressRules(std::move(effective), network::current_perimeter(options_.perimeter)).decide(flow);
+}
+
+Task<std::vector<EgressProfile>> Egress::profiles(Caller caller) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return store::list_profiles(sql, caller); });
+}
+
+Task<> Egress::set_profile(Caller caller, std::string name, std::optional<EgressProfile> profile) {
+    context_.phase.require_open();
+    std::vector<Operation> updates;
+    co_await context_.database.write([&](store::Sql& sql) {
+        if (profile) {
+            store::put(sql, caller, *profile);
+        } else if (store::find_profile(sql, caller, name)) {
+            store::erase_profile(sql, caller, name);
+        } else {
+            throw Error(Code::not_found, "there is no egress profile " + quote(name));
+        }
+        const std::string rules =
+            profile ? summary_of({.allow = profile->allow, .exemptions = profile->exemptions}) : "deleted";
+        audit_operator(sql, caller, "profile " + name, rules);
+        // A sandbox that is about to run reads the profile when it does.
+        for (const Sandbox& sandbox : store::sandboxes_with_profile(sql, caller.org, name))
+            updates.push_back(enqueue_policy_refresh(sql, sandbox, caller.key_id));
+    });
+    const Deadline deadline = context_.clock.after(apply_time);
+    for (const Operation& update : updates) {
+        const Operation outcome = co_await operations_.await(caller, update.id, deadline);
+        if (!outcome.finished() || (outcome.failure && describe(outcome.failure->to_error().code()).retryable))
+            throw Error(Code::service_unavailable,
+                        "the change is stored, but " + update.sandbox.str() + " is busy and has yet to get it");
+    }
+}
+
+}  // namespace berth::control

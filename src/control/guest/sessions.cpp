@@ -1,0 +1,149 @@
+#include "control/guest/sessions.hpp"
+
+#include "base/crypto/crypto.hpp"
+#include "store/queries/tenant_queries.hpp"
+
+namespace berth::control {
+namespace {
+
+constexpr auto session_time = 24h;
+constexpr auto token_time = 5min;
+
+Session session_of(store::Sql& sql, const Caller& caller, const SandboxId& id, const ProcessId& session) {
+    store::get_sandbox(sql, caller, id);
+    std::optional<Session> found = store::find_session(sql, session);
+    if (!found || found->sandbox != id) throw Error(Code::not_found, "the sandbox has no such session");
+    return std::move(*found);
+}
+
+bool is_revoked(store::Sql& sql, const std::string& key_id) {
+    return store::find_key(sql, key_id).value_or(ApiKey()).revoked_at.has_value();
+}
+
+IssuedSession issue(store::Sql& sql, const Caller& caller, Session session) {
+    const Timestamp time = sql.now();
+    if (session.revoked || session.expires_at <= time)
+        throw Error(Code::conflict, "session " + session.public_id() + " has ended", Reason::session_ended);
+    const std::string token = "dpt_" + random_hex(32);
+    session.key_id = caller.key_id;
+    session.token_hash = sha256_hex(token);
+    // A port's token comes with every request, not only with the first.
+    session.token_expires_at = session.port != 0 ? session.expires_at : time + token_time;
+    if (const std::optional<Timestamp> end = store::find_key(sql, caller.key_id).value_or(ApiKey()).expires_at)
+        session.token_expires_at = std::min(session.token_expires_at, *end);
+    session.updated_at = time;
+    store::put(sql, session);
+    return {std::move(session), token};
+}
+
+}  // namespace
+
+Task<IssuedSession> Sessions::create(Caller caller, SandboxId id, Session wanted, store::Idempotency key) {
+    const std::optional<Error> refusal =
+        co_await attempt(access_.admit(caller, id, wanted.runs_command() ? Activity::command : Activity::access));
+    co_return co_await context_.database.write([&](store::Sql& sql) {
+        if (const auto earlier = store::recall(sql, caller, key))
+            return issue(sql, caller, session_of(sql, caller, id, ProcessId::parse(*earlier)));
+        if (refusal) throw Error(*refusal);
+        store::get_sandbox(sql, caller, id);
+        wanted.id = ProcessId::generate(context_.ids);
+        wanted.org = caller.org;
+        wanted.sandbox = id;
+        wanted.created_at = context_.clock.now();
+        wanted.expires_at = wanted.created_at + session_time;
+        store::remember(sql, caller, key, wanted.id.str());
+        return issue(sql, caller, wanted);
+    });
+}
+
+Task<IssuedSession> Sessions::renew(Caller caller, SandboxId id, ProcessId session) {
+    co_return co_await context_.database.write([&](store::Sql& sql) {
+        Session found = session_of(sql, caller, id, session);
+        if (found.expires_at > context_.clock.now()) found.expires_at = context_.clock.now() + session_time;
+        return issue(sql, caller, std::move(found));
+    });
+}
+
+Task<Session> Sessions::get(Caller caller, SandboxId id, ProcessId session) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return session_of(sql, caller, id, session); });
+}
+
+Task<store::Page<Session>> Sessions::list(Caller caller, SandboxId id, std::optional<SessionKind> kind,
+                                          store::PageRequest page) {
+    co_return co_await context_.database.read(
+        [&](store::Sql& sql) { return store::list_sessions(sql, caller, id, kind, page); });
+}
+
+Task<Session> Sessions::revoke(Caller caller, SandboxId id, ProcessId session) {
+    Session revoked = co_await context_.database.write([&](store::Sql& sql) {
+        Session found = session_of(sql, caller, id, session);
+        found.revoked = true;
+        found.updated_at = context_.clock.now();
+        store::put(sql, found);
+        return found;
+    });
+    context_.changes.notify(session.str());
+    co_return revoked;
+}
+
+Task<Session> Sessions::authorize(ProcessId session, std::string token) {
+    const std::string hash = sha256_hex(token);
+    co_return co_await context_.database.read([&](store::Sql& sql) {
+        std::optional<Session> found =
+            session.empty() ? store::session_with_token(sql, hash) : store::find_session(sql, session);
+        // An unknown session and a wrong token look the same.
+        if (!found || !secrets_equal(found->token_hash, hash))
+            throw Error(Code::unauthorized, "the token is not valid for this session");
+        if (found->revoked) throw Error(Code::unauthorized, "the session was revoked");
+        if (is_revoked(sql, found->key_id))
+            throw Error(Code::unauthorized, "the API key that was given the token was revoked");
+        if (std::min(found->token_expires_at, found->expires_at) <= context_.clock.now())
+            throw Error(Code::unauthorized, "the token has expired");
+        return std::move(*found);
+    });
+}
+
+Task<> Sessions::note_attached(Session session) {
+    if (session.started && session.port != 0) co_return;
+    co_await context_.database.write(
+        [&](store::Sql& sql) {
+            std::optional<Session> current = store::find_session(sql, session.id);
+            if (!current) return;
+            current->started = true;
+            ++current->attachments;
+            store::put(sql, *current);
+        },
+        store::Commit::relaxed);
+}
+
+Task<std::optional<ScopeExit>> Sessions::claim(const ProcessId& session) {
+    // Another replica may only just have lost its client.
+    return claims_.take("attach " + session.str(), context_.capabilities.peers ? context_.clock.after(1s) : Deadline());
+}
+
+Sessions::Guard::Guard(Sessions& sessions, const ProcessId& session, std::string key_id)
+    : context_(sessions.context_),
+      session_(session),
+      key_id_(std::move(key_id)),
+      session_watch_(context_.changes, session.str()),
+      key_watch_(context_.changes, key_id_) {}
+
+Task<> Sessions::Guard::check() {
+    if (session_watch_.take() || key_watch_.take()) stale_ = true;
+    if (std::exchange(stale_, false) && !(session_.empty() && key_id_.empty())) {
+        // A look that fails must not count as one.
+        ScopeExit again([this] { stale_ = true; });
+        const bool ended = co_await context_.database.read([&](store::Sql& sql) {
+            const ApiKey key = store::find_key(sql, key_id_).value_or(ApiKey());
+            key_expires_at_ = key.expires_at;
+            return store::find_session(sql, session_).value_or(Session()).revoked || key.revoked_at;
+        });
+        again.dismiss();
+        revoked_ = revoked_ || ended;
+    }
+    if (revoked_) throw Error(Code::forbidden, "the session or its API key was revoked", Reason::revoked);
+    if (key_expires_at_ && *key_expires_at_ <= context_.clock.now())
+        throw Error(Code::forbidden, "the API key has expired", Reason::revoked);
+}
+
+}  // namespace berth::control

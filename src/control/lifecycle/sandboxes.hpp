@@ -1,0 +1,91 @@
+// Requests about sandboxes and their snapshots. One that changes a sandbox is stored as an operation, durably, before
+// it is acknowledged.
+#pragma once
+
+#include "control/lifecycle/volumes.hpp"
+
+namespace berth::control {
+
+/// What a caller is told about an operation that was accepted.
+struct Accepted {
+    OperationId operation;
+    SandboxId sandbox;
+    SnapshotId snapshot;  ///< The one that it will take.
+};
+BERTH_RECORD(Accepted, operation, sandbox, snapshot)
+
+struct Timeout {
+    Millis idle{};
+    std::optional<Timestamp> expires_at;
+};
+BERTH_RECORD(Timeout, idle, expires_at)
+
+class Sandboxes {
+public:
+    Sandboxes(Context& context, const Limits& limits, Fleet& fleet, Releases& releases, Operations& operations,
+              ActivityLog& activity, Volumes& volumes)
+        : context_(context),
+          limits_(limits),
+          fleet_(fleet),
+          releases_(releases),
+          operations_(operations),
+          activity_(activity),
+          volumes_(volumes) {}
+
+    Task<Accepted> create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key);
+    Task<Accepted> submit(Caller caller, SandboxId id, Action action, OperationInput input, store::Idempotency key);
+    Task<Timeout> set_timeout(Caller caller, SandboxId id, Millis idle, store::Idempotency key);
+
+    /// Submits, waits, and throws if the operation fails.
+    Task<Operation> perform(Caller caller, SandboxId id, Action action, OperationInput input = {},
+                            store::Idempotency key = {});
+
+    /// `change` runs within a transaction.
+    Task<Sandbox> change_lifetime(Caller caller, SandboxId id, std::function<void(std::optional<Lifetime>&)> change);
+
+    Task<Sandbox> get(Caller caller, SandboxId id);
+
+    /// The newest first.
+    Task<std::vector<Operation>> history(Caller caller, SandboxId id, std::int64_t limit);
+
+    /// Throws `sandbox_not_running` unless it has a VM. It neither wakes it nor counts as use.
+    Task<Stats> stats(Caller caller, SandboxId id);
+
+    /// Likewise, though one that has failed has a console too.
+    Task<ConsoleTail> console(Caller caller, SandboxId id);
+
+    Task<std::vector<StateChange>> changes(Caller caller, store::ChangeFilter filter);
+
+    Task<store::Page<Sandbox>> list(Caller caller, store::SandboxFilter filter, store::PageRequest page);
+
+    // For operators.
+    Task<store::Page<Sandbox>> list_of_all_orgs(Caller caller, store::PageRequest page);
+    Task<> remove_from_any_org(Caller caller, SandboxId id, bool kill_first);
+
+    Task<Exposure> expose(Caller caller, SandboxId id, Exposure exposure, store::Idempotency key);
+
+    /// For traffic that names a sandbox and has yet to show a right to it.
+    Task<std::optional<Sandbox>> find(SandboxId id);
+
+    Task<Snapshot> get_snapshot(Caller caller, SnapshotId id);
+    Task<Restrictions> restrictions_of(Caller caller, SnapshotId id);
+    Task<store::Page<Snapshot>> list_snapshots(Caller caller, SandboxId only, store::PageRequest page);
+    Task<Snapshot> label_snapshot(Caller caller, SnapshotId id, std::optional<std::string> label);
+    Task<> delete_snapshot(Caller caller, SnapshotId id);
+
+private:
+    void bring_up_to_date(Sandbox& sandbox) const;
+    Task<> inherit_snapshot(const Caller& caller, Sandbox& sandbox);
+    Task<> inherit_template(Sandbox& sandbox);
+    Task<> check_fork(Caller caller, SandboxId id, std::int64_t count);
+
+    Context& context_;
+    const Limits& limits_;
+    Fleet& fleet_;
+    Releases& releases_;
+    Operations& operations_;
+    ActivityLog& activity_;
+    Volumes& volumes_;
+};
+
+}  // namespace berth::control

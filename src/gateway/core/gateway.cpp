@@ -1,0 +1,56 @@
+#include "gateway/core/gateway.hpp"
+
+namespace berth::gateway {
+
+Gateway::Gateway(const Executor& loop, Fd worker_listener)
+    : executor(loop),
+      tasks(loop),
+      watchdog(loop),
+      worker(loop, tasks, std::move(worker_listener), std::bind_front(&Gateway::configure, this),
+             std::bind_front(&Gateway::renew, this)),
+      resolver(loop, watchdog),
+      tls(worker) {
+    tasks.spawn("keep deadlines", watchdog.run());
+    tasks.spawn("keep the lease", keep_lease());
+}
+
+void Gateway::configure(channel::Configuration configuration) {
+    resolver.use_servers(configuration.resolvers);
+    proxy = std::move(configuration.proxy);
+    if (configuration.trusted_roots) tls.trust(std::move(*configuration.trusted_roots));
+    granted_ = std::make_shared<const Rules>(std::move(configuration.effective), configuration.perimeter);
+    renew(configuration.lease_ends);
+}
+
+void Gateway::renew(std::optional<Millis> lease_ends) {
+    lease_ends_ = lease_ends ? Deadline(*lease_ends) : never;
+    if (granted_ && Clock::now() >= lease_ends_) {
+        enforce(std::make_shared<const Rules>(EffectivePolicy(), Perimeter()));
+    } else if (granted_ != policy.rules()) {
+        enforce(granted_);
+    }
+    configured_.notify_all();
+}
+
+void Gateway::enforce(std::shared_ptr<const Rules> rules) {
+    policy.replace(std::move(rules));
+    granted_secrets.refresh(policy.rules());
+    resolver.forget_unless([this](const std::string& name) { return policy.rules()->decide_lookup(name).allowed; });
+}
+
+Task<> Gateway::keep_lease() {
+    for (;;) {
+        const bool in_force = granted_ && granted_ == policy.rules();
+        if (in_force && Clock::now() >= lease_ends_) {
+            renew(Millis());
+        } else {
+            co_await configured_.wait(in_force ? lease_ends_ : never);
+        }
+    }
+}
+
+Task<> Gateway::configured() {
+    co_await configured_.wait_until([this] { return policy.rules() != nullptr; }, never);
+}
+
+}  // namespace berth::gateway

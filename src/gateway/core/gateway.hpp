@@ -1,0 +1,42 @@
+// What every part of one sandbox's gateway shares.
+#pragma once
+
+#include "gateway/codec/sent_secrets.hpp"
+#include "gateway/core/granted_secrets.hpp"
+#include "gateway/core/live_policy.hpp"
+#include "gateway/core/resolver.hpp"
+#include "gateway/core/tls.hpp"
+
+namespace berth::gateway {
+
+struct Gateway {
+    Gateway(const Executor& loop, Fd worker_listener);
+
+    /// Returns once there is a policy.
+    Task<> configured();
+
+    Executor executor;
+    TaskGroup tasks;
+    Watchdog watchdog;
+    WorkerLink worker;
+    LivePolicy policy;
+    Resolver resolver;
+    Tls tls;
+    SentSecrets sent_secrets;
+    GrantedSecrets granted_secrets{tasks, worker};
+    std::optional<channel::UpstreamProxy> proxy;
+    std::size_t http2_buffered = 0;
+    std::size_t upstream_connections = 0;
+
+private:
+    void configure(channel::Configuration configuration);
+    void renew(std::optional<Millis> lease_ends);
+    void enforce(std::shared_ptr<const Rules> rules);
+    Task<> keep_lease();
+
+    std::shared_ptr<const Rules> granted_;
+    Deadline lease_ends_ = never;
+    Signal configured_;
+};
+
+}  // namespace berth::gateway

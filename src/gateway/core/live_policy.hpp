@@ -1,0 +1,53 @@
+// The rules in force, and the flows that they have let out. New rules close each flow that they would not have.
+#pragma once
+
+#include <list>
+
+#include "base/scope_exit.hpp"
+#include "gateway/codec/injection.hpp"
+
+namespace berth::gateway {
+
+struct Rules : EgressRules {
+    Rules(EffectivePolicy given, const Perimeter& perimeter)
+        : EgressRules(std::move(given), perimeter),
+          placeholders(placeholders_of(effective_policy().spec)),
+          has_secrets(!effective_policy().spec.secret_references().empty()) {}
+
+    Placeholders placeholders;
+    bool has_secrets;
+};
+
+/// The Refusal for a decision that denies.
+inline Refusal refusal_of(const Decision& decision) { return {403, decision.rule, decision.reason}; }
+
+class LivePolicy {
+public:
+    /// Null until the worker has sent some. No traffic is accepted before that.
+    const std::shared_ptr<const Rules>& rules() const { return rules_; }
+
+    void replace(std::shared_ptr<const Rules> rules);
+
+    /// Holds while the result lives, unless `revoke` is called. Throws a Refusal if `decision` is out of date already.
+    ScopeExit permit(const Flow& flow, const Decision& decision, const Address& peer,
+                     std::function<void(const Decision&)> revoke);
+
+    /// `handler` is given any new rules, while the result lives.
+    ScopeExit watch(std::function<void(const Rules&)> handler);
+
+private:
+    struct Permit {
+        Flow flow;
+        Decision decision;
+        Address peer;
+        std::function<void(const Decision&)> revoke;
+    };
+
+    std::optional<Decision> objection(const Permit& permit) const;
+
+    std::shared_ptr<const Rules> rules_;
+    std::list<Permit> permits_;
+    std::list<std::function<void(const Rules&)>> watchers_;
+};
+
+}  // namespace berth::gateway

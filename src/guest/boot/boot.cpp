@@ -1,0 +1,119 @@
+#include "guest/boot/boot.hpp"
+
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/fs/files.hpp"
+#include "base/time.hpp"
+#include "guest/boot/drives.hpp"
+#include "guest/boot/network.hpp"
+#include "guest/core/trust.hpp"
+
+namespace berth::guest {
+namespace {
+
+constexpr unsigned long pseudo = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+
+void mount_at(const char* target, const char* source, const char* type, unsigned long flags, const char* data = "") {
+    ::mkdir(target, 0755);
+    const std::string step = std::string("mount ") + target;
+    check(::mount(source, target, type, flags, data), step);
+}
+
+void load_modules() {
+    for (const std::string& name : list_directory("/modules")) {
+        const Fd module = open_file("/modules/" + name, O_RDONLY);
+        const std::string step = "load " + name;
+        check(::syscall(SYS_finit_module, module.get(), "", 0), step);
+    }
+    std::filesystem::remove_all("/modules");
+}
+
+void switch_root() {
+    mount_at("/disk/dev", "/dev", nullptr, MS_MOVE);
+    check(::chdir("/disk"), "chdir");
+    check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root");
+    check(::chroot("."), "chroot");
+    check(::chdir("/"), "chdir");
+}
+
+/// Images make directories such as /run/postgresql, and expect to find them.
+void copy_skeleton(const Path& from, const Path& to, int depth) {
+    std::error_code ignored;
+    for (std::filesystem::directory_iterator entry(from, ignored), end; entry != end; entry.increment(ignored)) {
+        const Path copy = to / entry->path().filename();
+        struct stat status{};
+        if (::lstat(entry->path().c_str(), &status) != 0) continue;
+        if (S_ISLNK(status.st_mode)) std::filesystem::copy_symlink(entry->path(), copy, ignored);
+        if (S_ISREG(status.st_mode) && status.st_size <= 64 * kib)
+            std::filesystem::copy_file(entry->path(), copy, ignored);
+        if (S_ISDIR(status.st_mode) && ::mkdir(copy.c_str(), 0) == 0) {
+            ::chmod(copy.c_str(), status.st_mode);
+            if (depth > 1) copy_skeleton(entry->path(), copy, depth - 1);
+        }
+        std::ignore = ::lchown(copy.c_str(), status.st_uid, status.st_gid);
+    }
+}
+
+void mount_system() {
+    mount_at("/proc", "proc", "proc", pseudo);
+    mount_at("/sys", "sysfs", "sysfs", pseudo);
+    mount_at("/sys/fs/cgroup", "cgroup2", "cgroup2", pseudo);
+    const Fd covered(::open("/run", O_PATH | O_DIRECTORY | O_CLOEXEC));
+    mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=10%");
+    mount_at("/run/lock", "tmpfs", "tmpfs", pseudo, "mode=1777,size=5m");
+    if (covered) copy_skeleton(path_of(covered), "/run", 8);
+    if (::mkdir("/tmp", 0) == 0) ::chmod("/tmp", 01777);
+    mount_at("/dev/pts", "devpts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
+    mount_at("/dev/shm", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777,size=50%");
+    mount_at("/dev/mqueue", "mqueue", "mqueue", pseudo);
+    std::filesystem::create_symlink("/proc/self/fd", "/dev/fd");
+    std::filesystem::create_symlink("/proc/self/fd/0", "/dev/stdin");
+    std::filesystem::create_symlink("/proc/self/fd/1", "/dev/stdout");
+    std::filesystem::create_symlink("/proc/self/fd/2", "/dev/stderr");
+}
+
+void end_processes(int signal, Deadline deadline) {
+    ::kill(-1, signal);
+    for (pid_t reaped = 0; reaped >= 0 && Clock::now() < deadline; reaped = ::waitpid(-1, nullptr, WNOHANG)) {
+        if (reaped == 0) std::this_thread::sleep_for(5ms);
+    }
+}
+
+}  // namespace
+
+Trust boot() {
+    ::umask(022);
+    const rlimit descriptors{65536, 1048576};
+    check(::setrlimit(RLIMIT_NOFILE, &descriptors), "setrlimit");
+    mount_at("/dev", "devtmpfs", "devtmpfs", MS_NOSUID, "size=4m");
+    load_modules();
+    Trust trust;
+    mount_root("/disk");
+    switch_root();
+    mount_system();
+    // Each watch of files takes one, and the kernel's default is 128.
+    write_file("/proc/sys/fs/inotify/max_user_instances", "8192");
+    mount_modules();
+    raise_network();
+    trust.install();
+    return trust;
+}
+
+void shut_down() {
+    end_processes(SIGTERM, after(5s));
+    end_processes(SIGKILL, after(5s));
+    close_drives();
+}
+
+void uncover_run() { ::umount2("/run", MNT_DETACH); }
+
+}  // namespace berth::guest

@@ -1,0 +1,23 @@
+// The guest's drives: its root, the kernel's modules, and its volumes.
+#pragma once
+
+#include "base/fs/files.hpp"
+#include "channel/messages.hpp"
+
+namespace berth::guest {
+
+/// Grows the filesystem if it has room.
+void mount_root(const char* target);
+
+/// Lets the kernel and the template's own tools load modules.
+void mount_modules();
+
+/// What the agent does when the kernel runs it to load a module.
+[[noreturn]] void run_modprobe(char** argv);
+
+void mount_volumes(const std::vector<channel::Mount>& mounts);
+
+/// Leaves each of them clean. No process may be left.
+void close_drives();
+
+}  // namespace berth::guest

@@ -1,0 +1,29 @@
+// Makes the guest's programs use the gateway: its DNS, and the deployment's root certificate.
+#pragma once
+
+#include "base/fs/files.hpp"
+#include "model/command.hpp"
+
+namespace berth::guest {
+
+class Trust {
+public:
+    /// Takes the certificate's files from the initramfs.
+    Trust();
+
+    /// Puts them on the disk where they are missing. The disk is the user's, so what cannot be written is left out.
+    void install() const;
+
+    /// Whether the file is a bundle that exists only because of `install`.
+    static bool is_own_bundle(const Path& file);
+
+    /// For programs that do not read the system's bundle by themselves.
+    static Environment variables();
+
+private:
+    void install_nss(const std::string& user) const;
+
+    std::map<std::string, std::string> files_;
+};
+
+}  // namespace berth::guest

@@ -1,0 +1,52 @@
+// The cgroups that hold everything but the agent. Their limits keep memory, pids and CPU time back for it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/fs/fd.hpp"
+
+namespace berth::guest {
+
+/// The cgroup of one command and all its descendants.
+struct ProcessTree {
+    std::string name;
+    Fd directory;
+    Fd events;
+
+    /// False if the tree is gone.
+    bool kill() const;
+};
+
+class Workload {
+public:
+    Workload();
+
+    void set_frozen(bool frozen);
+    std::int64_t cpu_micros() const;
+
+    ProcessTree make_tree();
+
+    /// Leaves `tree` without a directory, unless it still has a process.
+    void release_tree(ProcessTree& tree);
+
+private:
+    void watch_newest(const ProcessTree& tree);
+    bool is_as_new(const ProcessTree& tree) const;
+
+    Fd directory_;
+    Fd freeze_;
+    Fd statistics_;
+    Fd events_;
+
+    /// Making and removing a cgroup takes a good part of a short command's time.
+    ProcessTree spare_;
+    Fd touches_;  ///< Has an event once anybody has touched the newest tree, or written to the cgroup above it.
+    int newest_watch_ = -1;
+    bool frozen_ = false;
+    std::int64_t pids_per_tree_ = 0;
+    std::uint64_t trees_made_ = 0;
+};
+
+}  // namespace berth::guest

@@ -1,0 +1,104 @@
+// Trees as tars: for `berth cp`, and by Docker's rules for builds.
+#include <fnmatch.h>
+
+#include "archive/pack.hpp"
+#include "archive/unpack.hpp"
+#include "guest/core/trust.hpp"
+#include "guest/files/file_calls.hpp"
+
+namespace berth::guest {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A pattern with wildcards may match nothing. A plain name must exist.
+std::vector<Path> matches_of(const Bytes& pattern) {
+    std::vector<Path> found{"/"};
+    for (const Path& part : resolve_path("/", pattern).lexically_normal().relative_path()) {
+        std::vector<Path> next;
+        for (const Path& directory : found) {
+            if (part.native().find_first_of("*?[\\") == std::string::npos) {
+                next.push_back(directory / part);
+            } else if (fs::is_directory(directory)) {
+                for (const std::string& name : list_directory(directory)) {
+                    if (::fnmatch(part.c_str(), name.c_str(), 0) == 0) next.push_back(directory / name);
+                }
+            }
+        }
+        found = std::move(next);
+    }
+    std::erase_if(found, [](const Path& path) { return !fs::exists(path); });
+    if (found.empty() && pattern.value.find_first_of("*?[") == std::string::npos)
+        throw path_error("copy", pattern.value, ENOENT);
+    return found;
+}
+
+/// Every disk has been booted, which has put these there.
+bool is_from_boot(const Path& file) {
+    constexpr std::array names{"/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf"};
+    return std::ranges::count(names, file.native()) != 0 || Trust::is_own_bundle(file);
+}
+
+void pack_for_build(const channel::FileCall& call, const HelperLink& link) {
+    Path directory;
+    const auto choose = [&](const std::string& name) {
+        return call.build_root == "/" && is_from_boot(directory / name) ? tar::PackOptions::Choice::skip
+                                                                        : tar::PackOptions::Choice::take;
+    };
+    tar::Packer packer([&](std::string_view bytes) { link.send_bytes(bytes); }, {call.times, call.owners, choose});
+    std::vector<Path> sources;
+    for (const Bytes& pattern : call.paths) std::ranges::move(matches_of(pattern), std::back_inserter(sources));
+    const auto expands = [&](const Path& source) { return call.expand && tar::is_archive(source); };
+    link.send_event(sources.size() == 1 && !fs::is_directory(sources[0]) && !expands(sources[0]));
+    for (const Path& source : sources) {
+        if (expands(source)) {
+            packer.add_members(source);
+        } else {
+            directory = fs::is_directory(source) ? fs::canonical(source) : Path();
+            packer.add(fs::canonical(source), directory.empty() ? source.filename() : ".");
+        }
+    }
+    packer.finish();
+}
+
+/// As `--chown` means it: a user alone also gives the group of the same number.
+Account owner_named(const std::string& name) {
+    Account account = require_account(name);
+    if (!name.contains(':')) account.gid = account.uid;
+    return account;
+}
+
+}  // namespace
+
+void pack(const Path& path, const channel::FileCall& call, const HelperLink& link) {
+    if (call.build_root) return pack_for_build(call, link);
+    const std::string name = Path(call.path.value).filename();
+    const bool inside = name == "." || name == ".." || !path.has_filename();
+    // As for cp, a slash at the end leads through a link.
+    const Path source = call.follow ? fs::canonical(path) : inside || name.empty() ? path / "" : path;
+    const fs::file_status status = fs::symlink_status(source);
+    if (!fs::exists(status)) throw path_error("read", path.native(), ENOENT);
+    link.send_event(!fs::is_directory(status));
+    tar::Packer packer([&](std::string_view bytes) { link.send_bytes(bytes); }, {});
+    packer.add(source, inside ? "." : path.filename());
+    packer.finish();
+}
+
+std::int64_t unpack(const Path& path, const channel::FileCall& call, HelperLink& link) {
+    const std::optional<Account> owner = call.owner.transform(owner_named);
+    tar::UnpackOptions options{.privileged = call.build_root && call.owners, .layer = call.layer, .mode = call.mode};
+    if (owner) options.owner = {owner->uid, owner->gid};
+    const bool renamed = call.as_file && !fs::is_directory(path);
+    if (renamed) options.top = path.filename();
+    const Path directory = renamed ? path.parent_path() : path;
+    if (call.parents) make_directories(directory, owner);
+
+    const std::int64_t count = tar::unpack([&] { return link.read(); }, directory, options);
+    // Success must mean that the sender has finished too.
+    while (!link.read().empty()) {
+    }
+    if (const Fd opened(::open(directory.c_str(), O_RDONLY)); opened && !call.build_root) ::syncfs(opened.get());
+    return count;
+}
+
+}  // namespace berth::guest

@@ -1,0 +1,30 @@
+#include "model/templates/template.hpp"
+
+#include "base/fs/files.hpp"
+
+namespace berth {
+
+Command TemplateConfig::complete(Command command) const {
+    command.env.insert(env.begin(), env.end());
+    if (!command.user) command.user = user;
+    if (workdir && !starts_at_home(command.cwd.value_or("")))
+        command.cwd = command.cwd ? (Path(*workdir) / *command.cwd).string() : *workdir;
+    return command;
+}
+
+Release choose_release(const TemplateRef& reference, const std::vector<Release>& releases) {
+    for (const Release& release : releases) {
+        if (reference.tag.empty() ? release.digest.starts_with(reference.digest_prefix)
+                                  : std::ranges::count(release.tags, reference.tag) != 0) {
+            return release;
+        }
+    }
+    const std::string name = "template " + quote(reference.name);
+    if (releases.empty())
+        throw Error(Code::failed_precondition, name + " has no release: no build of it has succeeded",
+                    Reason::template_has_no_release);
+    throw Error(Code::failed_precondition, name + " has no release " + quote(reference.tag + reference.digest_prefix),
+                Reason::template_release_not_found);
+}
+
+}  // namespace berth

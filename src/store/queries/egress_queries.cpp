@@ -1,0 +1,120 @@
+#include "store/queries/egress_queries.hpp"
+
+#include "store/queries/records.hpp"
+
+namespace berth::store {
+namespace {
+
+constexpr std::int64_t purge_batch = 5000;
+
+std::int64_t last_ordinal(Sql& sql, const SandboxId& sandbox, AuditKind kind) {
+    return sql.run("SELECT MAX(ordinal) FROM audit WHERE sandbox_id = ? AND kind = ?", {sandbox.str(), name_of(kind)})
+        .at(0)
+        .integer()
+        .value_or(0);
+}
+
+}  // namespace
+
+void put(Sql& sql, const Secret& secret) {
+    sql.run("INSERT INTO secrets VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            {secret.id.str(), secret.org, secret.name, secret.scope, secret.created_at, stored(sql, secret)});
+}
+
+void erase_secret(Sql& sql, const SecretId& id) { sql.run("DELETE FROM secrets WHERE id = ?", {id.str()}); }
+
+Secret get_secret(Sql& sql, const Caller& caller, const SecretId& id) {
+    return get<Secret>(sql, "secrets", caller, id);
+}
+
+Page<Secret> list_secrets(Sql& sql, const Caller& caller, const std::optional<std::string>& name,
+                          const PageRequest& page) {
+    Listing listing("secrets", caller);
+    if (name) listing.where("name = ?", {*name});
+    return listing.fetch<Secret>(sql, page);
+}
+
+std::vector<Secret> all_secrets(Sql& sql) { return records<Secret>(sql, "SELECT record FROM secrets"); }
+
+std::optional<Secret> resolve_secret(Sql& sql, const std::string& org, const std::string& scope,
+                                     const std::string& reference) {
+    const std::string column = is_uuid(reference) ? "id" : "name";
+    std::optional<Secret> narrowest;
+    for (Secret& secret :
+         records<Secret>(sql, "SELECT record FROM secrets WHERE org_id = ? AND " + column + " = ?", {org, reference})) {
+        if (within_scope(scope, secret.scope) && (!narrowest || secret.scope.size() > narrowest->scope.size()))
+            narrowest = std::move(secret);
+    }
+    return narrowest;
+}
+
+void put(Sql& sql, const RootAuthority& root) {
+    sql.run("INSERT INTO authorities VALUES ('root', ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            {root.org, stored(sql, root)});
+}
+
+std::optional<RootAuthority> find_root_authority(Sql& sql) { return find<RootAuthority>(sql, "authorities", "root"); }
+
+void put(Sql& sql, const Caller& caller, const EgressProfile& profile) {
+    put_named(sql, "egress_profiles", caller, profile);
+}
+
+void erase_profile(Sql& sql, const Caller& caller, const std::string& name) {
+    erase_named(sql, "egress_profiles", caller, name);
+}
+
+std::optional<EgressProfile> find_profile(Sql& sql, const Caller& caller, const std::string& name) {
+    return find_named<EgressProfile>(sql, "egress_profiles", caller, name);
+}
+
+std::vector<EgressProfile> list_profiles(Sql& sql, const Caller& caller) {
+    return records<EgressProfile>(sql, "SELECT record FROM egress_profiles WHERE org_id = ? ORDER BY name",
+                                  {caller.org});
+}
+
+void append_audit(Sql& sql, const std::string& org, const std::string& scope, AuditRecord record) {
+    record.sanitize();
+    if (record.time == 0) record.time = sql.now();
+    // From the clock, so that a number is not used again after the log has been emptied.
+    record.sequence = std::max(sql.now(), sql.run("SELECT MAX(sequence) FROM audit").at(0).integer().value_or(0) + 1);
+    sql.run("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            {record.sequence, org, record.sandbox.str(), name_of(record.kind),
+             last_ordinal(sql, record.sandbox, record.kind) + 1, record.time, stored(sql, record), scope});
+    sql.written.topics.insert(audit_topic(org));
+}
+
+bool merge_audit(Sql& sql, const AuditRecord& record) {
+    for (AuditRecord& summary : records<AuditRecord>(
+             sql, "SELECT record FROM audit WHERE sandbox_id = ? AND kind = ? ORDER BY ordinal DESC LIMIT 16",
+             {record.sandbox.str(), name_of(record.kind)})) {
+        if (summary.time + AuditBuffer::summary_interval < record.time || summary.reason != record.reason ||
+            !summary.absorb(record))
+            continue;
+        sql.run("UPDATE audit SET record = ? WHERE sequence = ?", {stored(sql, summary), summary.sequence});
+        return true;
+    }
+    return false;
+}
+
+void trim_audit(Sql& sql, const SandboxId& sandbox, AuditKind kind, std::int64_t most) {
+    sql.run("DELETE FROM audit WHERE sandbox_id = ? AND kind = ? AND ordinal <= ?",
+            {sandbox.str(), name_of(kind), last_ordinal(sql, sandbox, kind) - most});
+}
+
+bool purge_audit(Sql& sql, Timestamp before) {
+    sql.run("DELETE FROM audit WHERE sequence IN (SELECT sequence FROM audit WHERE at < ? LIMIT ?)",
+            {before, purge_batch});
+    return !sql.run("SELECT 1 FROM audit WHERE at < ? LIMIT 1", {before}).empty();
+}
+
+std::vector<AuditRecord> list_audit(Sql& sql, const Caller& caller, const AuditFilter& filter) {
+    Listing listing("audit", caller);
+    if (!filter.sandbox.empty()) listing.where("sandbox_id = ?", {filter.sandbox.str()});
+    std::vector<Value> kinds(filter.kinds.size());
+    std::ranges::transform(filter.kinds, kinds.begin(), name_of<AuditKind>);
+    if (!kinds.empty()) listing.where_in("kind", kinds);
+    if (filter.since) listing.where("at >= ?", {*filter.since});
+    return listing.by_sequence<AuditRecord>(sql, filter.before, filter.after, filter.limit);
+}
+
+}  // namespace berth::store

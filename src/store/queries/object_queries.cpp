@@ -1,0 +1,88 @@
+#include "store/queries/object_queries.hpp"
+
+#include "store/queries/records.hpp"
+#include "store/queries/template_queries.hpp"
+#include "store/queries/tenant_queries.hpp"
+
+namespace berth::store {
+namespace {
+
+template <class T>
+std::vector<T> owned(Sql& sql, const std::string& table, const std::string& org) {
+    return records<T>(sql, "SELECT record FROM " + table + " WHERE org_id = ?", {org});
+}
+
+}  // namespace
+
+NamedSnapshots snapshots_named_by(Sql& sql, const std::string& org) {
+    NamedSnapshots named;
+    for (const Row& row :
+         sql.run("SELECT COALESCE(saved_id, woke_from), CASE WHEN saved_id IS NULL THEN 0 ELSE 1 END FROM sandboxes "
+                 "WHERE (saved_id IS NOT NULL OR woke_from IS NOT NULL) AND org_id = ?",
+                 {org}))
+        (row.integer(1) == 1 ? named.needed : named.woken_from).insert(SnapshotId::parse(row.text()));
+    for (const Row& row : sql.run("SELECT id, state FROM snapshots WHERE org_id = ? AND state <> 'failed'", {org}))
+        (row.text(1) == name_of(SnapshotState::ready) ? named.needed : named.being_taken)
+            .insert(SnapshotId::parse(row.text()));
+    for (const Volume& volume : owned<Volume>(sql, "volumes", org)) named.needed.insert(volume.content);
+    for (const Release& release : owned<Release>(sql, "releases", org)) named.needed.insert(release.disk);
+    named.needed.erase(SnapshotId());
+    return named;
+}
+
+std::set<SnapshotId> unnamed_snapshots(Sql& sql, std::set<SnapshotId> ids) {
+    std::erase_if(ids, [&](const SnapshotId& id) {
+        return !sql.run(
+                       "SELECT 1 FROM snapshots WHERE id = ? AND state <> 'failed' UNION ALL SELECT 1 FROM sandboxes "
+                       "WHERE saved_id = ?",
+                       {id.str(), id.str()})
+                    .empty();
+    });
+    if (ids.empty()) return ids;
+    for (const Volume& volume : all_volumes(sql)) ids.erase(volume.content);
+    for (const Release& release : all_releases(sql)) ids.erase(release.disk);
+    for (const Layer& layer : all_layers(sql)) ids.erase(layer.disk);
+    return ids;
+}
+
+void note_prefix(Sql& sql, const std::string& org) {
+    sql.run("INSERT INTO shelves VALUES (?, 0) ON CONFLICT (org_id) DO NOTHING", {org});
+}
+
+std::int64_t sweeps_of(Sql& sql, const std::string& org) {
+    return sql.run("SELECT MAX(sweeps) FROM shelves WHERE org_id = ?", {org}).at(0).integer().value_or(0);
+}
+
+void count_sweep(Sql& sql, const std::string& org) {
+    note_prefix(sql, org);
+    // The time, so that a database from a backup repeats no number that a worker remembers.
+    sql.run("UPDATE shelves SET sweeps = ? WHERE org_id = ?", {std::max(sweeps_of(sql, org) + 1, sql.now()), org});
+}
+
+void put(Sql& sql, const Caller& caller, const std::string& name, const Upload& upload) {
+    const Upload old = find_named<Upload>(sql, "uploads", caller, name).value_or(Upload());
+    require_quota(sql, caller.org, {.storage_mib = upload.storage_mib - old.storage_mib});
+    if (!upload.object.empty()) note_prefix(sql, caller.org);
+    put_used(sql, "uploads", caller, name, upload);
+}
+
+void erase_uploads(Sql& sql, const Caller& caller) { sql.run("DELETE FROM uploads WHERE org_id = ?", {caller.org}); }
+
+std::optional<Upload> use_upload(Sql& sql, const Caller& caller, const std::string& name) {
+    return use_named<Upload>(sql, "uploads", caller, name);
+}
+
+std::set<std::string> expire_uploads(Sql& sql, Timestamp unused_since) {
+    sql.run("DELETE FROM uploads WHERE used_at < ?", {unused_since});
+    std::set<std::string> kept;
+    for (const Upload& upload : records<Upload>(sql, "SELECT record FROM uploads")) kept.insert(upload.object);
+    return kept;
+}
+
+std::vector<std::string> orgs_with_objects(Sql& sql) {
+    std::vector<std::string> orgs;
+    for (const Row& row : sql.run("SELECT id FROM orgs UNION SELECT org_id FROM shelves")) orgs.push_back(row.text());
+    return orgs;
+}
+
+}  // namespace berth::store

@@ -1,0 +1,33 @@
+#include "vmm/qemu/qemu_standby.hpp"
+
+#include <bit>
+
+#include "vmm/common.hpp"
+
+namespace berth::vmm {
+
+QemuStandby::QemuStandby(const Context& context, std::unique_ptr<QemuVm> vm, Fd handover)
+    : threads_(context.threads), vm_(std::move(vm)), handover_(context.executor, std::move(handover)) {}
+
+Task<> QemuStandby::settle(std::int64_t memory_bytes) {
+    co_await vm_->await_machine();
+    const Mapping mapping = co_await threads_.run([&] { return Mapping::find(process().pid(), memory_bytes); });
+    place_ = {mapping.address, mapping.pages * page_size};
+}
+
+Task<> QemuStandby::load(Path memory, Path state) {
+    const Deadline deadline = after(60s);
+    const Fd file = open_file(memory, O_RDONLY);
+    auto message = std::bit_cast<std::array<char, sizeof place_>>(place_);
+    co_await handover_.send({message.data(), message.size()}, deadline, file.get());
+    if (co_await handover_.read(message, deadline) == 0) throw Error(Code::internal, "QEMU did not map the memory");
+    co_await vm_->restore_through_monitor(std::move(state));
+}
+
+Task<std::unique_ptr<Vm>> QemuStandby::restore(Path directory, Path memory, Path state) {
+    vm_->follow_directory(std::move(directory));
+    co_await start_or_kill(*vm_, load(std::move(memory), std::move(state)));
+    co_return std::move(vm_);
+}
+
+}  // namespace berth::vmm
