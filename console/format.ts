@@ -1,5 +1,5 @@
 // Values as people read and type them.
-import type { Destination, Resources } from "./types";
+import type { Destination, Shape } from "./types";
 
 export function bytes(count: number): string {
   const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 4);
@@ -9,7 +9,7 @@ export function bytes(count: number): string {
 
 export const mebibytes = (count: number): string => bytes(count * 2 ** 20);
 
-export const size = (shape: Resources): string => `${shape.vcpu} vCPU, ${mebibytes(shape.memory_mib)}`;
+export const size = (shape: Shape): string => `${shape.vcpu} vCPU, ${mebibytes(shape.memory_mib)}`;
 
 export function time(text: string | null): string {
   if (!text) return "";
@@ -41,7 +41,11 @@ export function parseRule(text: string): Destination {
   const [, protocol, host, ports] = parts;
   const address = host.includes("/") ? "cidr" : "ip";
   const name = host.startsWith("*.") ? "wildcard_domain" : "domain";
-  return { [/^[\d./]+$/.test(host) ? address : name]: host, ports: ports?.split(",").map(Number), protocol };
+  return {
+    [/^[\d./]+$/.test(host) ? address : name]: host,
+    ports: ports?.split(",").map(Number),
+    protocol: protocol as Destination["protocol"],
+  };
 }
 
 /** Commas part rules, but not a rule's ports. */

@@ -4,7 +4,7 @@ import { ask } from "../dialogs";
 import { type Child, h } from "../dom";
 import { parseRule, rule, short, time } from "../format";
 import { pathOf } from "../sandbox/lifecycle";
-import type { AuditRecord, Page, Policy } from "../types";
+import type { AuditRecord, NetworkPolicy, Page } from "../types";
 import { actions, badge, button, code, empty, heading, link, live, may, table, toast, type View } from "../widgets";
 
 const verdicts: Record<string, string> = {
@@ -25,7 +25,7 @@ async function allow(id: string, text: string): Promise<void> {
   const added = parseRule(text);
   // Its own, so that its profiles' rules are not copied into it.
   const current = await send("GET", `${pathOf(id)}/network-policy?own=true`);
-  const policy = (await current.json()) as Policy;
+  const policy = (await current.json()) as NetworkPolicy;
   if (!policy.egress.allow?.some((one) => rule(one) === rule(added))) (policy.egress.allow ??= []).push(added);
   const headers = { "If-Match": current.headers.get("ETag") ?? "" };
   await perform("PATCH", pathOf(id), { network_policy: { mode: "set", policy } }, { headers });

@@ -3,21 +3,8 @@ import { call, get } from "../api";
 import { guarded } from "../dialogs";
 import { type Child, h } from "../dom";
 import { mebibytes } from "../format";
+import type { Node as Worker } from "../types";
 import { actions, badge, button, code, empty, heading, live, table, type View } from "../widgets";
-
-interface Worker {
-  id: string;
-  name: string;
-  state: string;
-  cordoned: boolean;
-  drain_mode: string | null;
-  runtime: string | null;
-  accelerator: string | null;
-  version: string | null;
-  memory_mib: number;
-  committed_memory_mib: number;
-  sandboxes: number;
-}
 
 export function nodesPage(view: View): Child {
   const controls = (node: Worker): Child => {

@@ -3,18 +3,8 @@ import { all, call, get } from "../api";
 import { ask } from "../dialogs";
 import { type Child, h } from "../dom";
 import { size } from "../format";
-import type { Resources, Template } from "../types";
+import type { Template, WarmPool as Pool } from "../types";
 import { actions, button, empty, heading, live, table, type View } from "../widgets";
-
-interface Pool extends Resources {
-  id: string;
-  template_name: string;
-  enabled: boolean;
-  target_ready_slots: number;
-  ready_slots: number;
-  warming_slots: number;
-  claimed_slots: number;
-}
 
 const PATH = "/admin/api/v1/warm-pools";
 

@@ -3,16 +3,8 @@ import { all, call } from "../api";
 import { ask, type Field, guarded } from "../dialogs";
 import type { Child } from "../dom";
 import { time } from "../format";
+import type { Secret } from "../types";
 import { actions, button, code, empty, heading, live, may, table, type View } from "../widgets";
-
-interface Secret {
-  id: string;
-  name: string;
-  scope: string;
-  hosts: string[];
-  version: number;
-  updated_at: string;
-}
 
 const value: Field = { label: "Value", attributes: { type: "password", required: true, autocomplete: "new-password" } };
 

@@ -3,7 +3,7 @@ import { all, call, get, stream } from "../api";
 import { ask, guarded } from "../dialogs";
 import { type Child, h } from "../dom";
 import { parseRules, short, size, time } from "../format";
-import type { Page, Template } from "../types";
+import type { Build, Page, Template } from "../types";
 import {
   actions,
   badge,
@@ -19,15 +19,6 @@ import {
   table,
   type View,
 } from "../widgets";
-
-interface Build {
-  job_id: string;
-  state: string;
-  error: string | null;
-  steps_run: number;
-  steps_cached: number;
-  created_at: string;
-}
 
 const adminPath = (name: string): string => `/admin/api/v1/templates/${encodeURIComponent(name)}`;
 const back = (path: string, title: string): Child => h("p", { class: "back" }, link(path, `← ${title}`));

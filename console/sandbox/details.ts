@@ -2,16 +2,9 @@
 import { fromBase64, get } from "../api";
 import { type Child, h } from "../dom";
 import { mebibytes, sentence, short, size, time } from "../format";
-import type { Page, Sandbox } from "../types";
+import type { Event as Change, Page, Sandbox } from "../types";
 import { badge, code, facts, link, live, may, table, type View } from "../widgets";
 import { pathOf } from "./lifecycle";
-
-interface Change {
-  sequence: number;
-  time: string;
-  state: string;
-  message: string | null;
-}
 
 const pairs = (values: object): Child =>
   Object.keys(values).length > 0 && Object.entries(values).map((pair) => [code(pair.join("=")), " "]);

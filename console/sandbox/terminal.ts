@@ -105,6 +105,7 @@ class Shell {
 
   private async converse({ attach }: Session): Promise<void> {
     if (this.view.signal.aborted) return;
+    if (!attach) throw new Error("the terminal’s session has ended");
     this.attached = false;
     const socket = new WebSocket(`${location.origin.replace("http", "ws")}${attach.url}?after=${this.received}`);
     socket.onopen = () => {

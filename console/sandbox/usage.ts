@@ -50,7 +50,7 @@ export function usageTab(view: View, sandbox: Sandbox): Child {
 
   function take(stats: Stats): void {
     const at = performance.now();
-    const rate = (name: keyof Stats): number =>
+    const rate = (name: "cpu_usage_usec" | "network_rx_bytes" | "network_tx_bytes"): number =>
       last ? (1000 * Math.max(stats[name] - last.stats[name], 0)) / Math.max(at - last.at, 500) : 0;
     if (last) {
       cpu.push(rate("cpu_usage_usec") / 10000);
