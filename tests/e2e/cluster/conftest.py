@@ -7,6 +7,7 @@ import pytest
 from client import eventually
 from fleet import Fleet
 from lab import Namespace
+
 from server import build_template
 
 

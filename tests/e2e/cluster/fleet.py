@@ -14,6 +14,7 @@ from lab import RESOLVER, Namespace
 from minio import KEYS, Minio
 from postgres import Postgres
 from roles import Replica, Worker
+
 from server import BERTH
 
 LEASE = 10

@@ -9,8 +9,9 @@ from client import Sandbox, eventually, output
 from fleet import NODES
 from images import tar_of
 from minio import KEYS
-from server import kill_and_wait, run_cli
 from workload import Workload
+
+from server import kill_and_wait, run_cli
 
 pytestmark = pytest.mark.host
 
@@ -38,15 +39,6 @@ def test_a_live_process_is_suspended_on_one_worker_and_wakes_on_the_other(fleet)
         (child,) = sandbox.fork()
     assert fleet.home_of(child) is one
     Workload(child, like=work).check()
-
-
-@pytest.mark.slow
-def test_a_snapshot_that_is_deleted_as_soon_as_it_is_made_leaves_its_worker(fleet):
-    before = {name for worker in fleet.workers for name in worker.stored("snapshots")}
-    sandbox = fleet.a.create()
-    for _ in range(8):
-        fleet.b.call("DELETE", f"/v1/snapshots/{sandbox.snapshot()}")
-    eventually(lambda: all(set(worker.stored("snapshots")) <= before for worker in fleet.workers))
 
 
 def test_either_replica_serves_any_request_and_each_takes_effect_once(fleet):

@@ -8,10 +8,10 @@ import pytest
 from client import Sandbox, eventually
 from fleet import LEASE
 from internet import A
-from server import process_status
 from workload import Workload
 
 from guest import policy, to
+from server import process_status
 
 pytestmark = pytest.mark.host
 
@@ -70,6 +70,7 @@ def test_a_replica_that_is_killed_has_each_of_its_operations_carried_out_once(fl
     eventually(lambda: fleet.b.get(f"/admin/api/v1/templates/cut/builds/{build['job_id']}")["state"] == "failed")
 
 
+@pytest.mark.slow
 def test_a_replica_that_stalls_past_its_lease_commits_nothing_more(fleet):
     sandbox = fleet.a.create()
     stalled = fleet.replicas[0].process

@@ -11,9 +11,9 @@ from client import eventually
 from fleet import GATE_PORT, NODES
 from minio import KEYS
 from roles import Worker
-from server import OFF_LOOPBACK, run_cli
 
 from guest import binding, policy
+from server import OFF_LOOPBACK, run_cli
 
 pytestmark = pytest.mark.host
 
@@ -110,7 +110,7 @@ def test_only_the_token_admits_a_worker_and_a_terminated_one_stays_out(fleet, sc
     third.variables = KEYS | OFF_LOOPBACK
     try:
         third.start(ready=False)
-        eventually(lambda: "in epoch" in third.log.read_text())
+        eventually(lambda: "with fencing token" in third.log.read_text())
         assert fleet.steer(third, "terminate")["state"] == "terminated"
         eventually(lambda: b"has been terminated" in third.api.request("GET", "/readyz").body, 120)
         for replica in fleet.replicas:

@@ -7,10 +7,11 @@ import subprocess
 import pytest
 from internet import A
 from lab import RESOLVER
-from server import BERTH, CLEAN_ENVIRONMENT
-from test_manual import blocks, run_example
+from manual import blocks, run_example
 from test_secrets import basic
 from test_tools import run, serve_git
+
+from server import BERTH, CLEAN_ENVIRONMENT
 
 pytestmark = pytest.mark.host
 

@@ -1,0 +1,78 @@
+"""The Helm chart, against a real kube-apiserver. No pod runs."""
+
+import base64
+import contextlib
+import json
+
+import postgres
+import pytest
+from kubernetes import Kubernetes
+from lab import Namespace
+from roles import Replica
+
+from server import ROOT, run_cli
+
+pytestmark = pytest.mark.host
+
+CHART = ROOT / "deploy/helm/berth"
+VALUES = {
+    "database": {"url": "postgresql://berth:p%40ss@db/berth"},
+    "objectStore": {"url": "s3://bucket?endpoint=http://s3:9000&region=x", "accessKey": 1234, "secretKey": "a/b+c: d"},
+    "api": {"settings": {"max-disk-mib": 2000000, "strict-runtime": True}},
+    "worker": {"settings": {"open-ranges": ["10.1.0.0/16", "10.2.0.0/16"]}},
+}
+
+
+@pytest.fixture
+def kubernetes(scratch):
+    space = Namespace()
+    space.ip("link set lo up")
+    with space.entered(), contextlib.ExitStack() as cleanup:
+        yield Kubernetes(scratch, cleanup)
+
+
+def variables_of(workload):
+    return {item["name"]: item.get("value") for item in workload["spec"]["template"]["spec"]["containers"][0]["env"]}
+
+
+def test_the_chart_installs_and_upgrades_and_only_replicas_get_the_database_and_the_master_key(kubernetes, scratch):
+    (scratch / "values.json").write_text(json.dumps(VALUES))
+    usual = [CHART, "--values", scratch / "values.json"]
+    other = [*usual, "--values", CHART / "values-kind.yaml", "--set", "api.imageBuilds=true"]
+    assert "objectStore.url is needed" in kubernetes.attempt("helm", "template", CHART).stderr
+    for values in (usual, other, [*usual, "--set", "existingSecret=mine"]):
+        kubernetes.run("helm", "lint", "--strict", *values)
+        manifests = kubernetes.run("helm", "template", *values)
+        kubernetes.run(
+            "kubectl", "apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f-", input=manifests
+        )
+
+    kubernetes.run("helm", "install", "berth", *usual)
+    first = kubernetes.get("secret/berth")["data"]
+    kubernetes.run("helm", "upgrade", "berth", *other)
+    assert kubernetes.get("secret/berth")["data"] == first
+    api, worker = kubernetes.get("deployment/berth-api"), kubernetes.get("daemonset/berth-worker")
+    assert len(kubernetes.get("networkpolicies")["items"]) == 2
+    assert all(word in json.dumps(api) and word not in json.dumps(worker) for word in ("BERTH_DATABASE", "master.key"))
+    assert variables_of(api).items() >= {"BERTH_MAX_DISK_MIB": "2000000", "BERTH_WARM_POOL": "2"}.items()
+    assert (
+        variables_of(worker).items()
+        >= {"BERTH_OPEN_RANGES": "10.1.0.0/16,10.2.0.0/16", "BERTH_DRAIN_ON_EXIT": "300s"}.items()
+    )
+    known = run_cli("serve", "--help").stdout.decode().upper().replace("-", "_")
+    assert all(
+        f"__{name[6:]} " in known for name in variables_of(api) | variables_of(worker) if name.startswith("BERTH_")
+    )
+
+    # The secrets that it has made start a replica.
+    for name, content in first.items():
+        (scratch / name).write_bytes(base64.b64decode(content))
+    assert (scratch / "AWS_SECRET_ACCESS_KEY").read_text() == VALUES["objectStore"]["secretKey"]
+    flags = ["--object-store", f"file://{scratch}", "--join-token-file", scratch / "join.token"]
+    replica = Replica(scratch / "data", postgres.shared().new_database(), scratch, *flags)
+    try:
+        assert replica.start().api.get("/v1/me")["api_key"]["role"] == "operator"
+    finally:
+        replica.wipe_out()
+    kubernetes.run("helm", "uninstall", "berth")
+    assert kubernetes.get("secret/berth")["data"] == first

@@ -1,0 +1,94 @@
+"""VMMs that are started ahead."""
+
+import os
+import signal
+
+import pytest
+from client import Sandbox, eventually
+from workload import Workload, assert_clock_is_right
+
+from server import RUNTIME, kill_and_wait
+
+pytestmark = pytest.mark.skipif(RUNTIME != "qemu", reason="only QEMU is started ahead")
+
+
+def waiting(server):
+    server.come_to_rest()
+    return server.standbys()
+
+
+@pytest.mark.smoke
+def test_a_create_a_fork_and_a_wake_each_take_one_and_it_serves_no_other(server, api):
+    pids = waiting(server)
+    sandbox = api.create()
+    used = {server.vmm_of(sandbox)}
+    assert used <= pids
+    assert_clock_is_right(sandbox)
+    work = Workload(sandbox)
+    work.write("first")
+
+    pids = waiting(server)
+    (child,) = sandbox.fork()
+    assert server.vmm_of(child) in pids - used
+    copy = Workload(child, like=work)
+    copy.write("child")
+    copy.check()
+
+    sandbox.do("suspend")
+    pids = waiting(server)
+    sandbox.do("wake")
+    assert server.vmm_of(sandbox) in pids - used
+    work.check()
+    assert api.create().sh("ls") == ""
+
+
+def test_a_dead_one_is_passed_over_and_they_follow_the_latest_shape(server, api):
+    for pid in waiting(server):
+        kill_and_wait(pid)
+    assert api.create().sh("nproc") == "1"
+    usual = waiting(server)
+    larger = {"vcpu": 2, "memory_mib": 768, "disk_mib": 3000}
+    assert server.vmm_of(api.create(resources=larger)) not in usual
+    eventually(lambda: server.standbys() - usual)
+    server.await_standbys()
+    (other,) = server.standbys() - usual
+    sandbox = api.create(resources=larger)
+    assert server.vmm_of(sandbox) == other
+    assert sandbox.sh("nproc; cat /sys/block/vda/size").split() == ["2", str(3000 * 2048)]
+
+    server.await_standbys()
+    of_both_shapes = waiting(server)
+    for pid in of_both_shapes:
+        kill_and_wait(pid)
+    assert len(waiting(server)) == 2 and not of_both_shapes & server.children()
+
+
+def test_one_that_dies_as_it_is_given_a_guest_is_passed_over(server, api):
+    held = waiting(server)
+    for pid in held:
+        os.kill(pid, signal.SIGSTOP)
+    creation = api.call("POST", "/v1/sandboxes", {})["operation_id"]
+    (taken,) = eventually(lambda: held & set(server.vmms().values()))
+    os.kill(*held - {taken}, signal.SIGCONT)
+    kill_and_wait(taken)
+    created = api.await_operation(creation)
+    assert created["state"] == "succeeded" and Sandbox(api, created["target_id"]).sh("echo up") == "up"
+
+
+def test_they_end_with_their_server_and_one_that_has_a_guest_is_adopted(server):
+    pids = waiting(server)
+    sandbox = server.api.create()
+    work = Workload(sandbox)
+    assert server.vmm_of(sandbox) in pids
+    server.await_standbys()
+    server.end(signal.SIGKILL)
+    eventually(lambda: not server.standbys())
+
+    server.flags += ["--standby-vmms", "0"]
+    server.start()
+    work.check()
+    sandbox.do("checkpoint")
+    assert server.stored("standby") == []
+    server.api.delete_everything()
+    server.assert_empty()
+    assert server.all_cgroups() == []

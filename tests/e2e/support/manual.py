@@ -1,0 +1,19 @@
+"""Takes the code out of the docs, and runs the examples."""
+
+import re
+import subprocess
+import sys
+
+from server import ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def run_example(server, script, *arguments, **variables):
+    command = [sys.executable, "-S", "-B", script, *arguments]
+    done = subprocess.run(command, env=server.environment | variables, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert server.api.sandboxes() == []
+    return done.stdout
