@@ -1,11 +1,13 @@
 """The control plane at the size of a fleet, with SIMULATED workers: no VM runs.
 
 PostgreSQL, the replica, the protocol to the workers and the API are real, and every commit is durable. Each sandbox is
-made through the API, and a create counts once its operation has succeeded.
+made through the API, and a create counts once its operation has succeeded. The organization has a quota, and
+each sandbox has a secret and the default periodic snapshots. simulated_workers.cpp says what the active tenth does.
 """
 
 import argparse
 import asyncio
+import collections
 import contextlib
 import json
 import statistics
@@ -16,17 +18,20 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/e2e"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/e2e/support"))
 
 from client import eventually
 from postgres import Postgres
 from roles import Replica
+
 from server import BERTH
 
 RATE = 200
 SMALL = 1000
+HOST = "api.example.com"
+SNAPSHOT_INTERVAL = 300
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -72,10 +77,12 @@ class Window:
     creates: list[float] = field(default_factory=list)
     lists: list[float] = field(default_factory=list)
     seconds: float = 0
+    traffic: dict[str, list[float]] = field(default_factory=lambda: collections.defaultdict(list))
 
 
-async def measure(client: Client, window: Window, count: int) -> list[str]:
+async def measure(client: Client, window: Window, count: int, traffic: TextIO) -> list[str]:
     """Starts creates on a fixed schedule, and times each from when it was due, so that a backlog shows."""
+    traffic.readlines()
     start = time.monotonic()
 
     async def create(due: float) -> str:
@@ -96,6 +103,8 @@ async def measure(client: Client, window: Window, count: int) -> list[str]:
             if number % (RATE // 4) == 0:
                 tasks.create_task(look(due))
     window.seconds += time.monotonic() - start
+    for kind, micros, *_ in (line.split() for line in traffic.readlines() if line.endswith("\n")):
+        window.traffic[kind].append(int(micros) / 1e6)
     return [task.result() for task in creates]
 
 
@@ -117,15 +126,18 @@ def percentile(samples: list[float], rank: int) -> float:
     return 1000 * statistics.quantiles(samples, n=100)[rank - 1]
 
 
-async def run(client: Client, sandboxes: int, seconds: int) -> None:
+async def run(client: Client, sandboxes: int, seconds: int, traffic: TextIO) -> None:
     small, large = Window(), Window()
     await fill(client, SMALL)
     for _ in range(3):
-        made = await measure(client, small, SMALL)
+        made = await measure(client, small, SMALL, traffic)
         for at in range(0, SMALL, 50):
             await asyncio.gather(*(client.perform("DELETE", f"/v1/sandboxes/{one}") for one in made[at : at + 50]))
+    began = time.monotonic()
     print(f"filled to {sandboxes} sandboxes at {await fill(client, sandboxes - SMALL):.0f} creates a second")
-    await measure(client, large, RATE * seconds)
+    # The first periodic snapshots are due only then.
+    await asyncio.sleep(began + SNAPSHOT_INTERVAL - time.monotonic())
+    await measure(client, large, RATE * seconds, traffic)
 
     print(f"\nSIMULATED workers, offered {RATE} creates a second\n{'':24}{SMALL:>10}{sandboxes:>10}     ratio")
     print(f"{'creates a second':24}" + "".join(f"{len(one.creates) / one.seconds:10.1f}" for one in (small, large)))
@@ -133,6 +145,9 @@ async def run(client: Client, sandboxes: int, seconds: int) -> None:
         for rank in (50, 90, 99):
             first, second = percentile(before, rank), percentile(after, rank)
             print(f"{f'{name}, p{rank} ms':24}{first:10.1f}{second:10.1f}{second / first:10.2f}")
+    for kind, samples in sorted(large.traffic.items()):
+        wait = f", with p99 at {percentile(samples, 99):.1f} ms" if len(samples) > 1 and max(samples) else ""
+        print(f"{kind}: {len(samples) / large.seconds:.1f} a second{wait}")
 
 
 def main() -> None:
@@ -140,7 +155,6 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=200)
     parser.add_argument("--sandboxes", type=int, default=100_000)
     parser.add_argument("--seconds", type=int, default=60, help="of the measurement at the full size")
-    parser.add_argument("--periodic", action="store_true", help="leave periodic snapshots on, as they are by default")
     options = parser.parse_args()
     with contextlib.ExitStack() as cleanup:
         directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="berth-bench-", dir="/var/tmp")))
@@ -156,15 +170,21 @@ def main() -> None:
             replica.gate,
             replica.data / "join.token",
         ]
-        workers = cleanup.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        output = cleanup.enter_context((directory / "traffic").open("w"))
+        traffic = cleanup.enter_context((directory / "traffic").open())
+        workers = cleanup.enter_context(subprocess.Popen(command, stdout=output, stderr=subprocess.DEVNULL))
         cleanup.callback(workers.kill)
 
         def states() -> list[str]:
             return [node["state"] for node in replica.api.get("/admin/api/v1/nodes")]
 
         eventually(lambda: states() == ["ready"] * options.workers and replica.api.get("/v1/templates/base"), 120)
-        body = {} if options.periodic else {"snapshot_schedule": {"enabled": False}}
-        asyncio.run(run(Client(replica.listen, replica.api.key, body), options.sandboxes, options.seconds))
+        org = replica.api.get("/v1/me")["org"]["id"]
+        replica.api.call("PATCH", f"/admin/api/v1/orgs/{org}", {"quota": {"sandboxes": 10**6, "storage_mib": 10**11}})
+        replica.api.call("POST", "/v1/secrets", {"name": "token", "value": "a value", "hosts": [HOST]})
+        policy = {"egress": {"default_action": "deny", "allow": [{"domain": HOST}]}}
+        body = {"secrets": {"TOKEN": "token"}, "network_policy": policy}
+        asyncio.run(run(Client(replica.listen, replica.api.key, body), options.sandboxes, options.seconds, traffic))
         nodes = replica.api.get("/admin/api/v1/nodes")
         loads = [node["sandboxes"] for node in nodes]
         assert {(node["state"], node["epoch"]) for node in nodes} == {("ready", 1)}, "a worker has lost its lease"

@@ -16,16 +16,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1] / folder) for folder in ("tests/e2e", "tests/e2e/egress")]
+sys.path[:0] = [
+    str(Path(__file__).resolve().parents[1] / folder) for folder in ("tests/e2e/support", "tests/e2e/egress")
+]
 
 import mock_dns
 from certificates import Authority
 from client import eventually
 from internet import A, in_background
 from lab import HOST, RESOLVER, Namespace, make_lab
-from server import Server, build_template
 
 from guest import policy
+from server import Server, build_template
 
 GUEST = "100.127.0.2"
 NGINX_PORT = 9443
