@@ -12,8 +12,9 @@ pytest.register_assert_rewrite("actor", "client", "fleet", "inventory", "postgre
 from client import eventually
 from images import Registry
 from roles import UsualServer
-from server import ROOT, Server, build_template
 from tenants import Tenant
+
+from server import ROOT, Server, build_template
 
 
 def scratch_directory():

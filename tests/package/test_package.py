@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from server import BERTH, CLEAN_ENVIRONMENT, ROOT, Server
 
 pytestmark = pytest.mark.timeout(3600)

@@ -203,7 +203,8 @@ TEST_P(Store, ACopyHasEveryRowOfATableThatTakesSeveralRounds) {
     for (int i = 0; i < 2001; ++i) append_audit(*source, "a", "/", {});
     put(*source, sandbox_in("a"));
     const std::unique_ptr<Sql> target = migrated();
-    transact(*target, [&] { EXPECT_EQ(copy_rows(*source, *target), 2003); });
+    transact(*target, [&] { EXPECT_EQ(copy_rows(*source, *target), 2004); });
+    EXPECT_EQ(target->run("SELECT places FROM org_usage").at(0).integer(), 1);
     EXPECT_EQ(target->run("SELECT COUNT(*) FROM state_changes").at(0).integer(), 1);
     EXPECT_EQ(target->run("SELECT COUNT(*) FROM audit").at(0).integer(), 2001);
     EXPECT_EQ(encode(all_sandboxes(*target)), encode(all_sandboxes(*source)));

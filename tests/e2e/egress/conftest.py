@@ -9,10 +9,10 @@ import pytest
 from client import eventually
 from internet import Internet
 from lab import HOST, RESOLVER, make_lab
-from server import Server, build_template
 
 from guest import Guest, make_probe_snapshot
 from guest import policy as make_policy
+from server import Server, build_template
 
 
 @pytest.fixture(scope="session")

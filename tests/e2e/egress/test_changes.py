@@ -9,10 +9,10 @@ import pytest
 from client import eventually
 from internet import A, B, response
 from lab import PRIVATE
-from server import BLOAT, SANITIZED, kill_and_wait, process_status
 from test_requests import raw
 
 from guest import MOCK_ROOT, Guest, audit, binding, policy, to
+from server import BLOAT, SANITIZED, kill_and_wait, process_status
 
 URL = "https://a.test"
 BANNER = b"SSH-2.0-mock\r\n"

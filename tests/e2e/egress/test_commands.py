@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 from internet import A
-from server import BERTH, CLEAN_ENVIRONMENT, run_cli
 
 from guest import binding, policy, to
+from server import BERTH, CLEAN_ENVIRONMENT, run_cli
 
 
 def out(result, code=0):

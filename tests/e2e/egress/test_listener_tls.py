@@ -9,8 +9,9 @@ import subprocess
 import pytest
 from client import eventually
 from lab import HOST
-from server import run_cli
 from websockets.sync.client import connect
+
+from server import run_cli
 
 pytestmark = pytest.mark.host
 

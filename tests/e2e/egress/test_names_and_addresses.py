@@ -10,9 +10,9 @@ import pytest
 from client import eventually
 from internet import EVIL, ROGUE_RESOLVER, A, B
 from lab import CLOSED, HOST, OPENED, PRIVATE, RESOLVER
-from server import process_status
 
 from guest import MOCK_ROOT, policy, to
+from server import process_status
 
 ROUTER, GUEST = "100.127.0.1", "100.127.0.2"
 OK, MALFORMED, FAILED, NO_SUCH_NAME, NOT_IMPLEMENTED = range(5)

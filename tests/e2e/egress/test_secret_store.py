@@ -6,10 +6,10 @@ import uuid
 
 import pytest
 from internet import A
-from server import run_cli
 from test_secrets import URL, sent
 
 from guest import binding, policy
+from server import run_cli
 
 
 def test_a_secret_gains_a_host_only_with_its_value_and_repeats_take_effect_once(api, store):

@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 from client import eventually
 from internet import EVIL, A, response
-from server import SANITIZED
 from test_requests import UPGRADE, raw, switching
 
 from guest import MOCK_ROOT, audit, binding, policy, to
+from server import SANITIZED
 
 URL = "https://a.test"
 

@@ -19,11 +19,11 @@ import typing_extensions
 import websockets
 import websockets.sync.server
 from internet import response
-from server import BLOAT, process_status
 from test_requests import raw
 from test_secrets import basic
 
 from guest import binding, policy, to
+from server import BLOAT, process_status
 
 
 def run(*command, **more):

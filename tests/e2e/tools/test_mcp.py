@@ -11,6 +11,7 @@ import subprocess
 import pytest
 from client import Sandbox, eventually
 from mcp import Client, StdioServerParameters
+
 from server import BERTH
 
 

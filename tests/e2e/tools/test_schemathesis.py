@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from client import Api
 from lab import Namespace
+
 from server import build_template
 
 pytestmark = pytest.mark.host

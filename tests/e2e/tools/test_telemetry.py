@@ -12,6 +12,7 @@ import pytest
 from client import WAIT, Sandbox, eventually
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 from server import ROOT, run_cli
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yaml"

@@ -6,11 +6,11 @@ import subprocess
 import postgres
 from client import Sandbox, eventually, output
 from images import tar_of
-from server import run_cli
 from tenants import Tenant
 from workload import Workload
 
 from guest import audit, binding, policy
+from server import run_cli
 
 ADMIN = "/admin/api/v1"
 SECRET, E2B_SECRET, LITERAL = "sk-native-0123456789", "sk-e2b-0123456789", "a literal value"

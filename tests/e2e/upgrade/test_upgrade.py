@@ -11,6 +11,7 @@ from internet import Internet
 from inventory import Inventory
 from lab import HOST, RESOLVER, Namespace, make_lab
 from minio import KEYS, Minio
+
 from server import BERTH
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.host, pytest.mark.timeout(1800)]
