@@ -11,9 +11,12 @@ void check_key(const Field& field, const std::string& key) {
         throw field.invalid("needs a key of 1 to 128 bytes, without NUL");
 }
 
+/// The control plane checks the amounts, since its refusal can give the range that the operator allows.
 Resources read_resources(const Field& field) {
-    return {field["vcpu"].optional_integer(), field["memory_mib"].optional_integer(),
-            field["disk_mib"].optional_integer()};
+    constexpr std::int64_t any_size = 1LL << 40;
+    return {field["vcpu"].optional_integer(-any_size, any_size),
+            field["memory_mib"].optional_integer(-any_size, any_size),
+            field["disk_mib"].optional_integer(-any_size, any_size)};
 }
 
 IdleAction read_idle_action(const Field& field) {
