@@ -33,6 +33,11 @@ WorkerHandle::~WorkerHandle() {
     for (const auto& [sandbox, entry] : vouched_) node_->vouched.erase(entry);
     if (node_->jobs.erase(job_) != 0 && node_->connection)
         node_->connection->notify(to_worker::release, {node_->lease.replica, job_});
+    // Only now, since an inspection leaves alone what a job has named.
+    if (leaves_vm_) {
+        node_->inspection_wanted = true;
+        node_->changed.notify_all();
+    }
 }
 
 void WorkerHandle::book(const VmId& vm, const Shape& shape) {
@@ -172,11 +177,17 @@ Task<> WorkerHandle::resume(VmId vm) { co_await order(to_worker::resume, {vm}, v
 
 Task<> WorkerHandle::shut_down(VmId vm) { co_await order(to_worker::shut_down, {vm}, vm); }
 
-Task<> WorkerHandle::stop(VmId vm) { co_await unless_lost(order(to_worker::stop, {vm}, vm)); }
+Task<> WorkerHandle::end_vm(Task<> call) {
+    ScopeExit failed([this] { leaves_vm_ = true; });
+    co_await unless_lost(std::move(call));
+    failed.dismiss();
+}
+
+Task<> WorkerHandle::stop(VmId vm) { co_await end_vm(order(to_worker::stop, {vm}, vm)); }
 
 Task<> WorkerHandle::destroy(VmId vm) {
     unbook(vm);
-    if (!vm.empty()) co_await unless_lost(order(to_worker::destroy, {vm}, vm));
+    if (!vm.empty()) co_await end_vm(order(to_worker::destroy, {vm}, vm));
 }
 
 Task<worker::SnapshotResult> WorkerHandle::snapshot(worker::SnapshotRequest request) {

@@ -89,12 +89,14 @@ private:
     Task<json::value> send(const char* name, std::int64_t job, Subjects subjects, json::value arguments);
     bool is_lost(const Error& error) const;
     Task<> unless_lost(Task<> call);
+    Task<> end_vm(Task<> call);
     void unbook(const VmId& vm);
 
     std::shared_ptr<WorkerNode> node_;
     std::shared_ptr<const worker::NodeInfo> info_;
     std::int64_t job_;
     std::int64_t fencing_token_ = 0;
+    bool leaves_vm_ = false;  ///< It has failed to end one.
     std::set<VmId> booked_;
     std::map<SandboxId, std::multimap<SandboxId, EffectivePolicy>::iterator> vouched_;
 };

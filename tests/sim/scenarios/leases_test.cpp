@@ -36,6 +36,20 @@ TEST(Leases, AWorkerCutsItsVmsOffBeforeItCountsAsLostAndTheyResumeWithIt) {
     });
 }
 
+TEST(Leases, ADiskThatAStartingWorkerCouldNotRemoveGoesSoon) {
+    play(
+        {small_cluster},
+        [](Scenario& s) -> Task<> {
+            const SandboxId id = co_await s.make();
+            const SnapshotId earlier =
+                (co_await s.succeed(id, Action::snapshot, {.type = SnapshotType::disk})).input.snapshot;
+            s.installation.cut_power(s.home_of(id), 10s);
+            co_await s.succeed(id, Action::rollback, {.snapshot_name = earlier.str()});
+            co_await s.await_clean(1min);
+        },
+        40);
+}
+
 TEST(Leases, AWorkerThatReachesOneReplicaKeepsItsLease) {
     play({small_cluster}, [](Scenario& s) -> Task<> {
         const SandboxId id = co_await s.make();
