@@ -239,7 +239,20 @@ Page<Session> list_sessions(Sql& sql, const Caller& caller, const SandboxId& id,
     Listing listing("sessions", {caller.org});
     if (kind) listing.where("kind = ?", {name_of(*kind)});
     listing.where("sandbox_id = ?", {id.str()});
-    return listing.fetch<Session>(sql, page);
+    // A few at a time, since one command can have megabytes.
+    Page<Session> all{.next = page.after};
+    do {
+        PageRequest request = page;
+        request.limit = std::min<std::int64_t>(page.limit - std::ssize(all.items), 8);
+        request.after = all.next;
+        Page<Session> part = Listing(listing).fetch<Session>(sql, request);
+        for (Session& session : part.items) {
+            const Command dropped = std::exchange(session.command, {});
+            all.items.push_back(std::move(session));
+        }
+        all.next = part.next;
+    } while (all.next && std::ssize(all.items) < page.limit);
+    return all;
 }
 
 void put(Sql& sql, const Volume& volume) {

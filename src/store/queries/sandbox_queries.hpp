@@ -94,6 +94,8 @@ std::vector<Snapshot> all_snapshots(Sql& sql);
 void put(Sql& sql, const Session& session);
 std::optional<Session> find_session(Sql& sql, const ProcessId& id);
 std::optional<Session> session_with_token(Sql& sql, const std::string& hash);
+
+/// Without their commands.
 Page<Session> list_sessions(Sql& sql, const Caller& caller, const SandboxId& id, std::optional<SessionKind> kind,
                             const PageRequest& page);
 

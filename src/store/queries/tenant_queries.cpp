@@ -11,7 +11,9 @@ Value end_of(const ApiKey& key) { return nullable(key.revoked_at ? key.revoked_a
 /// For a key that is replaced under its id, and so never counts as revoked.
 void void_tokens(Sql& sql, const std::string& org, const std::string& key_id) {
     sql.execute("DELETE FROM tokens WHERE key_id = ?", {key_id});
-    for (Session& session : records<Session>(sql, "SELECT record FROM sessions WHERE org_id = ?", {org})) {
+    // One at a time, since a command can have megabytes.
+    for (const Row& row : sql.run("SELECT id FROM sessions WHERE org_id = ?", {org})) {
+        Session session = find<Session>(sql, "sessions", row.text()).value_or(Session());
         if (session.key_id != key_id) continue;
         session.token_hash.clear();
         put(sql, session);
