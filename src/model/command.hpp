@@ -36,8 +36,12 @@ struct Command {
     std::optional<std::string> tag;
     std::string note;                ///< The guest keeps it for whoever lists the process.
     std::optional<int> stop_signal;  ///< What it gets first at a shutdown.
+
+    /// It gets the variables that Docker sets, and not those of a login. Without a value, the template decides.
+    std::optional<bool> as_container;
 };
-BERTH_RECORD(Command, argv, env, cwd, user, timeout, stdin_base64, open_stdin, pty, tag, note, stop_signal)
+BERTH_RECORD(Command, argv, env, cwd, user, timeout, stdin_base64, open_stdin, pty, tag, note, stop_signal,
+             as_container)
 
 BERTH_ENUM(ExitStatus, exited, signaled, timed_out)
 

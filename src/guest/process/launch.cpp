@@ -3,6 +3,7 @@
 #include <linux/sched.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include <csignal>
 #include <system_error>
@@ -57,12 +58,12 @@ Launch::Launch(const Command& command)
       arguments_(command.argv) {
     if (!directory_given_) directory_ = account_.home;
     Environment variables = command.env;
-    variables.insert({{"PATH", default_path},
-                      {"HOME", account_.home},
-                      {"USER", account_.name},
-                      {"LOGNAME", account_.name},
-                      {"SHELL", account_.shell},
-                      {"LANG", "C.UTF-8"}});
+    variables.insert({{"PATH", default_path}, {"HOME", account_.home}});
+    if (utsname system{}; command.as_container.value_or(false) && ::uname(&system) == 0)
+        variables.emplace("HOSTNAME", static_cast<const char*>(system.nodename));
+    else
+        variables.insert(
+            {{"USER", account_.name}, {"LOGNAME", account_.name}, {"SHELL", account_.shell}, {"LANG", "C.UTF-8"}});
     if (on_terminal_) variables.emplace("TERM", "xterm-256color");
     variables.merge(Trust::variables());
     for (const auto& [name, value] : variables) environment_.push_back(std::string(name).append("=").append(value));

@@ -42,6 +42,7 @@ void StageState::adopt_image(const json::object& image) {
             set_variable(config.env, pair.substr(0, equals), pair.substr(equals + 1));
     }
     if (at_home) return;
+    config.as_container = true;
     const auto user = image_member<std::string>(image, "User");
     config.user = user.empty() ? "root" : user;
     config.workdir = absolute(image_member<std::string>(image, "WorkingDir"));
@@ -92,6 +93,7 @@ std::vector<std::string> StageState::argv_of(const Step& step) const {
 Command StageState::command_of(const Step& step) const {
     Command command{argv_of(step), config.env, at_home ? config.workdir : config.workdir.value_or("/"), user()};
     command.env.insert(arguments.begin(), arguments.end());
+    command.as_container = config.as_container;
     if (step.flags.contains("user")) command.user = step.flags.at("user");
     return command;
 }

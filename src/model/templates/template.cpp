@@ -12,6 +12,7 @@ constexpr const char* init_variable = "BERTH_INIT";
 Command TemplateConfig::complete(Command command) const {
     command.env.insert(env.begin(), env.end());
     if (!command.user) command.user = user;
+    if (!command.as_container && as_container && !command.pty) command.as_container = true;
     if (workdir && !starts_at_home(command.cwd.value_or("")))
         command.cwd = command.cwd ? (Path(*workdir) / *command.cwd).string() : *workdir;
     return command;

@@ -21,7 +21,8 @@ struct TemplateConfig {
     Millis ready_timeout = 5min;
     std::optional<int> stop_signal;  ///< For the start command.
     std::vector<App> apps;
-    bool boots_init = false;  ///< If its disk has systemd. What 0.1.0 has built does not.
+    bool boots_init = false;    ///< If its disk has systemd. What 0.1.0 has built does not.
+    bool as_container = false;  ///< For commands that have no terminal.
 
     /// Fills in what the command leaves open.
     Command complete(Command command) const;
@@ -32,7 +33,8 @@ struct TemplateConfig {
     /// Leaves it nothing to start.
     void drop_services();
 };
-BERTH_RECORD(TemplateConfig, env, user, workdir, start, ready, ready_timeout, stop_signal, apps, boots_init)
+BERTH_RECORD(TemplateConfig, env, user, workdir, start, ready, ready_timeout, stop_signal, apps, boots_init,
+             as_container)
 
 /// One built version of a template.
 struct Release {

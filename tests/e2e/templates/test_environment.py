@@ -73,6 +73,11 @@ def test_a_sandbox_and_its_fork_have_what_docker_or_a_vm_would_give(api, kind):
         checks.append(("sudo sh -c 'ulimit -Sn' 2>&1", "65536", "the limit without sudo"))
         checks.append(('getent -s files hosts "$(uname -n)" | cut -d" " -f1', "127.0.1.1", "Debian's installer"))
         checks.append(("stat -c %a:%G /dev/vda /dev/ptmx", "660:disk 666:tty", UDEV))
+    names = "env | cut -d= -f1 | grep -xE 'HOME|HOSTNAME|LANG|LOGNAME|SHELL|USER' | sort"
+    if kind == "base":
+        checks.append((names, "HOME LANG LOGNAME SHELL USER", "a login's set"))
+    else:
+        checks += [(names, "HOME HOSTNAME", DOCKER), ('[ "$HOSTNAME" = "$(uname -n)" ] && echo same', "same", DOCKER)]
     sandbox = api.create(template=kind)
     script = "; echo @; ".join(f"({command})" for command, _, _ in checks)
     for one in [sandbox, *sandbox.fork()]:

@@ -40,7 +40,8 @@ Command command_in(const Call& call, const Guest& guest) {
                     .cwd = process["cwd"].optional_text(4096),
                     .user = guest.user,
                     .open_stdin = body["stdin"].boolean_or(true),
-                    .tag = body["tag"].optional_text(256)};
+                    .tag = body["tag"].optional_text(256),
+                    .as_container = false};
     std::size_t total = 0;
     for (const Field& argument : process["args"].items(16384))
         total += command.argv.emplace_back(argument.text(max_argument)).size();
