@@ -29,6 +29,11 @@ Task<std::optional<Exit>> OwnCommand::wait(Deadline deadline) {
     co_return exit_;
 }
 
-std::string OwnCommand::last_words() const { return printable(join(split(trim(tail_), '\n'), " | "), 2 * kept_tail); }
+std::string last_words_of(std::string_view output) {
+    output.remove_prefix(output.size() - std::min(output.size(), kept_tail));
+    return printable(join(split(trim(output), '\n'), " | "), 2 * kept_tail);
+}
+
+std::string OwnCommand::last_words() const { return last_words_of(tail_); }
 
 }  // namespace berth::channel

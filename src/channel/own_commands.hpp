@@ -30,4 +30,7 @@ private:
     std::string tail_;
 };
 
+/// The end of the output, on one line.
+std::string last_words_of(std::string_view output);
+
 }  // namespace berth::channel

@@ -9,8 +9,7 @@ until case $(systemctl is-system-running --wait) in running | degraded | mainten
     sleep 0.05
 done)sh";
 
-Error not_ready(const std::string& what, const OwnCommand& command) {
-    const std::string words = command.last_words();
+Error not_ready(const std::string& what, const std::string& words) {
     return {Code::failed_precondition, what + (words.empty() ? "" : ": " + words)};
 }
 
@@ -37,7 +36,7 @@ Task<> boot_init(const Opener& open, const TemplateConfig& config) {
     if (const std::optional<Exit> exit = co_await wait.wait(deadline); !exit || exit->code != 0)
         throw not_ready("systemd, which ENV BERTH_INIT=none leaves out, did not boot within " +
                             format_duration(config.ready_timeout),
-                        wait);
+                        wait.last_words());
 }
 
 Task<> check_readiness(const Opener& open, const App& app, Deadline deadline, bool& is_ready) {
@@ -63,10 +62,7 @@ Task<> await_app(const Opener& open, App app) {
     }
     if (!app.required) co_return;
     const std::string log = from_guest<Bytes>(co_await call(open, Call::app_log, to_json(app.name))).value;
-    const std::string words =
-        join(split(trim(log.substr(log.size() - std::min<std::size_t>(log.size(), 600))), '\n'), " | ");
-    throw Error(Code::failed_precondition,
-                "the app " + app.name + " did not become ready" + (words.empty() ? "" : ": " + printable(words, 1200)));
+    throw not_ready("the app " + app.name + " did not become ready", last_words_of(log));
 }
 
 Task<> start_apps(const Opener& open, const TemplateConfig& config) {
@@ -90,7 +86,7 @@ Task<> run_start_command(const Opener& open, const TemplateConfig& config) {
     for (Millis pause = config.ready.empty() ? 1s : 100ms;; pause = std::min<Millis>(2 * pause, 1s)) {
         const std::optional<Exit> exit = service ? co_await service->wait(clock.after(pause)) : std::nullopt;
         if (exit && exit->code != 0)
-            throw not_ready("the start command exited with code " + std::to_string(exit->code), *service);
+            throw not_ready("the start command exited with code " + std::to_string(exit->code), service->last_words());
         if (config.ready.empty()) co_return;
         if (!service || exit) co_await sleep_for(pause);
 
@@ -99,20 +95,22 @@ Task<> run_start_command(const Opener& open, const TemplateConfig& config) {
         const std::optional<Exit> verdict = co_await check.wait(deadline);
         if (verdict && verdict->code == 0) co_return;
         if (clock.has_passed(deadline))
-            throw not_ready("the ready check did not pass within " + format_duration(config.ready_timeout), check);
+            throw not_ready("the ready check did not pass within " + format_duration(config.ready_timeout),
+                            check.last_words());
     }
 }
 
 }  // namespace
 
-Task<bool> has_services(Opener open, TemplateConfig config) {
-    co_return !config.start.empty() || !config.apps.empty() || co_await has_init(open, config);
+Task<Services> find_services(Opener open, TemplateConfig config) {
+    const bool found = co_await has_init(open, config);
+    co_return Services{std::move(config), found};
 }
 
-Task<> start_services(Opener open, TemplateConfig config) {
+Task<> start_services(Opener open, Services services) {
+    const TemplateConfig& config = services.config;
     // A unit that hangs must not keep the rest from starting.
-    const bool boots = co_await has_init(open, config);
-    const std::optional<Error> unbooted = boots ? co_await attempt(boot_init(open, config)) : std::nullopt;
+    const std::optional<Error> unbooted = services.has_init ? co_await attempt(boot_init(open, config)) : std::nullopt;
     if (unbooted && unbooted->code() != Code::failed_precondition) throw Error(*unbooted);
     std::vector<Task<>> steps;
     if (!config.apps.empty()) steps.push_back(start_apps(open, config));

@@ -23,19 +23,6 @@ Task<json::value> ask_guest(Call& call, Guest which, FileCall arguments) {
     co_return channel::result_of(co_await conduit.next(10min));
 }
 
-/// Adds each event to `items`, and returns the reply.
-template <class T>
-Task<json::value> gather(channel::Conduit conduit, json::array& items, json::object (*render)(const T&)) {
-    for (std::size_t bytes = 0;;) {
-        const channel::Frame frame = co_await conduit.next();
-        if (frame.type != channel::FrameType::event) co_return channel::result_of(frame);
-        bytes += frame.payload.size();
-        if (items.size() == channel::max_changes || bytes > max_listing_bytes)
-            throw Error(Code::invalid_request, "there are too many entries");
-        items.push_back(render(channel::from_guest<T>(channel::parse_from_guest(frame.payload))));
-    }
-}
-
 /// Any file's time can be set to any number.
 json::value guest_time(std::optional<Timestamp> time) {
     constexpr Timestamp year_9999 = 253'370'764'800'000'000;
@@ -218,9 +205,16 @@ FileCall read_period(const Field& body) {
 }
 
 Task<> list_modified(Call& call) {
+    channel::Conduit conduit = co_await open_guest(call, Guest::changes, read_period(call.body()));
     json::array files;
-    const auto state = channel::from_guest<channel::MonitorState>(
-        co_await gather(co_await open_guest(call, Guest::changes, read_period(call.body())), files, change_json));
+    channel::Frame frame;
+    for (std::size_t bytes = 0; (frame = co_await conduit.next()).type == channel::FrameType::event;) {
+        bytes += frame.payload.size();
+        if (files.size() == channel::max_changes || bytes > max_listing_bytes)
+            throw Error(Code::invalid_request, "there are too many entries");
+        files.push_back(change_json(channel::from_guest<ChangedFile>(channel::parse_from_guest(frame.payload))));
+    }
+    const auto state = channel::from_guest<channel::MonitorState>(channel::result_of(frame));
     json::object body = monitor_json(state);
     body["files"] = std::move(files);
     body.insert({{"retained_since", guest_time(state.retained_since)},

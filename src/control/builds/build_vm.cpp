@@ -79,8 +79,8 @@ Task<> BuildVm::enter_with_drives(const Layer& layer, Shape shape, SnapshotId ca
     co_await job_.worker->give_volumes(vm_,
                                        {{.size_mib = step_drive_mib, .content = caches}, {.size_mib = step_drive_mib}});
     co_await boot(shape);
-    const std::vector<channel::Mount> drives{{caches_drive, false, step_drive_mib},
-                                             {sources_drive, false, step_drive_mib}};
+    const std::vector<channel::Mount> drives{{caches_drive(), false, step_drive_mib},
+                                             {sources_drive(), false, step_drive_mib}};
     co_await call(channel::Call::mount, to_json(drives));
     at_ = layer.disk;
     caches_ = std::move(caches);

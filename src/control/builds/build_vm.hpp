@@ -19,8 +19,8 @@ struct BuildJob {
 };
 
 // A step's mounts are on drives of their own, since a layer's free blocks would keep what it has deleted.
-constexpr const char* sources_drive = "/dev/.berth/drives/sources";
-constexpr const char* caches_drive = "/dev/.berth/drives/caches";
+inline std::string sources_drive() { return std::string(channel::step_drives) + "sources"; }
+inline std::string caches_drive() { return std::string(channel::step_drives) + "caches"; }
 constexpr std::int64_t step_drive_mib = 16 * kib;
 
 class BuildVm {

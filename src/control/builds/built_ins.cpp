@@ -12,11 +12,30 @@ namespace {
 
 constexpr std::string_view version_prefix = "berth-";
 
+std::vector<InlineFile> files_of(std::string_view directory, const std::string& pattern) {
+    std::vector<InlineFile> files;
+    for (const auto& [name, content] : built_in_files) {
+        const Path path = name;
+        if (path.parent_path() == directory && ::fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0)
+            files.push_back({path.filename(), {std::string(content)}});
+    }
+    return files;
+}
+
+std::string version_of(std::string_view directory) {
+    Sha256 hash;
+    for (const InlineFile& file : files_of(directory, "*")) hash.add(file.content.value);
+    return std::string(version_prefix) + to_hex(hash.finish()).substr(0, 12);
+}
+
 struct BuiltIn {
     std::string_view name;
     std::string_view directory;  ///< In templates/.
     const char* description;
     Resources resources;
+
+    /// It changes with the template's files, so that an upgrade of Berth reaches the template.
+    std::string version_tag = version_of(directory);
 };
 
 const BuiltIn* find_built_in(std::string_view name) {
@@ -30,33 +49,16 @@ const BuiltIn* find_built_in(std::string_view name) {
     return found == all.end() ? nullptr : found;
 }
 
-std::vector<InlineFile> files_of(const BuiltIn& built_in, const std::string& pattern) {
-    std::vector<InlineFile> files;
-    for (const auto& [name, content] : built_in_files) {
-        const Path path = name;
-        if (path.parent_path() == built_in.directory && ::fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0)
-            files.push_back({path.filename(), {std::string(content)}});
-    }
-    return files;
-}
-
-/// It changes with the template's files, so that an upgrade of Berth reaches the template.
-std::string version_tag(const BuiltIn& built_in) {
-    Sha256 hash;
-    for (const InlineFile& file : files_of(built_in, "*")) hash.add(file.content.value);
-    return std::string(version_prefix) + to_hex(hash.finish()).substr(0, 12);
-}
-
 BuildRequest request_for(const BuiltIn& built_in) {
-    Recipe recipe = parse_dockerfile(files_of(built_in, "Dockerfile").at(0).content.value);
+    Recipe recipe = parse_dockerfile(files_of(built_in.directory, "Dockerfile").at(0).content.value);
     recipe.stages[0].kind = OriginKind::built_in;
     // Its directory is its context.
     for (Step& step : recipe.stages[0].steps) {
         for (; step.kind == StepKind::copy && step.words.size() > 1; step.words.erase(step.words.begin()))
-            std::ranges::move(files_of(built_in, step.words[0]), std::back_inserter(step.files));
+            std::ranges::move(files_of(built_in.directory, step.words[0]), std::back_inserter(step.files));
     }
     return {.name = std::string(built_in.name),
-            .tags = {"latest", version_tag(built_in)},
+            .tags = {"latest", built_in.version_tag},
             .description = built_in.description,
             .recipe = std::move(recipe),
             .resources = built_in.resources,
@@ -75,6 +77,13 @@ bool is_built_in(const Release& release) {
 
 Task<BuildId> BuiltIns::build_if_needed(Caller caller, std::string name) {
     const BuiltIn& built_in = *find_built_in(name);
+    const auto is_current = [&](const Release& release) {
+        return std::ranges::count(release.tags, "latest") * std::ranges::count(release.tags, built_in.version_tag) != 0;
+    };
+    if (co_await context_.database.read(
+            [&](store::Sql& sql) { return std::ranges::any_of(store::releases_of(sql, caller, name), is_current); }))
+        co_return BuildId();
+
     const std::optional<ScopeExit> turn =
         co_await claims_.take(std::string(built_in.directory) + " " + caller.org, context_.clock.after(1min));
     const auto [releases, newest] = co_await context_.database.read([&](store::Sql& sql) {
@@ -90,7 +99,7 @@ Task<BuildId> BuiltIns::build_if_needed(Caller caller, std::string name) {
 
     // An outdated release serves until the next is there.
     const bool failed_lately = !newest.empty() && newest[0].error && context_.clock.now() < newest[0].updated_at + 1h;
-    const bool is_outdated = is_built_in(*latest) && std::ranges::count(latest->tags, version_tag(built_in)) == 0;
+    const bool is_outdated = is_built_in(*latest) && !is_current(*latest);
     if (is_outdated && !under_way && !failed_lately)
         co_await attempt(discard(builds_.submit(std::move(caller), request_for(built_in), {})));
     co_return BuildId();

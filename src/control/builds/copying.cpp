@@ -5,10 +5,6 @@
 namespace berth::control {
 namespace {
 
-std::optional<std::string> flag_of(const Step& step, const StageState& state, const std::string& name) {
-    return step.flags.contains(name) ? std::optional(state.expand(step, step.flags.at(name))) : std::nullopt;
-}
-
 bool is_url(const std::string& source) { return source.starts_with("http://") || source.starts_with("https://"); }
 
 bool is_repository(const std::string& source) {
@@ -31,9 +27,9 @@ channel::FileCall destination_of(const Step& step, const StageState& state) {
     channel::FileCall call{.path = {state.absolute(written)},
                            .parents = true,
                            .build_root = "/",
-                           .owner = flag_of(step, state, "chown"),
+                           .owner = state.flag(step, "chown"),
                            .as_file = !last.empty() && last != "." && last != "..",
-                           .chmod = flag_of(step, state, "chmod")};
+                           .chmod = state.flag(step, "chmod")};
     if (call.chmod && !changed_mode(*call.chmod, 0, false))
         throw Error(Code::invalid_request, "--chmod takes a mode such as 755 or u+x, not " + quote(*call.chmod));
     call.mode = call.chmod.and_then(parse_mode);
@@ -106,7 +102,7 @@ Task<std::string> Copier::fingerprint(channel::FileCall pack) {
 Task<Copier::Copy> Copier::prepare(const Step& step, const StageState& state, std::optional<Layer> from) {
     Copy copy{.destination = destination_of(step, state)};
     const bool adds = step.kind == StepKind::add;
-    const std::optional<std::string> checksum = flag_of(step, state, "checksum");
+    const std::optional<std::string> checksum = state.flag(step, "checksum");
     const std::vector<std::string> excludes = excludes_of(step, state);
     channel::FileCall local{.parents = state.is_on(step.flags, "parents"),
                             .exclude = excludes,
@@ -133,7 +129,7 @@ Task<Copier::Copy> Copier::prepare(const Step& step, const StageState& state, st
     }
     copy.identity = encode(copy.destination);
     if (!local.paths.empty()) {
-        local.build_root = from ? "/" : co_await unpack_context(flag_of(step, state, "context").value_or(context_));
+        local.build_root = from ? "/" : co_await unpack_context(state.flag(step, "context").value_or(context_));
         copy.parts.push_back({local, from.has_value()});
         copy.from = from.value_or(Layer());
         if (from) copy.identity += from->disk.str() + encode(local);

@@ -60,7 +60,7 @@ Task<> Builder::add_mount(const Flags& options, const StageState& state, const S
         if (made.content && mount.variable) mounts.variables[*mount.variable] = *made.content;
         if (!made.content || mount.target.empty()) co_return;
     } else if (is_cache || mount.type == MountType::bind) {
-        const std::string drive = is_cache ? caches_drive : sources_drive;
+        const std::string drive = is_cache ? caches_drive() : sources_drive();
         // As in Docker, a cache with another owner or mode is another cache.
         const std::string name =
             !is_cache ? std::to_string(mounts.all.size())

@@ -79,10 +79,14 @@ Task<> Committer::commit(Then then, Mutation mutation) {
         if (sandbox.resident() &&
             (sandbox.generation != transition_.before.generation || operation.input.patch.network))
             apply_policy_after(sql, sandbox);
-        if (then == Then::finish && sandbox.state != State::deleted)
-            return conclude(sql, operation, std::nullopt, std::move(sandbox));
-        sandbox.state == State::deleted ? store::erase_sandbox(sql, sandbox) : store::put(sql, sandbox);
-        then == Then::finish ? conclude(sql, operation, std::nullopt) : store::put(sql, operation);
+        std::optional<Sandbox> kept;
+        if (sandbox.state == State::deleted)
+            store::erase_sandbox(sql, sandbox);
+        else
+            kept = std::move(sandbox);
+        if (then == Then::finish) return conclude(sql, operation, std::nullopt, std::move(kept));
+        if (kept) store::put(sql, *kept);
+        store::put(sql, operation);
     });
     transition_.operation = std::move(operation);
     phase.run();

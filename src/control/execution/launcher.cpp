@@ -126,14 +126,15 @@ Task<> Launcher::start_workload() {
     const auto open = [this](channel::Request request) {
         return staging_.worker()->open(next_.vm, std::move(request));
     };
-    if (!co_await channel::has_services(open, next_.config)) co_return;
+    channel::Services services = co_await channel::find_services(open, next_.config);
+    if (!services.any()) co_return;
     co_await expose();
 
     // The disk is the user's by now, so a service that no longer starts must not keep them from it.
-    TemplateConfig config = next_.config;
+    TemplateConfig& config = services.config;
     config.ready_timeout = std::min<Millis>(config.ready_timeout, 1min);
     for (App& app : config.apps) app.startup_timeout = std::min<Millis>(app.startup_timeout, 1min);
-    if (const std::optional<Error> error = co_await attempt(channel::start_services(open, config))) {
+    if (const std::optional<Error> error = co_await attempt(channel::start_services(open, services))) {
         if (is_transient(*error)) throw Error(*error);
         log::warn(before_.id.str() + ": " + error->what());
     }

@@ -16,11 +16,11 @@ public:
     Task<std::unique_ptr<ProcessReader>> run(Caller caller, SandboxId id, Command command, store::Idempotency key);
 
     Task<channel::ProcessPage> list_processes(Caller caller, SandboxId id, channel::ListProcesses request);
-    /// By its id, as `pid:NUMBER` or as `tag:TEXT`.
     /// Those of the sandbox's template.
     Task<std::vector<AppStatus>> list_apps(Caller caller, Sandbox sandbox);
     Task<Bytes> app_log(Caller caller, Sandbox sandbox, std::string name);
 
+    /// By its id, as `pid:NUMBER` or as `tag:TEXT`.
     Task<ProcessInfo> get_process(Caller caller, SandboxId id, std::string process);
     Task<> signal(Caller caller, SandboxId id, ProcessId process, int number);
     Task<> resize(Caller caller, SandboxId id, ProcessId process, TerminalSize size);

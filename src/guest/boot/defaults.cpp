@@ -62,7 +62,8 @@ void provide_resolver() {
     for (int hops = 0; hops < 8; ++hops) {
         std::error_code no_link;
         const Path target = std::filesystem::read_symlink(file, no_link);
-        if (!no_link) file = (file.parent_path() / target).lexically_normal();
+        if (no_link) break;
+        file = (file.parent_path() / target).lexically_normal();
     }
     if (!names_a_server_outside(read_guest_file(file)))
         append_line(file, std::string("nameserver ") + guest_network::router + "\n");

@@ -7,9 +7,9 @@
 #include "guest/core/accounts.hpp"
 
 namespace berth::guest {
+namespace {
 
-void append_line(const Path& path, const std::string& text) {
-    const std::string old = read_guest_file(path);
+void append_after(const Path& path, const std::string& old, const std::string& text) {
     std::error_code ignored;
     std::filesystem::create_directories(path.parent_path(), ignored);
     const Fd file(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644));
@@ -17,8 +17,13 @@ void append_line(const Path& path, const std::string& text) {
     std::ignore = ::write(file.get(), added.data(), added.size());
 }
 
+}  // namespace
+
+void append_line(const Path& path, const std::string& text) { append_after(path, read_guest_file(path), text); }
+
 void ensure_line(const Path& path, std::string_view mark, const std::string& text) {
-    if (const std::string old = read_guest_file(path); old.empty() || !old.contains(mark)) append_line(path, text);
+    if (const std::string old = read_guest_file(path); old.empty() || !old.contains(mark))
+        append_after(path, old, text);
 }
 
 void rewrite_file(const Path& path, const std::function<std::optional<std::string>(const std::string&)>& change) {

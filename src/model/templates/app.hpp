@@ -14,8 +14,6 @@ struct App {
 };
 BERTH_RECORD(App, name, command, ready, startup_timeout, required)
 
-constexpr std::size_t max_apps = 16;
-
 /// `exited` is after an exit with 0, and `failed` after too many others.
 BERTH_ENUM(AppState, running, restarting, exited, failed)
 

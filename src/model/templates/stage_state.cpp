@@ -60,9 +60,9 @@ std::string StageState::expand(const Step& step, const std::string& word, bool i
     return expand_word(word, variables_in({&config.env, &arguments, &defaults}), escape, in_document);
 }
 
-std::optional<std::string> StageState::flag(const Flags& flags, const std::string& name) const {
+std::optional<std::string> StageState::flag(const Flags& flags, const std::string& name, bool literal) const {
     if (!flags.contains(name)) return std::nullopt;
-    std::string value = expand({}, flags.at(name));
+    std::string value = expand({.literal = literal}, flags.at(name));
     if (value.size() >= PATH_MAX) throw Error(Code::invalid_request, "the value of " + name + " is too long");
     return value;
 }

@@ -30,7 +30,10 @@ struct StageState {
     void apply(const Step& step, const Environment& given, const Environment& global);
 
     std::string expand(const Step& step, const std::string& word, bool in_document = false) const;
-    std::optional<std::string> flag(const Flags& flags, const std::string& name) const;
+    std::optional<std::string> flag(const Flags& flags, const std::string& name, bool literal = false) const;
+    std::optional<std::string> flag(const Step& step, const std::string& name) const {
+        return flag(step.flags, name, step.literal);
+    }
     bool is_on(const Flags& flags, const std::string& name, bool otherwise = false) const;
     std::string absolute(const std::string& path) const;
     Command command_of(const Step& step) const;

@@ -39,16 +39,21 @@ Task<> run_script(Machine& machine, TemplateConfig config, std::string script, M
     co_await command.wait(after(time_limit * 3 / 2));
 }
 
+Task<> start_services(Machine& machine, channel::Services services, EffectivePolicy warm_up_policy) {
+    if (services.any()) co_await machine.apply_policy(std::move(warm_up_policy));
+    co_await channel::start_services(opener_of(machine), std::move(services));
+}
+
 /// It saves nothing if there is an `objection` to a copy of the service.
 Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Release release, Shape shape,
                      std::string& objection) {
-    const bool has_service = co_await channel::has_services(opener_of(machine), release.config);
+    const channel::Services services = co_await channel::find_services(opener_of(machine), release.config);
     // A template need not have a shell.
     co_await attempt(run_script(machine, release.config, warm_up, 60s));
-    if (has_service) co_await machine.set_clock_back(warm_up_clock_lag);
-    co_await run_service(machine, release);
+    if (services.any()) co_await machine.set_clock_back(warm_up_clock_lag);
+    co_await start_services(machine, services, release.warm_up);
     co_await sleep_for(settle_time);
-    if (has_service) {
+    if (services.any()) {
         const json::value programs =
             co_await channel::await_result(machine.open({channel::Call::programs}), after(60s));
         objection =
@@ -72,9 +77,8 @@ Task<> warm_up_commands(Machine& machine, TemplateConfig config) {
 }
 
 Task<> run_service(Machine& machine, Release release) {
-    if (co_await channel::has_services(opener_of(machine), release.config))
-        co_await machine.apply_policy(release.warm_up);
-    co_await channel::start_services(opener_of(machine), release.config);
+    channel::Services services = co_await channel::find_services(opener_of(machine), std::move(release.config));
+    co_await start_services(machine, std::move(services), std::move(release.warm_up));
 }
 
 MachineFiles machine_files(const Path& pool, const VmId& id) { return {pool / "vms" / id.str()}; }
