@@ -32,7 +32,6 @@ TEST(Dockerfile, AMistakeOrWhatIsNotSupportedIsNamedWithItsLine) {
                              "ONBUILD FROM x",
                              "ONBUILD ONBUILD RUN x",
                              "ONBUILD RUM x",
-                             "RUN --mount=type=cache y",
                              "RUN --mount=type=nfs,target=/x y",
                              "RUN --mount=type=tmpfs,target=/x,from=a y",
                              "RUN --network=bridge y",
@@ -134,6 +133,7 @@ TEST(Dockerfile, AMountHasDockersDefaults) {
     EXPECT_EQ(encode(resolved("--mount=dst=.")),
               encode(RunMount{.target = "/w", .source = ".", .id = "/w", .read_only = true, .mode = 0755}));
     EXPECT_EQ(resolved(R"(--mount=type=cache,target="a b",uid=$U)").target, "/w/a b");
+    EXPECT_EQ(resolved("--mount=from=a").target, "/w");
     EXPECT_EQ(resolved("--mount=type=cache,target=a,uid=$U").uid, 7U);
     EXPECT_TRUE(resolved("--mount=type=cache,target=a,readonly").read_only);
     EXPECT_FALSE(resolved("--mount=target=a,rw").read_only);

@@ -41,7 +41,7 @@ TEST(Accounts, FindsByNameOrUidAndSkipsWhatIsBroken) {
     EXPECT_EQ(user.groups, (std::vector<gid_t>{100, 29}));
     EXPECT_EQ(find_account("user", passwd, "").value_or(Account()).uid, 1000U);
     for (const char* name : {"evil", "", "use", "\n"}) EXPECT_FALSE(find_account(name, passwd, group)) << name;
-    EXPECT_TRUE(find_account("root", "", ""));
+    EXPECT_EQ(find_account("root", "", "").value_or(Account()).home, "/");
 }
 
 }  // namespace

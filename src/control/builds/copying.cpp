@@ -21,13 +21,19 @@ std::vector<std::string> excludes_of(const Step& step, const StageState& state) 
     return excludes;
 }
 
+/// `--chown` may leave out the user or the group.
+std::string complete_owner(std::string owner) {
+    if (owner.ends_with(':')) owner.pop_back();
+    return owner.empty() || owner.starts_with(':') ? "0" + owner : owner;
+}
+
 channel::FileCall destination_of(const Step& step, const StageState& state) {
     const std::string written = state.expand(step, step.words.back());
     const std::string last = Path(written).filename();
     channel::FileCall call{.path = {state.absolute(written)},
                            .parents = true,
                            .build_root = "/",
-                           .owner = state.flag(step, "chown"),
+                           .owner = state.flag(step, "chown").transform(complete_owner),
                            .as_file = !last.empty() && last != "." && last != "..",
                            .chmod = state.flag(step, "chmod")};
     if (call.chmod && !changed_mode(*call.chmod, 0, false))

@@ -61,7 +61,7 @@ std::optional<Account> find_account(std::string_view user, std::string_view pass
         }
         return account;
     }
-    if (user == "root" || user == "0") return Account{"root", 0, 0, {0}, "/root", "/bin/sh"};
+    if (user == "root" || user == "0") return Account{"root", 0, 0, {0}, "/", "/bin/sh"};
     if (const std::optional<uid_t> uid = parse_id(user))
         return Account{std::string(user), *uid, 0, {0}, "/", "/bin/sh"};
     return std::nullopt;

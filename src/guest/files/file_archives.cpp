@@ -5,6 +5,7 @@
 
 #include "archive/pack.hpp"
 #include "archive/unpack.hpp"
+#include "base/text.hpp"
 #include "guest/core/disk_file.hpp"
 #include "guest/files/file_calls.hpp"
 #include "guest/trust/trust.hpp"
@@ -96,10 +97,10 @@ void pack_for_build(const channel::FileCall& call, const HelperLink& link) {
     packer.finish();
 }
 
-/// As `--chown` means it: a user alone also gives the group of the same number.
+/// As BuildKit reads `--chown`: a number alone is the group's too.
 Account owner_named(const std::string& name) {
     Account account = require_account(name);
-    if (!name.contains(':')) account.gid = account.uid;
+    if (parse_integer(name)) account.gid = account.uid;
     return account;
 }
 

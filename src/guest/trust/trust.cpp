@@ -93,7 +93,10 @@ void Trust::install() const {
     for (const Path path : {"/etc/pki/ca-trust/source/anchors/berth.crt", "/etc/pki/tls/certs/ca-bundle.crt"}) {
         if (::access(path.parent_path().c_str(), F_OK) == 0) ensure_line(path, pem, pem);
     }
-    for (const char* user : {"root", "user"}) install_nss(user);
+    for (const char* user : {"root", "user"}) {
+        if (const std::optional<Account> account = find_account(user); account && account->home != "/")
+            install_nss(user);
+    }
 }
 
 bool Trust::has_own_store(const Path& program) {

@@ -52,7 +52,7 @@ Flags parse_mount_options(std::string_view text) {
         if (std::ranges::count(split("type target ro rw " + known.at(type), ' '), name) == 0)
             throw bad_mount("of type " + name_of(type) + " has no option " + quote(name));
     }
-    if (type < MountType::secret && !options.contains("target")) throw bad_mount("needs a target");
+    if (type < MountType::secret) options.emplace("target", ".");
     return options;
 }
 
@@ -73,7 +73,7 @@ RunMount resolve_mount(const Flags& options, const StageState& state) {
     mount.mode = parse_mode(mode).value_or(0);
 
     if (const std::optional<std::string> target = option("target")) mount.target = state.absolute(*target);
-    if (mount.target == "/") throw bad_mount("cannot cover /");
+    if (mount.target == "/") throw bad_mount("cannot cover /: give it another target");
     mount.id =
         option("id").value_or(is_secret ? option("source").value_or(Path(mount.target).filename()) : mount.target);
     if (is_secret && mount.id.empty()) throw bad_mount("of a secret needs an id or a target");

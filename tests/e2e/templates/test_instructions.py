@@ -44,11 +44,17 @@ def test_a_steps_mounts_leave_nothing_and_its_caches_are_its_organizations(api, 
     assert "has ." in tenant().admin.build("other", dockerfile=look)["log"]
 
 
-COPIES = r"""FROM base
+COPIES = r"""FROM base AS parent
 ARG NAME=release-1.2.tar.gz
+FROM parent
 COPY --parents src/**/*.c ./lib/./x/y /parents/
 COPY --exclude=*.md --exclude=**/*.c --chmod=u=rwX,go= src /excluded/
 COPY --chmod="+x" src/a.c /${NAME%%.*}
+RUN useradd -u 4000 -g staff member
+COPY --chown=member src/a.c /owned/by-name
+COPY --chown=member: src/a.c /owned/colon
+COPY --chown=:staff src/a.c /owned/group
+COPY --chown=4000 src/a.c /owned/number
 ADD --unpack=false bundle.tar /packed/
 RUN cat << EOF >/spaced && echo $((1 << 4)) >>/spaced
 document
@@ -71,6 +77,7 @@ def test_copies_directories_and_the_stop_signal_are_as_in_docker(api):
     for script, expected in {
         "cd /parents; find * -type f | sort": "src/a.c src/sub/b.c x/y/z",
         "cd /excluded; stat -c %n:%a $(find * | sort)": "a.h:600 sub:700",
+        "stat -c %u:%g /owned/*": "4000:50 4000:50 0:50 4000:4000",
         "stat -c %a /release-1; ls /packed; cat /spaced": "755 bundle.tar document 16",
         "pwd; cat /where; ls -d /data /gone 2>/dev/null; true": "/srv/t /srv/t /data",
     }.items():
