@@ -15,6 +15,7 @@
 #include "guest/boot/defaults.hpp"
 #include "guest/boot/drives.hpp"
 #include "guest/boot/network.hpp"
+#include "guest/core/disk_file.hpp"
 #include "guest/trust/trust.hpp"
 
 namespace berth::guest {
@@ -23,7 +24,7 @@ namespace {
 constexpr unsigned long pseudo = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 
 void mount_at(const char* target, const char* source, const char* type, unsigned long flags, const char* data = "") {
-    ::mkdir(target, 0755);
+    add_directory(target);
     const std::string step = std::string("mount ") + target;
     check(::mount(source, target, type, flags, data), step);
 }

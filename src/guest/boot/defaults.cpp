@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "guest/core/accounts.hpp"
+#include "guest/core/addition.hpp"
 #include "guest/core/disk_file.hpp"
 #include "model/network/guest_network.hpp"
 
@@ -96,8 +97,9 @@ void set_device_modes() {
 void provide_standard_files() {
     provide_resolver();
     ensure_line("/etc/hosts", "localhost", "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n");
+    const Addition mtab("/etc/mtab");
     std::ignore = ::symlink("../proc/self/mounts", "/etc/mtab");
-    if (::mkdir("/tmp", 0) == 0) ::chmod("/tmp", 01777);
+    add_directory("/tmp", 01777);
     // Debian's PAM would put the soft limit back to 1024, in sudo and su.
     if (::access("/etc/security/limits.d", F_OK) != 0) return;
     std::string limits;
@@ -107,7 +109,7 @@ void provide_standard_files() {
               " hard nofile " + std::to_string(open_files.rlim_max), std::string(" - memlock unlimited")})
             limits.append(who).append(limit).append("\n");
     }
-    ensure_line(pam_limits_file, "", limits);
+    ensure_line("/etc/security/limits.d/00-berth.conf", "", limits);
 }
 
 void name_in_hosts(const std::string& hostname) {

@@ -8,6 +8,7 @@
 
 #include <thread>
 
+#include "guest/core/disk_file.hpp"
 #include "guest/files/file_calls.hpp"
 
 namespace berth::guest {
@@ -71,7 +72,7 @@ void mount_modules() {
     const Path ours = modules_drive / usual.relative_path();
     make_static_devices(ours / "modules.devname");
     // A disk that has no /lib has no modprobe either.
-    for (const Path& directory : {usual.parent_path(), usual}) ::mkdir(directory.c_str(), 0755);
+    for (const Path& directory : {usual.parent_path(), usual}) add_directory(directory);
     ::mount(ours.c_str(), usual.c_str(), nullptr, MS_BIND, nullptr);
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/fs/files.hpp"
 #include "base/text.hpp"
+#include "guest/core/addition.hpp"
 
 namespace berth::guest {
 namespace {
@@ -22,6 +23,7 @@ Fd mount_from_memory(const std::string& name) {
     const std::string target = "/etc/" + name;
     std::filesystem::create_directories("/run/berth");
     Fd file = open_file(source, O_RDWR | O_CREAT, 0644);
+    const Addition addition(Path("/etc") / name);
     ::mkdir("/etc", 0755);
     // The disk is the user's. If it has no room for the mount point, the guest does without the file.
     const Fd mount_point(::open(target.c_str(), O_RDONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644));

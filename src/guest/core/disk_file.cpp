@@ -5,11 +5,13 @@
 #include "base/error.hpp"
 #include "base/scope_exit.hpp"
 #include "guest/core/accounts.hpp"
+#include "guest/core/addition.hpp"
 
 namespace berth::guest {
 namespace {
 
 void append_after(const Path& path, const std::string& old, const std::string& text) {
+    const Addition addition(path);
     std::error_code ignored;
     std::filesystem::create_directories(path.parent_path(), ignored);
     const Fd file(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644));
@@ -24,6 +26,12 @@ void append_line(const Path& path, const std::string& text) { append_after(path,
 void ensure_line(const Path& path, std::string_view mark, const std::string& text) {
     if (const std::string old = read_guest_file(path); old.empty() || !old.contains(mark))
         append_after(path, old, text);
+}
+
+void add_directory(const Path& path, mode_t mode) {
+    const Addition addition(path);
+    // The umask would take bits away.
+    if (::mkdir(path.c_str(), mode) == 0) ::chmod(path.c_str(), mode);
 }
 
 void rewrite_file(const Path& path, const std::function<std::optional<std::string>(const std::string&)>& change) {

@@ -6,7 +6,7 @@
 #include "archive/pack.hpp"
 #include "archive/unpack.hpp"
 #include "base/text.hpp"
-#include "guest/core/disk_file.hpp"
+#include "guest/core/addition.hpp"
 #include "guest/files/file_calls.hpp"
 #include "guest/trust/trust.hpp"
 #include "model/templates/ignore_rules.hpp"
@@ -43,8 +43,12 @@ std::vector<Path> matches_of(const Bytes& pattern, bool deep) {
 
 /// Every disk has been booted, which has put these there.
 bool is_from_boot(const Path& file) {
-    constexpr std::array names{"/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf"};
-    return std::ranges::count(names, file.native()) != 0 || file == pam_limits_file || Trust::is_own_bundle(file);
+    constexpr std::array names{"/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf", "/lost+found"};
+    if (std::ranges::count(names, file.native()) != 0 || Trust::is_own_bundle(file)) return true;
+    if (!is_marked_as_addition(file)) return false;
+    return !fs::is_directory(fs::symlink_status(file)) ||
+           std::ranges::all_of(list_directory(file),
+                               [&](const std::string& name) { return is_from_boot(file / name); });
 }
 
 /// Each match keeps its path, from the root or else from a `/./` in its pattern.
@@ -78,7 +82,7 @@ void pack_for_build(const channel::FileCall& call, const HelperLink& link) {
     Path directory;
     const auto choose = [&](const std::string& name) {
         using enum tar::PackOptions::Choice;
-        if (call.build_root == "/" && is_from_boot(directory / name)) return skip;
+        if (call.build_root == "/" && !directory.empty() && is_from_boot(directory / name)) return skip;
         return !excluded.ignores(name) ? take : excluded.may_spare_below(name) ? look_inside : skip;
     };
     tar::Packer packer([&](std::string_view bytes) { link.send_bytes(bytes); }, {call.times, call.owners, choose});

@@ -6,6 +6,7 @@
 
 #include "base/fs/files.hpp"
 #include "guest/core/accounts.hpp"
+#include "guest/core/addition.hpp"
 #include "guest/core/disk_file.hpp"
 #include "guest/trust/keystore.hpp"
 
@@ -76,6 +77,7 @@ void Trust::install_nss(const std::string& user) const {
     if (!account || ::access(account->home.c_str(), F_OK) != 0) return;
     const Path directory = Path(account->home) / ".pki/nssdb";
     if (::access(directory.c_str(), F_OK) == 0) return;
+    const Addition addition(directory);
     for (const Path& path : {directory.parent_path(), directory}) {
         if (::mkdir(path.c_str(), 0700) == 0) std::ignore = ::lchown(path.c_str(), account->uid, account->gid);
     }

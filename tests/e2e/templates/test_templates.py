@@ -310,6 +310,8 @@ EOF
         FROM base
         RUN echo 192.0.2.1 mine >>/etc/hosts; : >/etc/resolv.conf
         COPY --from=files / /
+        COPY --from=files / /apart/
+        RUN [ "$(echo $(find /apart -mindepth 1))" = "/apart/opt /apart/opt/note" ]
         RUN grep nameserver /etc/resolv.conf && grep mine /etc/hosts && ls /opt/note
         RUN [ $(grep -c BEGIN /etc/ssl/certs/ca-certificates.crt) -gt 50 ] && [ $(stat -c %a /root) = 700 ]"""
     assert "/opt/note" in api.build("merged", dockerfile=dockerfile)["log"]
