@@ -8,6 +8,7 @@ import pytest
 from client import eventually
 from images import debian, oci_archive
 from internet import response
+from test_tools import run, serve_git
 
 from guest import audit, policy
 
@@ -60,6 +61,30 @@ def test_a_secret_mount_holds_the_placeholder_and_a_steps_network_is_never_wider
     api.build("fetch", dockerfile=dockerfile, network_policy=policy("a.test"), secrets={"TOKEN": "token"})
     seen = [(request.target, request.all("authorization")) for request in internet.take()]
     assert seen == [("/file", [f"Bearer {secret.value}"]), ("/variable", [f"Bearer {secret.value}"]), ("/host", [])]
+
+
+@pytest.mark.slow
+def test_add_takes_a_git_repository_at_a_ref(api, internet, tmp_path):
+    repository = tmp_path / "repo.git"
+    (repository / "docs").mkdir(parents=True)
+    git = ["git", "-C", repository, "-c", "user.name=a", "-c", "user.email=a@a.test"]
+    run(*git, "init", "-b", "main")
+    for version in ("old", "new"):
+        (repository / "docs/page").write_text(version + "\n")
+        for words in (["add", "."], ["commit", "-m", version], ["tag", version]):
+            run(*git, *words)
+    serve_git(internet, tmp_path, "agent:open")
+    url = "https://agent:open@git.test/repo.git"
+    dockerfile = f"FROM base\nADD {url} /head\nADD {url}#old:docs /part\nADD --keep-git-dir {url}#old /whole"
+    api.build("cloned", dockerfile=dockerfile, network_policy=policy("git.test"))
+    script = "cat /head/docs/page /part/page; ls -A /head; git -C /whole log --format=%s"
+    assert api.create(template="cloned").sh(script, user="root").split() == ["new", "old", "docs", "old"]
+
+    pinned = f"FROM base\nADD --checksum=0000000 {url} /head"
+    assert (
+        "the checksum differs"
+        in api.attempt_build("cloned", dockerfile=pinned, network_policy=policy("git.test"))["log"]
+    )
 
 
 @pytest.fixture(scope="module")
