@@ -37,7 +37,10 @@ void Bridges::add(StreamId stream, Helper helper, bool disposable) {
 void Bridges::connect(StreamId stream, std::uint16_t port) {
     Fd socket = dial(AF_INET, sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}});
     if (!socket) socket = dial(AF_INET6, sockaddr_in6{AF_INET6, htons(port), 0, in6addr_loopback});
-    if (!socket) socket = dial(AF_INET, sockaddr_in{AF_INET, htons(port), {::inet_addr(guest_network::guest)}});
+    // The second is what the host name resolves to.
+    for (const char* address : {guest_network::guest, "127.0.1.1"}) {
+        if (!socket) socket = dial(AF_INET, sockaddr_in{AF_INET, htons(port), {::inet_addr(address)}});
+    }
     if (!socket) {
         throw Error(Code::upstream_error, "nothing in the sandbox listens on port " + std::to_string(port),
                     Reason::port_closed);

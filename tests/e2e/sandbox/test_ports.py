@@ -211,3 +211,10 @@ def test_a_guests_cookie_reaches_no_other_sandbox(api, sandbox):
     session = sandbox.session("port", port=8000, protocol="http")
     by_session = through(api, session, target)
     assert by_session.headers["Set-Cookie"] == f"a=domain=1; Path={session['attach']['url']}; HttpOnly"
+
+
+def test_a_server_that_is_bound_to_the_host_name_is_reached(api):
+    sandbox = api.create()
+    _, stream = sandbox.start('exec python3 -um http.server --bind "$(uname -n)" 8100')
+    stream.until("stdout")
+    assert through(api, sandbox.session("port", port=8100, protocol="http")).status == 200
