@@ -21,6 +21,9 @@ Task<T> titled(std::string title, Task<T> task) {
     }
 }
 
+/// Raise it when the same step comes to give another result.
+constexpr const char* cache_generation = "2 ";
+
 bool declares(const Recipe& recipe, const std::string& argument) {
     const auto does = [&](const Step& step) { return step.kind == StepKind::arg && step.words[0] == argument; };
     if (is_proxy_argument(argument)) return true;
@@ -221,7 +224,7 @@ Task<> Builder::change(Result& result, std::string identity, std::function<Task<
 
 Task<Layer> Builder::layer_for(std::string identity, std::function<Task<>()> work, bool is_step) {
     store::Database& database = job_.context.database;
-    const std::string key = sha256_hex(identity);
+    const std::string key = sha256_hex(cache_generation + identity);
     const auto find = [&](store::Sql& sql) { return store::use_layer(sql, caller_, key); };
     if (const std::optional<Layer> found = co_await database.write(find, store::Commit::relaxed);
         found && !request_.force && co_await job_.worker->has_snapshot(found->disk)) {

@@ -29,6 +29,12 @@ Task<> look_up_release(Releases& releases, Caller caller, std::string reference,
     found = co_await releases.find(std::move(caller), std::move(reference));
 }
 
+/// A build through E2B's API has the variables of a login, whatever it starts from.
+TemplateConfig inherited(TemplateConfig config, const Recipe& recipe) {
+    if (recipe.at_home) config.as_container = false;
+    return config;
+}
+
 Task<> delete_once_taken(BuildServices services, Caller caller, Accepted accepted) {
     co_await services.operations.await(caller, accepted.operation, services.context.clock.after(2h));
     co_await services.sandboxes.delete_snapshot(caller, accepted.snapshot);
@@ -75,7 +81,7 @@ Task<Builder::Result> Builder::origin(OriginKind kind, std::string name, std::si
 
 Task<Builder::Result> Builder::from_release(Release release) {
     Result result = blank(release.shape);
-    result.state.config = release.config;
+    result.state.config = inherited(release.config, request_.recipe);
     result.state.triggers = release.triggers;
     const std::int64_t size = result.shape.disk_mib;
     if (release.disk.empty()) {
@@ -141,7 +147,7 @@ Task<Builder::Result> Builder::from_sandbox(SandboxId id) {
     if (error) throw Error(*error);
     Result result = blank(snapshot.shape);
     result.shape.disk_mib = std::max(result.shape.disk_mib, snapshot.shape.disk_mib);
-    result.state.config = snapshot.config;
+    result.state.config = inherited(snapshot.config, request_.recipe);
     result.layer = co_await layer_for(snapshot.id.str(), [this] { return progress_.check(); });
     co_return result;
 }

@@ -1,5 +1,5 @@
 // Tells what the agent has added to the disk from what the user has put there, so that a build copies only the latter.
-// The mark is a time of modification, which any change by the user replaces.
+// The mark is a time of modification, which a write or a new entry replaces.
 #pragma once
 
 #include <vector>

@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 
 #include "channel/messages.hpp"
+#include "guest/core/addition.hpp"
 
 namespace berth::guest {
 namespace {
@@ -77,6 +78,7 @@ void send_file(const Path& path, const FileCall& call, const HelperLink& link) {
 void make_directory(const Path& path, const FileCall& call, const std::optional<Account>& owner) {
     if (fs::is_directory(path)) {
         if (call.exclusive) throw Error(Code::conflict, quote(path.native()) + " exists", Reason::path_exists);
+        if (is_marked_as_addition(path)) ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
         return;
     }
     if (call.parents) {

@@ -307,11 +307,12 @@ def test_a_step_cannot_lose_the_gateway_and_a_stage_brings_nothing_of_its_boot(a
     dockerfile = """FROM scratch AS files
         COPY <<EOF /opt/note
 EOF
+        WORKDIR /tmp
         FROM base
         RUN echo 192.0.2.1 mine >>/etc/hosts; : >/etc/resolv.conf
         COPY --from=files / /
         COPY --from=files / /apart/
-        RUN [ "$(echo $(find /apart -mindepth 1))" = "/apart/opt /apart/opt/note" ]
+        RUN [ "$(echo $(find /apart -mindepth 1 | sort))" = "/apart/opt /apart/opt/note /apart/tmp" ]
         RUN grep nameserver /etc/resolv.conf && grep mine /etc/hosts && ls /opt/note
         RUN [ $(grep -c BEGIN /etc/ssl/certs/ca-certificates.crt) -gt 50 ] && [ $(stat -c %a /root) = 700 ]"""
     assert "/opt/note" in api.build("merged", dockerfile=dockerfile)["log"]
