@@ -41,7 +41,15 @@ std::vector<JailFile> files_of(const Path& program) {
     return files;
 }
 
-std::vector<std::string> machine_arguments(const Shape& shape, bool kvm, const DiskRates& rates) {
+std::string accelerator_argument(const Program& program, const Shape& shape) {
+    if (program.kvm) return "kvm";
+    // With a thread for each CPU, one can keep a stale translation of code that another has patched, as Linux does at
+    // each boot. The kernel then panics on a breakpoint. QEMU's fixes for that go on into version 9.
+    const bool races = shape.vcpu > 1 && parse_integer(split(program.version, '.').at(0)).value_or(0) < 10;
+    return races ? "tcg,tb-size=128,thread=single" : "tcg,tb-size=128";
+}
+
+std::vector<std::string> machine_arguments(const Shape& shape, const Program& program, const DiskRates& rates) {
     return split(
         fmt::format("-nodefaults -no-user-config -no-reboot -no-shutdown -display none "
                     "-M microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on,mem-merge=off,dump-guest-core=off "
@@ -61,8 +69,9 @@ std::vector<std::string> machine_arguments(const Shape& shape, bool kvm, const D
                     "-netdev tap,id=net,fd={tap} -device virtio-net-device,netdev=net,mac={mac},guest_announce=off",
                     fmt::arg("disk_bytes", rates.bytes_per_second),
                     fmt::arg("disk_operations", rates.operations_per_second), fmt::arg("tap", qemu_fd::tap),
-                    fmt::arg("mac", guest_network::guest_mac), fmt::arg("accelerator", kvm ? "kvm" : "tcg,tb-size=128"),
-                    fmt::arg("cpu", kvm ? "host,-vmx,-svm" : emulated_cpu), fmt::arg("vcpu", shape.vcpu),
+                    fmt::arg("mac", guest_network::guest_mac),
+                    fmt::arg("accelerator", accelerator_argument(program, shape)),
+                    fmt::arg("cpu", program.kvm ? "host,-vmx,-svm" : emulated_cpu), fmt::arg("vcpu", shape.vcpu),
                     fmt::arg("memory", shape.memory_mib), fmt::arg("memory_path", qemu_fd::memory_path),
                     fmt::arg("monitor", qemu_fd::monitor), fmt::arg("channel", qemu_fd::channel),
                     fmt::arg("disk", qemu_fd::disk), fmt::arg("disk_read_only", qemu_fd::disk_read_only)),
@@ -150,7 +159,7 @@ private:
         set_nonblocking(errors.write);
         files[STDERR_FILENO] = std::move(errors.write);
 
-        SpawnOptions options{.argv = machine_arguments(spec.shape, program_.kvm, context_.disk_rates),
+        SpawnOptions options{.argv = machine_arguments(spec.shape, program_, context_.disk_rates),
                              .environment = {{"LD_PRELOAD=" + (spec.bare ? shim().string() : shim_in_jail)}},
                              .descriptors = {}};
         for (const Fd& file : files) options.descriptors.push_back(file.get());

@@ -60,6 +60,15 @@ def test_the_shape_is_as_requested(api):
     assert sandbox.info()["effective_resources"] == {"vcpu": 2, "memory_mib": 1024, "disk_mib": 2000}
 
 
+@pytest.mark.slow
+def test_a_kernel_that_patches_its_code_on_one_cpu_survives_on_the_other(api):
+    sandbox = api.create(resources={"vcpu": 2})
+    script = """taskset 2 sh -c 'yes | dd bs=1 | dd bs=1 of=/dev/null' >/dev/null 2>&1 &
+        taskset 1 timeout 20 sh -c 'while :; do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done'
+        echo $?"""
+    assert sandbox.sh(script, user="root") == "124"
+
+
 def test_a_disk_smaller_than_the_template_is_refused_by_name(api):
     operation = api.operate("POST", "/v1/sandboxes", {"resources": {"disk_mib": 10}})
     assert operation["terminal_error_code"] == "invalid_request"
