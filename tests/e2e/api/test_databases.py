@@ -142,6 +142,7 @@ def test_a_database_serves_one_installation_and_its_password_is_never_shown(own_
     assert first.start() and sandbox.sh("echo on") == "on"
 
 
+@pytest.mark.slow
 def test_an_outage_gives_retryable_errors_and_stops_nothing(cluster, own_server):
     server = on(own_server(), cluster.new_database()).start()
     api = server.api

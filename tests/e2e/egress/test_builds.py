@@ -22,6 +22,7 @@ def api(server):
     server.api.call("DELETE", "/admin/api/v1/build-cache")
 
 
+@pytest.mark.slow
 def test_steps_and_downloads_obey_the_builds_policy_and_its_secret_stays_outside(api, internet, store):
     secret = store()
     internet.routes["/tool.txt"] = lambda request: response(b"downloaded")

@@ -121,6 +121,7 @@ def test_48_nothing_leaves_without_a_gateway_or_under_the_policy_of_a_snapshot(s
     eventually(internet.take)
 
 
+@pytest.mark.slow
 def test_49_floods_slow_heads_and_resets_meet_limits_and_spare_the_neighbour(server, launch, internet):
     guest, neighbour = launch("a.test"), launch("a.test")
     guest(f"""
@@ -169,6 +170,7 @@ def test_a_flood_is_summarised_and_pushes_out_nobody_elses_records(server, launc
     assert [record.path for record in neighbour.audit(kind="egress_denied")] == ["/before"]
 
 
+@pytest.mark.slow
 def test_a_flood_of_injections_is_counted_in_full(launch, store, internet):
     store()
     guest = launch(policy=policy("a.test", rules=[binding("token")]))

@@ -17,7 +17,7 @@ import server as servers
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_report_18_a_new_server_adopts_vms_processes_and_output(server, api, number):
     running, paused, suspended = (Workload(api.create()) for _ in range(3))
     paused.sandbox.do("pause")
@@ -88,6 +88,7 @@ def test_reports_19_and_20_interrupted_deletes_complete_and_orphans_go(server, a
     assert api.create(name="same").state == "running"
 
 
+@pytest.mark.slow
 def test_an_upgrade_replaces_the_base_snapshot_and_keeps_old_guests(own_server, scratch):
     server = own_server().start()
     running, suspended = Workload(server.api.create()), Workload(server.api.create())

@@ -53,6 +53,7 @@ def evicted(host):
     eventually(lambda: len(host.stored("snapshots")) == host.sql("SELECT COUNT(*) FROM layers")[0][0])
 
 
+@pytest.mark.slow
 def test_a_second_suspend_uploads_little_and_nothing_can_be_read_in_the_store(s3, host, work):
     work.write("a-mark-in-plain-text")
     work.sandbox.do("suspend")

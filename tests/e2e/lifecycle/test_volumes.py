@@ -134,6 +134,7 @@ def test_a_volume_and_its_lock_survive_crashes(server, api):
     assert content_of(api, volume) == "kept and more" and len(server.stored("snapshots")) == 1
 
 
+@pytest.mark.slow
 def test_a_templates_service_starts_on_its_volume(api):
     api.build("counter", dockerfile="FROM base\nWORKDIR /v\nRUN chown user .\nCMD echo started >>file; sleep 600")
     volume = new_volume(api)

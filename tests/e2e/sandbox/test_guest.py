@@ -64,7 +64,8 @@ def test_the_shape_is_as_requested(api):
 def test_a_kernel_that_patches_its_code_on_one_cpu_survives_on_the_other(api):
     sandbox = api.create(resources={"vcpu": 2})
     script = """taskset 2 sh -c 'yes | dd bs=1 | dd bs=1 of=/dev/null' >/dev/null 2>&1 &
-        taskset 1 timeout 20 sh -c 'while :; do for on in 1 0; do echo $on >/proc/sys/kernel/sched_schedstats; done; done'
+        cd /proc/sys/kernel
+        taskset 1 timeout 20 sh -c 'while :; do for on in 1 0; do echo $on >sched_schedstats; done; done'
         echo $?"""
     assert sandbox.sh(script, user="root") == "124"
 

@@ -79,6 +79,7 @@ def test_the_cli_opens_a_terminal(server, tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_the_cli_builds_lists_and_deletes_a_template(cli, tmp_path):
     (tmp_path / "e2b.Dockerfile").write_text("FROM e2bdev/base\n")
     cli("template", "create", "from-cli", "--cpu-count", "1", "--memory-mb", "512")

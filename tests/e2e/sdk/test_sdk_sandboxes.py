@@ -90,6 +90,7 @@ def test_a_timeout_outlasts_the_server_and_tokens_do_too(sdk, server):
 
 @once
 @only_current
+@pytest.mark.slow
 def test_only_a_pause_that_was_asked_for_stops_the_clock(sdk, server):
     sdk.Volume.create("data")
     writer = sdk.Sandbox.create(timeout=1, volume_mounts={"/data": "data"})

@@ -29,6 +29,7 @@ def recipe(*commands):
 
 
 @pytest.mark.smoke
+@pytest.mark.slow
 def test_reports_21_and_22_the_dockerfiles_user_directory_and_variables_reach_commands(api):
     dockerfile = """FROM base
         RUN useradd -u 4321 worker && mkdir -m 700 /run/service && chown worker /run/service
