@@ -1,6 +1,7 @@
 """PostgreSQL's faults, the move to it, and backups of either database."""
 
 import contextlib
+import re
 import select
 import shutil
 import signal
@@ -198,7 +199,7 @@ class Relay:
     def relay(self, client):
         with contextlib.suppress(OSError), client, socket.socket(socket.AF_UNIX) as database:
             database.connect(self.target)
-            marked = False
+            marked, commit = False, None
             while ready := select.select([client, database], [], [], 600)[0]:
                 if not (data := ready[0].recv(1 << 20)):
                     return
@@ -206,7 +207,10 @@ class Relay:
                     client.sendall(data)
                     continue
                 marked = marked or (self.mark and self.mark in data)
-                if marked and b"COMMIT\0" in data:
+                # The server prepares the statement, and then names it.
+                if prepared := re.search(rb"(s\d+\0)COMMIT\0", data):
+                    commit = b"\0" + prepared[1]
+                elif marked and commit and commit in data:
                     self.mark = None
                     if self.delivers:
                         database.sendall(data)

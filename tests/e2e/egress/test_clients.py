@@ -66,3 +66,4 @@ def test_each_client_fetches_over_https_and_browsers_reach_an_exempt_host(layers
         assert "b.test" in greeted, outcome
     sandbox.delete()
     api.call("DELETE", "/admin/api/v1/templates/clients")
+    api.call("DELETE", "/admin/api/v1/build-cache")

@@ -82,3 +82,4 @@ def test_a_compose_stack_obeys_the_policy_and_goes_on_after_a_fork_and_a_wake(pa
     for one in (sandbox, child):
         one.delete()
     api.call("DELETE", "/admin/api/v1/templates/docker")
+    api.call("DELETE", "/admin/api/v1/build-cache")
