@@ -94,6 +94,8 @@ RpcStream::RpcStream(Call& call, const Guest& guest)
     // Ten digits of seconds would overflow the clock's nanoseconds.
     interval_ = std::min<Millis>(interval_, 24h);
     if (const std::int64_t millis = header_number(call, "connect-timeout-ms")) timeout = Millis(millis);
+    // Older Python SDKs also give up after that long in silence, with an error of another type.
+    if (timeout) interval_ = std::min<Millis>(interval_, std::max<Millis>(*timeout / 3, 50ms));
 }
 
 Task<> RpcStream::send_frame(char flags, std::string_view message) {

@@ -30,7 +30,9 @@ public:
     Task<> confirm_key() { return guard_.check(); }
 
     /// The end of such a moment. Some clients give up just after their deadline, with an error that says less.
-    Deadline next_look() const { return std::min(after(500ms), timeout ? started_ + *timeout : never); }
+    Deadline next_look() const {
+        return std::min(after(std::min<Millis>(interval_, 500ms)), timeout ? started_ + *timeout : never);
+    }
 
     /// Unless the sandbox has gone, which clients expect to cut the connection.
     Task<> end(std::optional<Error> error);
