@@ -195,7 +195,7 @@ Task<> Tenant::remove(SandboxId id) {
     if (owned.has_volume) {
         // Deleting a sandbox whose worker is lost, or whose disk is, puts its volume back as it was.
         const bool may_be_as_it_was =
-            operation.failure ||
+            operation.failure || simulation_.installation.casualties.erased_vms.contains(before.vm) ||
             simulation_.invariants.has_failed_since(id, before.state == State::failed ? Duration() : asked_at);
         if (!may_be_as_it_was) volume_numbers_.clear();
         volume_numbers_.insert(owned.possible.volume.begin(), owned.possible.volume.end());
