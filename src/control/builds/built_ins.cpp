@@ -49,6 +49,8 @@ const BuiltIn* find_built_in(std::string_view name) {
     return found == all.end() ? nullptr : found;
 }
 
+bool has_tag(const Release& release, std::string_view tag) { return std::ranges::count(release.tags, tag) != 0; }
+
 BuildRequest request_for(const BuiltIn& built_in) {
     Recipe recipe = parse_dockerfile(files_of(built_in.directory, "Dockerfile").at(0).content.value);
     recipe.stages[0].kind = OriginKind::built_in;
@@ -78,7 +80,7 @@ bool is_built_in(const Release& release) {
 Task<BuildId> BuiltIns::build_if_needed(Caller caller, std::string name) {
     const BuiltIn& built_in = *find_built_in(name);
     const auto is_current = [&](const Release& release) {
-        return std::ranges::count(release.tags, "latest") * std::ranges::count(release.tags, built_in.version_tag) != 0;
+        return has_tag(release, "latest") && has_tag(release, built_in.version_tag);
     };
     if (co_await context_.database.read(
             [&](store::Sql& sql) { return std::ranges::any_of(store::releases_of(sql, caller, name), is_current); }))
@@ -89,8 +91,8 @@ Task<BuildId> BuiltIns::build_if_needed(Caller caller, std::string name) {
     const auto [releases, newest] = co_await context_.database.read([&](store::Sql& sql) {
         return std::pair(store::releases_of(sql, caller, name), store::list_builds(sql, caller, name, {1}).items);
     });
-    const auto latest = std::ranges::find_if(
-        releases, [](const Release& release) { return std::ranges::count(release.tags, "latest") != 0; });
+    const auto latest =
+        std::ranges::find_if(releases, [](const Release& release) { return has_tag(release, "latest"); });
     const bool under_way = !newest.empty() && !newest[0].finished() && !newest[0].awaits_recipe;
     const auto is_users = [](const Release& release) { return !is_built_in(release); };
     if (latest == releases.end() && std::ranges::any_of(releases, is_users)) co_return BuildId();

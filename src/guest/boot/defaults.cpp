@@ -114,8 +114,9 @@ void provide_standard_files() {
 
 void name_in_hosts(const std::string& hostname) {
     constexpr const char* path = "/etc/hosts";
-    constexpr std::string_view opening = "127.0.1.1\tsbx-";
-    const std::string line = "127.0.1.1\t" + hostname + "\n";
+    const std::string address = std::string(guest_network::own_name) + "\t";
+    const std::string opening = address + "sbx-";
+    const std::string line = address + hostname + "\n";
     const std::string old = read_guest_file(path);
     if (old.contains(line)) return;
     // In place, which a full disk allows too.

@@ -37,8 +37,7 @@ void Bridges::add(StreamId stream, Helper helper, bool disposable) {
 void Bridges::connect(StreamId stream, std::uint16_t port) {
     Fd socket = dial(AF_INET, sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}});
     if (!socket) socket = dial(AF_INET6, sockaddr_in6{AF_INET6, htons(port), 0, in6addr_loopback});
-    // The second is what the host name resolves to.
-    for (const char* address : {guest_network::guest, "127.0.1.1"}) {
+    for (const char* address : {guest_network::guest, guest_network::own_name}) {
         if (!socket) socket = dial(AF_INET, sockaddr_in{AF_INET, htons(port), {::inet_addr(address)}});
     }
     if (!socket) {

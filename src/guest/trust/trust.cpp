@@ -72,18 +72,17 @@ Trust::Trust() {
 }
 
 /// Chromium keeps roots for each user. A database that exists is not touched.
-void Trust::install_nss(const std::string& user) const {
-    const std::optional<Account> account = find_account(user);
-    if (!account || ::access(account->home.c_str(), F_OK) != 0) return;
-    const Path directory = Path(account->home) / ".pki/nssdb";
+void Trust::install_nss(const Account& account) const {
+    if (::access(account.home.c_str(), F_OK) != 0) return;
+    const Path directory = Path(account.home) / ".pki/nssdb";
     if (::access(directory.c_str(), F_OK) == 0) return;
     const Addition addition(directory);
     for (const Path& path : {directory.parent_path(), directory}) {
-        if (::mkdir(path.c_str(), 0700) == 0) std::ignore = ::lchown(path.c_str(), account->uid, account->gid);
+        if (::mkdir(path.c_str(), 0700) == 0) std::ignore = ::lchown(path.c_str(), account.uid, account.gid);
     }
     for (const char* name : {"cert9.db", "key4.db"}) {
         ensure_line(directory / name, files_.at(name), files_.at(name));
-        std::ignore = ::lchown((directory / name).c_str(), account->uid, account->gid);
+        std::ignore = ::lchown((directory / name).c_str(), account.uid, account.gid);
     }
 }
 
@@ -97,7 +96,7 @@ void Trust::install() const {
     }
     for (const char* user : {"root", "user"}) {
         if (const std::optional<Account> account = find_account(user); account && account->home != "/")
-            install_nss(user);
+            install_nss(*account);
     }
 }
 
@@ -129,7 +128,7 @@ void Trust::install_for(const Path& program, uid_t user) const {
     const Account account = require_account(std::to_string(user));
     check(::setresgid(account.gid, account.gid, account.gid), "setresgid");
     check(::setresuid(user, user, user), "setresuid");
-    install_nss(std::to_string(user));
+    install_nss(account);
 }
 
 bool Trust::is_own_bundle(const Path& file) {

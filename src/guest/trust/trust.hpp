@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/fs/files.hpp"
+#include "guest/core/accounts.hpp"
 #include "model/command.hpp"
 
 namespace berth::guest {
@@ -27,7 +28,7 @@ public:
     static Environment variables();
 
 private:
-    void install_nss(const std::string& user) const;
+    void install_nss(const Account& account) const;
 
     std::map<std::string, std::string> files_;
 };

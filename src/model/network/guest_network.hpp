@@ -9,6 +9,7 @@ constexpr const char* netmask = "255.255.255.252";
 constexpr const char* router = "100.127.0.1";
 constexpr const char* tap_name = "tap0";
 constexpr const char* guest = "100.127.0.2";
+constexpr const char* own_name = "127.0.1.1";  ///< What the guest's host name resolves to.
 constexpr const char* router_mac = "02:62:00:00:00:01";
 constexpr const char* guest_mac = "02:62:00:00:00:02";
 

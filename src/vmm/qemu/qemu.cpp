@@ -41,11 +41,13 @@ std::vector<JailFile> files_of(const Path& program) {
     return files;
 }
 
+std::int64_t major_of(const std::string& version) { return number_after(version, "").value_or(0); }
+
 std::string accelerator_argument(const Program& program, const Shape& shape) {
     if (program.kvm) return "kvm";
     // With a thread for each CPU, one can keep a stale translation of code that another has patched, as Linux does at
     // each boot. The kernel then panics on a breakpoint. QEMU's fixes for that go on into version 9.
-    const bool races = shape.vcpu > 1 && parse_integer(split(program.version, '.').at(0)).value_or(0) < 10;
+    const bool races = shape.vcpu > 1 && major_of(program.version) < 10;
     return races ? "tcg,tb-size=128,thread=single" : "tcg,tb-size=128";
 }
 
@@ -99,7 +101,7 @@ std::string kernel_arguments(const Program& program) {
     if (program.kvm) return arguments;
     // QEMU 7 can leave an operand of CMPXCHG16B's predecessor in the flags. The kernel's allocator uses it all the
     // time, and an interrupt right behind it then ends in a double fault.
-    if (program.version.starts_with("7.")) arguments += " clearcpuid=cx16";
+    if (major_of(program.version) == 7) arguments += " clearcpuid=cx16";
     // The emulator translates a program anew for each address that it gets, which makes a spawn four times as slow.
     arguments += " norandmaps";
     // Pressure accounting is in the path of every switch between tasks.
@@ -193,7 +195,7 @@ Program find_qemu(const Path& /*chosen*/, const Path& /*cache_dir*/) {
     const std::string banner = split(run_program({*found, "--version"}, after(30s)), '\n')[0];
     const std::vector<std::string> words = split(banner, ' ');
     const std::string version = words.size() > 3 ? words[3] : "";
-    if (number_after(version, "").value_or(0) < 7)
+    if (major_of(version) < 7)
         throw Error(Code::failed_precondition, "QEMU 7 or later is needed, and this is " + quote(banner));
     return {"qemu", version, std::filesystem::canonical(*found)};
 }
