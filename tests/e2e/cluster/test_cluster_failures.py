@@ -48,6 +48,7 @@ def note_of(sandbox):
     return sandbox.info()["conditions"][0]["message"]
 
 
+@pytest.mark.slow
 def test_a_replica_that_is_killed_has_each_of_its_operations_carried_out_once(fleet):
     work = Workload(fleet.a.create())
     sandbox = fleet.through_b(work.sandbox)

@@ -139,6 +139,7 @@ def test_a_guest_that_finds_the_pool_full_waits_and_loses_nothing(own_server):
     assert stream.until("stdout")[-1]["data"].decode().strip() == sandbox.sh("yes | head -c 100M | md5sum")
 
 
+@pytest.mark.slow
 def test_a_full_host_disk_refuses_work_and_harms_nothing(own_server):
     server = own_server("--disk-reserve-mib", "100", host=("ext4", 2400)).start()
     sandbox = server.api.create()

@@ -78,6 +78,7 @@ def test_a_second_suspend_uploads_little_and_nothing_can_be_read_in_the_store(s3
     assert subprocess.run(search, capture_output=True).stdout == b""
 
 
+@pytest.mark.slow
 def test_an_outage_fails_a_suspend_or_a_wake_and_loses_nothing(s3, host, work):
     work.sandbox.sh("head -c 30M /dev/urandom >more")
     started = time.time()

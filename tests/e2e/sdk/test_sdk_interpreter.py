@@ -130,6 +130,7 @@ def test_a_client_that_gives_up_interrupts_its_cell(create, language, start, end
     assert "".join(box.run_code(after, language=language, timeout=60).logs.stdout) == "7\n"
 
 
+@pytest.mark.slow
 def test_contexts_are_apart_and_can_be_restarted_and_removed(create):
     box = create(network={"allow_public_traffic": False})
     context = box.create_code_context(cwd="/tmp", request_timeout=300)

@@ -21,7 +21,7 @@ pytestmark = [
 
 
 @pytest.mark.timeout(2400)
-@pytest.mark.parametrize("name", ["sandbox", "interpreter"])
+@pytest.mark.parametrize("name", ["sandbox", pytest.param("interpreter", marks=pytest.mark.slow)])
 def test_the_javascript_sdk(server, name):
     """Over TLS, which the Python tests leave out."""
     secure = {key: value.replace("http:", "https:") for key, value in os.environ.items() if re.match("E2B_.*URL", key)}

@@ -59,6 +59,7 @@ def test_a_template_is_built_started_warm_tagged_and_deleted(sdk, tmp_path):
 @once
 @only_current
 @pytest.mark.host
+@pytest.mark.slow
 def test_an_image_from_a_private_registry_gets_the_account_that_the_sdks_expect(sdk, registry):
     files = busybox() | with_libraries(Path("/bin/bash"))
     image = registry.push("small", oci_archive(files, Env=["FROM_IMAGE=yes"], WorkingDir="/ignored"))

@@ -193,6 +193,7 @@ def test_a_sandboxs_files_charts_and_console(console, api, scratch):
     assert page.locator("html").get_attribute("data-theme") == "dark"
 
 
+@pytest.mark.slow
 def test_templates_secrets_keys_pools_nodes_and_the_reference(console, api):
     page = console.page
     console.sign_in(api.key)
