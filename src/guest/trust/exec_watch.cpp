@@ -69,6 +69,8 @@ void ExecWatch::consider(Fd program, pid_t pid) {
     try {
         const std::string status = read_start("/proc/" + std::to_string(pid) + "/status", kib);
         waiting->helper = Helper::start(helpers_, [&](HelperLink&) {
+            // The program starts once this ends, in whatever way.
+            ::alarm(60);
             trust_.install_for(path, number_after(status, "Uid:").value_or(0));
             return nullptr;
         });

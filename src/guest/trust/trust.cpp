@@ -1,10 +1,12 @@
 #include "guest/trust/trust.hpp"
 
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 
 #include <array>
 
 #include "base/fs/files.hpp"
+#include "base/scope_exit.hpp"
 #include "guest/core/accounts.hpp"
 #include "guest/core/addition.hpp"
 #include "guest/core/disk_file.hpp"
@@ -74,16 +76,18 @@ Trust::Trust() {
 /// Chromium keeps roots for each user. A database that exists is not touched.
 void Trust::install_nss(const Account& account) const {
     if (::access(account.home.c_str(), F_OK) != 0) return;
+    // As the user, whose links root must not follow.
+    ::setfsgid(account.gid);
+    ::setfsuid(account.uid);
+    const ScopeExit as_root([] {
+        ::setfsuid(0);
+        ::setfsgid(0);
+    });
     const Path directory = Path(account.home) / ".pki/nssdb";
-    if (::access(directory.c_str(), F_OK) == 0) return;
     const Addition addition(directory);
-    for (const Path& path : {directory.parent_path(), directory}) {
-        if (::mkdir(path.c_str(), 0700) == 0) std::ignore = ::lchown(path.c_str(), account.uid, account.gid);
-    }
-    for (const char* name : {"cert9.db", "key4.db"}) {
-        ensure_line(directory / name, files_.at(name), files_.at(name));
-        std::ignore = ::lchown((directory / name).c_str(), account.uid, account.gid);
-    }
+    ::mkdir(directory.parent_path().c_str(), 0700);
+    if (::mkdir(directory.c_str(), 0700) != 0) return;
+    for (const char* name : {"cert9.db", "key4.db"}) ensure_line(directory / name, files_.at(name), files_.at(name));
 }
 
 void Trust::install() const {
@@ -110,6 +114,8 @@ void Trust::install_for(const Path& program, uid_t user) const {
     const std::string base64 = base64_in(files_.at("berth.crt"));
     if (program.filename() == "java") return trust_in_java(program, from_base64(base64).value_or(""));
     if (std::ranges::count(firefox_programs, program.filename().native()) != 0) {
+        // No policy turns its dummy ECH extension off.
+        ensure_line("/etc/firefox/defaults/pref/berth.js", "", "pref(\"security.tls.ech.grease_probability\", 0);\n");
         std::filesystem::create_directories("/etc/firefox/policies");
         return rewrite_file("/etc/firefox/policies/policies.json", std::bind_front(firefox_policy, program));
     }
@@ -124,11 +130,8 @@ void Trust::install_for(const Path& program, uid_t user) const {
             return old.contains(base64) ? std::nullopt : std::optional(to_text(policy));
         });
     }
-    // The headless shell and Electron read no policy. As the user, whose links root must not follow.
-    const Account account = require_account(std::to_string(user));
-    check(::setresgid(account.gid, account.gid, account.gid), "setresgid");
-    check(::setresuid(user, user, user), "setresuid");
-    install_nss(account);
+    // The headless shell and Electron read no policy.
+    install_nss(require_account(std::to_string(user)));
 }
 
 bool Trust::is_own_bundle(const Path& file) {

@@ -18,7 +18,7 @@ public:
     /// Whether it is Java or a browser, which read neither the system's bundle nor a variable.
     static bool has_own_store(const Path& program);
 
-    /// For such a program, which `user` is about to run. Call it in a helper, which it may turn into that user.
+    /// For such a program, which `user` is about to run. Call it in a helper, since the user's files can block.
     void install_for(const Path& program, uid_t user) const;
 
     /// Whether the file is a bundle that exists only because of `install`.

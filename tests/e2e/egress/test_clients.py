@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from client import eventually
 from images import build_image, debian, directory
 
 from guest import policy
@@ -51,19 +52,17 @@ def test_each_client_fetches_over_https_and_browsers_reach_an_exempt_host(layers
     size = {"memory_bytes": 3 << 30, "disk_bytes": 8 << 30, "vcpu": 2}
     build_image(api, "clients", *layers, resources=size, User="dev", WorkingDir="/home/dev")
     sandbox = api.create(template="clients", network_policy=policy("a.test", "b.test", exempt=["b.test"]))
-
-    def run(command):
-        process, events = sandbox.start(command, timeout="10m")
-        return process, list(events)
-
     for name, command in CLIENTS.items():
-        outcome = run(command)
-        assert any(one.sni == "a.test" and one.target.startswith(f"/{name}") for one in internet.take()), outcome
+        events = list(sandbox.start(command, timeout="10m")[1])
+        assert any(one.sni == "a.test" and one.target.startswith(f"/{name}") for one in internet.take()), events
     for name in ("chromium", "firefox"):
         greeted = []
         internet.before_handshake = greeted.append
-        outcome = run(CLIENTS[name].replace("a.test", "b.test"))
-        assert "b.test" in greeted, outcome
+        process, events = sandbox.start(CLIENTS[name].replace("a.test", "b.test"))
+        eventually(lambda greeted=greeted: "b.test" in greeted, 600)
+        # The mock's own certificate is not trusted, and Firefox would stay on its warning.
+        api.request("POST", f"{process}:signal", {"signal": 9})
+        list(events)
     sandbox.delete()
     api.call("DELETE", "/admin/api/v1/templates/clients")
     api.call("DELETE", "/admin/api/v1/build-cache")
