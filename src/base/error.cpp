@@ -81,6 +81,7 @@ Error path_error(std::string_view verb, std::string_view path, int number) {
     const std::string message =
         "cannot " + std::string(verb) + " '" + printable(path, 1000) + "': " + std::generic_category().message(number);
     switch (number) {
+        case ENOTCONN:  // A FUSE mount whose program has ended.
         case ENOENT: return {Code::not_found, message, Reason::path_not_found};
         case EACCES:
         case EPERM:

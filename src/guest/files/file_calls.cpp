@@ -32,7 +32,8 @@ void enter_bare_disk(const std::string& root) {
 
 /// What vanishes or cannot be entered on the way is left out.
 void list(const Path& directory, std::int64_t depth, const FileCall& call, const HelperLink& link) {
-    const Fd opened(check_path(::open(directory.c_str(), O_RDONLY | O_DIRECTORY), "list", directory.native()));
+    // The dot needs the right to enter it, without which every entry would be left out.
+    const Fd opened(check_path(::open((directory / ".").c_str(), O_RDONLY | O_DIRECTORY), "list", directory.native()));
     const Path after = call.after.value_or(Bytes()).value;
     for (const std::string& name : list_directory(directory)) {
         const Path path = directory / name;

@@ -107,6 +107,14 @@ def test_a_listing_of_any_length_comes_whole_or_in_pages(sandbox):
         assert len(whole) == 7 and len(pages) == -(-7 // limit)
 
 
+def test_a_listing_passes_a_dead_mount_and_refuses_a_directory_that_cannot_be_entered(sandbox):
+    sandbox.sh("mkdir -p top/dead top/closed; touch top/closed/file; chmod 444 top/closed")
+    options = "fd=3,rootmode=40000,user_id=0,group_id=0,allow_other"
+    sandbox.sh(f"mount -i -t fuse -o {options} none /home/user/top/dead 3<>/dev/fuse", user="root")
+    assert [entry["name"] for entry in sandbox.files("list", path="top", depth=2)["entries"]] == ["closed"]
+    assert "Permission denied" in refused(sandbox, "list", path="top/closed").json["message"]
+
+
 def test_a_refusal_names_its_cause(api):
     sandbox = api.create(resources={"disk_mib": 600})
     missing = refused(sandbox, "stat", path="nothing")
