@@ -133,7 +133,7 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
         }
         case Call::mount_for_step: step_mounts_.replace(from_json<std::vector<channel::StepMount>>(arguments)); break;
         case Call::prepare_build:
-            if (!std::exchange(builds_, true)) uncover_run();
+            if (!std::exchange(builds_, true)) uncover_disk();
             provide_standard_files();
             trust_.install();
             break;
@@ -192,10 +192,11 @@ void Agent::finish_resume() {
 void Agent::shut_down_all() {
     workload_.set_frozen(false);
     executions_.stop();
-    std::map<pid_t, int> stop_signals = processes_.stop_signals();
-    if (const std::optional<pid_t> init = systemd_.pid()) stop_signals[*init] = Systemd::halt_signal;
-    if (std::exchange(has_shut_down_, true)) stop_signals.clear();
-    shut_down(std::move(stop_signals));
+    if (std::exchange(has_shut_down_, true)) {
+        shut_down({}, std::nullopt);
+    } else {
+        shut_down(processes_.stop_signals(), systemd_.pid());
+    }
     // The sync of a snapshot still needs a child.
     if (systemd_.pid()) start_children_beside(std::nullopt);
 }
@@ -218,7 +219,9 @@ void Agent::reap() {
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
         if (const auto sync = syncs_.extract(pid)) host_.reply(sync.mapped());
         processes_.child_exited(pid, status);
-        if (!has_shut_down_) systemd_.child_exited(pid);
+        if (has_shut_down_ || pid != systemd_.pid()) continue;
+        systemd_.exited(status);
+        supervisor_.start_over();
     }
 }
 

@@ -57,15 +57,15 @@ Step read_step(const Field& field) {
 App read_app(const Field& field, std::int64_t version) {
     const Field readiness = field["readiness"];
     App app{.name = field["name"].text(),
-            .command = {read_argv(field["command"]), read_env(field["env"]), field["working_directory"].text(),
-                        field["user"].text()},
-            .startup_timeout = std::chrono::seconds(field["startup_timeout_secs"].integer()),
+            .command = {read_argv(field["command"]), read_env(field["env"]), field["working_directory"].optional_text(),
+                        field["user"].optional_text()},
+            .startup_timeout = std::chrono::seconds(field["startup_timeout_secs"].optional_integer().value_or(60)),
             .required = field["startup_policy"] && field["startup_policy"].one_of() == "required"};
     if (app.name.empty() || app.name[0] < 'a' ||
         app.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos)
         throw field["name"].invalid("must be a lower-case letter, and then letters, digits, _ and -");
     if (app.required && version < 2) throw field["startup_policy"].invalid("needs schema_version 2 to be required");
-    if (readiness["type"].one_of() == "exec") {
+    if (readiness && readiness["type"].one_of() == "exec") {
         app.ready = read_argv(readiness["command"]);
     } else if (readiness["command"]) {
         throw readiness["command"].invalid("needs the type exec");

@@ -15,6 +15,7 @@
 #include "guest/boot/defaults.hpp"
 #include "guest/boot/drives.hpp"
 #include "guest/boot/network.hpp"
+#include "guest/boot/systemd.hpp"
 #include "guest/core/disk_file.hpp"
 #include "guest/trust/trust.hpp"
 
@@ -46,19 +47,22 @@ void switch_root() {
     check(::chdir("/"), "chdir");
 }
 
-/// Images make directories such as /run/postgresql, and expect to find them.
-void copy_skeleton(const Path& from, const Path& to, int depth) {
+/// Images make directories such as /run/postgresql, and expect to find them. What is larger than `room` is left out.
+void copy_within(std::int64_t& room, const Path& from, const Path& to) {
     std::error_code ignored;
     for (std::filesystem::directory_iterator entry(from, ignored), end; entry != end; entry.increment(ignored)) {
         const Path copy = to / entry->path().filename();
         struct stat status{};
-        if (::lstat(entry->path().c_str(), &status) != 0) continue;
-        if (S_ISLNK(status.st_mode)) std::filesystem::copy_symlink(entry->path(), copy, ignored);
-        if (S_ISREG(status.st_mode) && status.st_size <= 64 * kib)
+        if (::lstat(entry->path().c_str(), &status) != 0 || status.st_size > room - (4 * kib)) continue;
+        room -= status.st_size + (4 * kib);
+        if (S_ISLNK(status.st_mode)) {
+            std::filesystem::copy_symlink(entry->path(), copy, ignored);
+        } else if (S_ISREG(status.st_mode)) {
             std::filesystem::copy_file(entry->path(), copy, ignored);
-        if (S_ISDIR(status.st_mode) && ::mkdir(copy.c_str(), 0) == 0) {
+        } else if (S_ISFIFO(status.st_mode) ? ::mkfifo(copy.c_str(), 0) == 0
+                                            : S_ISDIR(status.st_mode) && ::mkdir(copy.c_str(), 0) == 0) {
             ::chmod(copy.c_str(), status.st_mode);
-            if (depth > 1) copy_skeleton(entry->path(), copy, depth - 1);
+            if (S_ISDIR(status.st_mode)) copy_within(room, entry->path(), copy);
         }
         std::ignore = ::lchown(copy.c_str(), status.st_uid, status.st_gid);
     }
@@ -71,7 +75,9 @@ void mount_system() {
     const Fd covered(::open("/run", O_PATH | O_DIRECTORY | O_CLOEXEC));
     mount_at("/run", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=10%");
     mount_at("/run/lock", "tmpfs", "tmpfs", pseudo, "mode=1777,size=5m");
-    if (covered) copy_skeleton(path_of(covered), "/run", 8);
+    // The other half is for the agent and for services.
+    auto room = static_cast<std::int64_t>(std::filesystem::space("/run").capacity / 2);
+    if (covered) copy_within(room, path_of(covered), "/run");
     mount_at("/dev/pts", "devpts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
     mount_at("/dev/shm", "tmpfs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777,size=50%");
     mount_at("/dev/mqueue", "mqueue", "mqueue", pseudo);
@@ -80,6 +86,15 @@ void mount_system() {
     std::filesystem::create_symlink("/proc/self/fd/0", "/dev/stdin");
     std::filesystem::create_symlink("/proc/self/fd/1", "/dev/stdout");
     std::filesystem::create_symlink("/proc/self/fd/2", "/dev/stderr");
+}
+
+/// Reaps any child, since the first process of a namespace ends only once the others have been reaped.
+void await_children(std::map<pid_t, int>& children, Deadline deadline) {
+    while (!children.empty() && Clock::now() < deadline) {
+        const pid_t reaped = ::waitpid(-1, nullptr, WNOHANG);
+        children.erase(reaped);
+        if (reaped <= 0) std::this_thread::sleep_for(5ms);
+    }
 }
 
 void end_processes(int signal, Deadline deadline) {
@@ -108,19 +123,22 @@ Trust boot() {
     return trust;
 }
 
-void shut_down(std::map<pid_t, int> stop_signals) {
+void shut_down(std::map<pid_t, int> stop_signals, std::optional<pid_t> systemd) {
+    const Deadline deadline = after(30s);
     for (const auto& [pid, signal] : stop_signals) ::kill(pid, signal);
-    // Any child, since the first process of a namespace ends only once the others have been reaped.
-    for (const Deadline deadline = after(30s); !stop_signals.empty() && Clock::now() < deadline;) {
-        const pid_t reaped = ::waitpid(-1, nullptr, WNOHANG);
-        stop_signals.erase(reaped);
-        if (reaped <= 0) std::this_thread::sleep_for(5ms);
+    if (systemd) {
+        // Its halt would end them, and the units that they still need.
+        await_children(stop_signals, after(15s));
+        if (::kill(*systemd, Systemd::halt_signal) == 0) stop_signals.emplace(*systemd, Systemd::halt_signal);
     }
+    await_children(stop_signals, deadline);
     end_processes(SIGTERM, after(5s));
     end_processes(SIGKILL, after(5s));
     close_drives();
 }
 
-void uncover_run() { ::umount2("/run", MNT_DETACH); }
+void uncover_disk() {
+    for (const char* covered : {"/etc/machine-id", "/run"}) ::umount2(covered, MNT_DETACH);
+}
 
 }  // namespace berth::guest

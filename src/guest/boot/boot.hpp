@@ -9,10 +9,10 @@ namespace berth::guest {
 Trust boot();
 
 /// Ends every other process, politely at first, and leaves the disk clean. The agent's children in `stop_signals` get
-/// those signals before the rest get any.
-void shut_down(std::map<pid_t, int> stop_signals);
+/// those signals first, and then systemd is halted.
+void shut_down(std::map<pid_t, int> stop_signals, std::optional<pid_t> systemd);
 
-/// So that what a build puts in /run is kept.
-void uncover_run();
+/// To a build, /run and /etc/machine-id are parts of the disk like any other.
+void uncover_disk();
 
 }  // namespace berth::guest

@@ -1,6 +1,5 @@
 #include "guest/boot/defaults.hpp"
 
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -15,8 +14,6 @@
 
 namespace berth::guest {
 namespace {
-
-constexpr rlimit open_files{65536, 1048576};
 
 constexpr auto kernel_settings = std::to_array<std::pair<const char*, const char*>>({
     {"fs/file-max", "9223372036854775807"},

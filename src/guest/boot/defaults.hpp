@@ -1,8 +1,13 @@
 // What udev, systemd or a container runtime would set up, and an image therefore lacks.
 #pragma once
+
+#include <sys/resource.h>
+
 #include <string>
 
 namespace berth::guest {
+
+constexpr rlimit open_files{65536, 1048576};
 
 /// For the agent and so for every command. The kernel's own are scaled to a small memory, or date from one.
 void raise_limits();

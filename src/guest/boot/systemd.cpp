@@ -4,10 +4,13 @@
 #include <poll.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
+#include <cstdio>
 
+#include "guest/boot/defaults.hpp"
 #include "guest/boot/identity.hpp"
 #include "guest/core/disk_file.hpp"
 #include "guest/core/namespaces.hpp"
@@ -34,7 +37,9 @@ void configure() {
     };
     std::string variables;
     for (const auto& [name, value] : Trust::variables()) variables.append(" ").append(name).append("=").append(value);
-    set("system", "[Manager]\nDefaultTimeoutStopSec=15s\nDefaultEnvironment=" + variables + "\n");
+    const std::string files = std::to_string(open_files.rlim_cur) + ":" + std::to_string(open_files.rlim_max);
+    set("system", "[Manager]\nDefaultTimeoutStopSec=15s\nDefaultTasksMax=infinity\nDefaultLimitNOFILE=" + files +
+                      "\nDefaultEnvironment=" + variables + "\n");
     // On the disk, journalctl would not find the entries from under an earlier machine id.
     set("journald", "[Journal]\nStorage=volatile\nRuntimeMaxUse=16M\nRuntimeMaxFileSize=2M\n");
     set("resolved", std::string("[Resolve]\nDNS=") + guest_network::router + "\n");
@@ -90,12 +95,13 @@ void Systemd::start() {
     start_children_beside(pid_);
 }
 
-void Systemd::child_exited(pid_t pid) {
-    if (pid != pid_) return;
+void Systemd::exited(int status) {
     pid_.reset();
     start_children_beside(std::nullopt);
-    // One that cannot boot is given up, and commands run without it.
-    if (Clock::now() - started_at_ > 5s) start();
+    // The kernel reports `reboot` and `poweroff` in a namespace as these signals.
+    const bool was_asked = WIFSIGNALED(status) && (WTERMSIG(status) == SIGHUP || WTERMSIG(status) == SIGINT);
+    if (was_asked || Clock::now() - started_at_ > 5s) return start();
+    std::ignore = std::fputs("berth-guest: systemd could not boot, so commands run without it\n", stderr);
 }
 
 void Systemd::renew_journal() const {

@@ -22,7 +22,7 @@ public:
     std::optional<pid_t> pid() const { return pid_; }
 
     /// Its namespace ends with it, as after `reboot`, so it is started again.
-    void child_exited(pid_t pid);
+    void exited(int status);
 
     /// journald remembers the ids of the machine and the boot, by which journalctl then looks for entries.
     void renew_journal() const;

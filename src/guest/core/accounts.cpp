@@ -76,10 +76,12 @@ std::string name_of_id(uid_t id, std::string_view accounts) {
 }
 
 std::string read_guest_file(const Path& path) {
+    // Lists of blocked hosts reach several megabytes.
+    constexpr std::int64_t most = 16 * mib;
     const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
     struct stat status{};
-    if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > 4 * mib) return "";
-    return read_all(file, 4 * mib);
+    if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > most) return "";
+    return read_all(file, most);
 }
 
 std::optional<Account> find_account(const std::string& user) {

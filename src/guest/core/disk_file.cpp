@@ -15,6 +15,8 @@ void append_after(const Path& path, const std::string& old, const std::string& t
     std::error_code ignored;
     std::filesystem::create_directories(path.parent_path(), ignored);
     const Fd file(::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0644));
+    // One that is too large to read may have the text already.
+    if (old.empty() && ::lseek(file.get(), 0, SEEK_END) > 0) return;
     const std::string added = (old.empty() || old.ends_with('\n') ? "" : "\n") + text;
     std::ignore = ::write(file.get(), added.data(), added.size());
 }

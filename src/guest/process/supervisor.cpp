@@ -18,6 +18,16 @@ void Supervisor::start(const std::vector<App>& apps) {
     for (const App& app : apps) launch(apps_.emplace_back(app.command, AppStatus{app.name}));
 }
 
+void Supervisor::start_over() {
+    for (Supervised& app : apps_) {
+        if (processes_.contains(app.process))
+            note_end(app, 128 + SIGKILL, processes_.find(app.process).tail(max_app_log));
+        app.recent_starts.clear();
+        app.status.state = AppState::restarting;
+        app.restart_at = after(restart_delay);
+    }
+}
+
 void Supervisor::launch(Supervised& app) {
     app.recent_starts.push_back(Clock::now());
     app.status.state = AppState::running;

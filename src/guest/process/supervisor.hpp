@@ -13,6 +13,9 @@ public:
     /// Does nothing if it has some already.
     void start(const std::vector<App>& apps);
 
+    /// After a reboot, which has ended them all. Each runs again, however it ended.
+    void start_over();
+
     /// Does what is due, and returns when it next needs to.
     std::optional<Deadline> tick();
 

@@ -302,7 +302,7 @@ private:
     }
 
     void interpret(const std::string& place) {
-        const std::string title = place + printable(rest_, 120);
+        const std::string title = place + printable(join(split(rest_, '\t'), " "), 120);
         const std::string written = take_word(rest_);
         const std::string name = to_lower(written);
         if (name == "arg") return read_arguments(title);

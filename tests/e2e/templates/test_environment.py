@@ -107,6 +107,16 @@ def test_edits_of_the_hosts_and_a_resolver_that_is_a_link_into_run_survive_a_res
     ]
 
 
+@pytest.mark.slow
+def test_a_boot_neither_repeats_lines_in_a_large_hosts_file_nor_follows_a_users_link(sandbox):
+    sandbox.sh("sudo mkdir /opt/closed; rm -r .pki; ln -s /opt/closed .pki")
+    for size in (5_000_000, 20_000_000):
+        before = sandbox.sh(f"yes 0.0.0.0 blocked.test | head -c {size} >>/etc/hosts; wc -c /etc/hosts", user="root")
+        sandbox.do("stop")
+        sandbox.do("start")
+        assert sandbox.sh("wc -c /etc/hosts; ls /opt/closed") == before
+
+
 LEASE = """
 import fcntl, os, shutil, signal, subprocess, time
 signal.signal(signal.SIGIO, signal.SIG_IGN)
@@ -127,6 +137,7 @@ def test_a_browser_gets_a_policy_that_no_user_can_choose(sandbox):
         for name in firefox chrome; do cp /bin/true $name; ./$name; done""")
     firefox = json.loads(sandbox.read("/etc/firefox/policies/policies.json"))["policies"]
     assert firefox.keys() == {"Certificates", "DisableEncryptedClientHello"}
+    assert b'"security.tls.ech.grease_probability", 0' in sandbox.read("/etc/firefox/defaults/pref/berth.js")
     assert (
         json.loads(sandbox.read("/etc/opt/chrome/policies/managed/berth.json"))["EncryptedClientHelloEnabled"] is False
     )

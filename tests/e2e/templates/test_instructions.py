@@ -64,6 +64,9 @@ RUN rmdir /gone
 WORKDIR /srv/t
 RUN rmdir /srv/t
 RUN pwd >/where && rmdir /srv/t
+RUN rm /etc/machine-id && ln -s /var/lib/machine-id /etc/machine-id
+RUN	mkdir /run/app && head -c 1000000 /dev/zero >/run/app/large && mkfifo -m 622 /run/app/pipe
+RUN truncate -s 1G /run/app/huge
 VOLUME /data /etc/passwd
 STOPSIGNAL SIGUSR1
 CMD trap 'echo gently >/var/tmp/stopped; exit' USR1; sleep 600 & wait
@@ -72,13 +75,15 @@ CMD trap 'echo gently >/var/tmp/stopped; exit' USR1; sleep 600 & wait
 
 def test_copies_directories_and_the_stop_signal_are_as_in_docker(api):
     files = dict.fromkeys(["src/a.c", "src/a.md", "src/a.h", "src/sub/b.c", "lib/x/y/z", "lib/x/other"], b"")
-    api.build("app", dockerfile=COPIES, context=api.upload(tar_of(files | {"bundle.tar": tar_of({"inner": b""})})))
+    context = api.upload(tar_of(files | {"bundle.tar": tar_of({"inner": b""})}))
+    assert "RUN mkdir /run/app" in "\n".join(api.build("app", dockerfile=COPIES, context=context)["log"])
     sandbox = api.create(template="app")
     for script, expected in {
         "cd /parents; find * -type f | sort": "src/a.c src/sub/b.c x/y/z",
         "cd /excluded; stat -c %n:%a $(find * | sort)": "a.h:600 sub:700",
         "stat -c %u:%g /owned/*": "4000:50 4000:50 0:50 4000:4000",
         "stat -c %a /release-1; ls /packed; cat /spaced": "755 bundle.tar document 16",
+        "cd /run/app; stat -c %n:%s:%A *; wc -c </etc/machine-id": "large:1000000:-rw-r--r-- pipe:0:prw--w--w- 33",
         "pwd; cat /where; ls -d /data /gone 2>/dev/null; true": "/srv/t /srv/t /data",
     }.items():
         assert words(sandbox, script) == expected

@@ -29,8 +29,9 @@ def test_apps_are_warm_restart_after_a_failure_and_return_after_a_boot(server, a
         readiness={"type": "exec", "command": ["test", "-s", "up"]},
         startup_policy="required",
     )
-    steps = [{"env": {"vars": {"SHARED": "shared"}}}]
-    api.build("app", recipe=with_apps(web, app("once", "true"), app("broken", "echo why; exit 3"), steps=steps))
+    once = {"name": "once", "command": ["sh", "-c", 'echo "$(id -un) $PWD"']}
+    steps = [{"env": {"vars": {"SHARED": "shared"}}}, {"workdir": "/srv"}]
+    api.build("app", recipe=with_apps(web, once, app("broken", "echo why; exit 3"), steps=steps))
     sandbox = api.create(template="app", env={"SANDBOX": "set"})
     assert sandbox.sh("cat /tmp/up") == server.ok("services", sandbox.id, "web") == "user /tmp own shared none"
 
@@ -39,6 +40,7 @@ def test_apps_are_warm_restart_after_a_failure_and_return_after_a_boot(server, a
     found = {name: (one["state"], one["restarts"], one["exit_code"]) for name, one in services(sandbox).items()}
     assert found == {"web": ("running", 1, 137), "once": ("exited", 0, 0), "broken": ("failed", 5, 3)}
     assert server.ok("services", sandbox.id, "broken").split() == ["why"] * 6
+    assert server.ok("services", sandbox.id, "once") == "user /srv"
     assert "running" in server.ok("services", sandbox.id)
     assert api.request("GET", f"{sandbox.path}/services/absent/logs").status == 404
 
@@ -111,6 +113,24 @@ def test_postgresql_under_systemd_answers_after_a_start_a_fork_and_a_restart(api
 
     sandbox.exec("touch /tmp/before; sleep 5; systemctl reboot; sleep 60")
     eventually(lambda: sandbox.exec(["psql", "-c", "TABLE kept"], user="postgres").code == 0, 120)
+
+    limits = "grep 'open files' /proc/$(pgrep -o postgres)/limits; systemctl show -P DefaultTasksMax"
+    assert sandbox.sh(limits).split()[3:] == ["65536", "1048576", "files", "infinity"]
+
+    # The start command can finish before the units do, and an app that ends cleanly returns after a reboot.
+    drain = "trap 'sleep 3; pg_isready -q && echo drained >/var/tmp/drained; exit' USR1; sleep 600 & wait"
+    api.build("draining", dockerfile=f"FROM systemd\nSTOPSIGNAL SIGUSR1\nCMD {drain}")
+    polite = app("polite", "trap 'exit 0' TERM; sleep 600 & wait", user="root")
+    api.build("served", recipe=with_apps(polite, origin={"from_template": {"base": "draining"}}))
+    served = api.create(template="served")
+    served.do("stop")
+    served.do("start")
+    assert served.sh("cat /var/tmp/drained") == "drained"
+    for word in ("reboot", "poweroff"):
+        restarts = services(served)["polite"]["restarts"]
+        served.exec(f"systemctl {word}; sleep 60")
+        eventually(lambda: served.exec("pg_isready && pgrep -fx 'sleep 600'").code == 0, 120)
+        assert services(served)["polite"]["restarts"] > restarts
 
     api.build("plain", dockerfile="FROM systemd\nENV BERTH_INIT=none")
     assert api.create(template="plain").exec("pgrep systemd").code == 1
