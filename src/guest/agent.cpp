@@ -75,7 +75,7 @@ void Agent::run() {
             finish_resume();
             std::optional<Deadline> due = host_.tick();
             if (!frozen_at_) due = sooner(sooner(due, processes_.tick()), usage_.tick(processes_.idle()));
-            if (!frozen_at_ && !has_shut_down_) due = sooner(due, supervisor_.tick());
+            if (!frozen_at_ && !has_shut_down_) due = sooner(sooner(due, supervisor_.tick()), thrashing_.tick());
             // A command may have ended just now.
             host_.flush();
             poller_.poll(due);

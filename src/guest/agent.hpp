@@ -5,6 +5,7 @@
 #include "guest/boot/network.hpp"
 #include "guest/boot/step_mounts.hpp"
 #include "guest/boot/systemd.hpp"
+#include "guest/core/thrash_guard.hpp"
 #include "guest/files/change_monitor.hpp"
 #include "guest/files/polled_watchers.hpp"
 #include "guest/process/process_table.hpp"
@@ -37,6 +38,7 @@ private:
     Trust trust_;
     Poller poller_;
     Workload workload_;
+    ThrashGuard thrashing_{poller_, workload_.cgroup()};
     IdentityFiles identity_;
     RandomPool random_;
     OutsideConnections connections_;

@@ -23,6 +23,8 @@ class Workload {
 public:
     Workload();
 
+    const Fd& cgroup() const { return directory_; }
+
     void set_frozen(bool frozen);
     std::int64_t cpu_micros() const;
 

@@ -1,5 +1,6 @@
 """What a sandbox is: its kernel, its size, its template, its identity, and how it fails."""
 
+import base64
 import os
 import signal
 import subprocess
@@ -157,6 +158,32 @@ def test_the_agent_outlives_a_memory_hog(sandbox):
     result = sandbox.exec(["python3", "-c", "hog = []\nwhile True: hog.append(b'x' * 2**23)"], user="root")
     assert (result.status, result.code) == ("signaled", 137)
     assert sandbox.sh("echo alive") == "alive"
+
+
+FILL_MEMORY = """
+import json, sys, time
+limit = int(open("/sys/fs/cgroup/workload/memory.max").read())
+ballast = b"x" * (limit - (int(sys.argv[1]) << 20))
+"""
+
+
+def test_a_program_that_creeps_up_to_the_memory_limit_is_killed_and_does_not_thrash(sandbox):
+    creep = FILL_MEMORY + "hog = []\nwhile True: hog.append(json.dumps([1.5] * 20) * 20)"
+    result = sandbox.exec(["python3", "-c", creep, "20"])
+    assert (result.status, result.code) == ("signaled", 137)
+    assert b"Killed process" in base64.b64decode(sandbox.api.call("GET", f"{sandbox.path}/console")["data_base64"])
+
+
+@pytest.mark.slow
+def test_a_program_near_the_memory_limit_may_read_a_large_file_again_and_again(sandbox):
+    sandbox.sh("head -c 64M /dev/zero >data; sync")
+    reread = """
+end = time.monotonic() + 17
+while time.monotonic() < end:
+    with open("data", "rb") as file:
+        while file.read(65536): pass
+"""
+    assert sandbox.exec(["python3", "-c", FILL_MEMORY + reread, "22"]).code == 0
 
 
 def test_the_agent_outlives_a_full_process_table(api, sandbox):
