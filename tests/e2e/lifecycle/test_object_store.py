@@ -152,6 +152,7 @@ def test_a_new_host_takes_over_with_the_database_the_store_and_three_files(s3, h
 
 
 def test_what_is_deleted_leaves_the_store(s3, host, work):
+    work.sandbox.do("suspend")
     assert s3.files()
     host.api.delete_everything()
     eventually(lambda: not s3.files(), 300)
