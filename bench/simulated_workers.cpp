@@ -38,6 +38,7 @@ public:
     std::int64_t memory_mib() const override { return 512 * kib; }
     std::optional<Error> lacks_room() const override { return std::nullopt; }
     std::vector<VmId> stalled_vms() const override { return {}; }
+    std::vector<VmId> dispensable_vms() const override { return {}; }
 
     Task<worker::NodeInfo> prepare(std::function<void(std::string)> /*progress*/) override {
         co_return worker::NodeInfo{placement(), {.name = "base", .digest = "sha256:" + std::string(64, '0')}};

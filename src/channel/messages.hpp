@@ -122,8 +122,21 @@ struct Status {
 };
 BERTH_RECORD(Status, workload_cpu_micros)
 
+/// Asks for the blocks that a drive's filesystem has freed. If they would be fewer than `least` bytes, the reply comes
+/// at once. Otherwise the guest freezes the filesystem and streams them, as pairs of 64-bit offsets and sizes in rising
+/// order, and then an event. It stays frozen until the host closes the stream, or for `trim_lease`.
+struct Trim {
+    std::int64_t drive = 0;      ///< 0 is the root, and the volumes follow.
+    std::int64_t allocated = 0;  ///< The bytes that the drive takes on the host.
+    std::int64_t least = 0;      ///< With 0, the guest only notes that the host has just freed all that it could.
+};
+BERTH_RECORD(Trim, drive, allocated, least)
+
+constexpr auto trim_lease = 45s;
+
 /// The lifecycle makes those before `attach`, and clients cause the rest.
 ///
+/// `drop_cache` has the guest write and forget the files that it has read or written, if that frees much.
 /// `connect` takes a port. It streams an event once connected, bytes both ways, and a second event at their end.
 /// `zeros` streams that many, or with 0 discards its input. `usage` replies with UsageSamples.
 /// `programs` replies with a RunningProgram for each of the first processes.
@@ -132,10 +145,16 @@ BERTH_RECORD(Status, workload_cpu_micros)
 /// Bytes. `mount_for_step` takes StepMounts, which replace those of the last such call. `prepare_build` uncovers the
 /// disk's own /run, and restores the gateway's certificate. The calls from `stat` on are described in
 /// file_messages.hpp.
-BERTH_ENUM(Call, freeze, status, sync, shutdown, attach, list_processes, get_process, send_signal, write_input, resize,
-           connect, mount, prepare_build, mount_for_step, has_init, start_init, start_apps, list_apps, app_log, usage,
-           zeros, programs, stat, list, read, write, make_directory, remove, rename, watch, pack, unpack, monitor,
-           stop_monitor, changes, change, add_watcher, poll_watcher, remove_watcher)
+BERTH_ENUM(Call, freeze, status, sync, shutdown, trim, drop_cache, attach, list_processes, get_process, send_signal,
+           write_input, resize, connect, mount, prepare_build, mount_for_step, has_init, start_init, start_apps,
+           list_apps, app_log, usage, zeros, programs, stat, list, read, write, make_directory, remove, rename, watch,
+           pack, unpack, monitor, stop_monitor, changes, change, add_watcher, poll_watcher, remove_watcher)
+
+/// Whether the agent itself may write to a disk for it. It would then wait for a trim, which needs the agent to end.
+constexpr bool has_agent_write(Call call) {
+    return call == Call::mount || call == Call::prepare_build || call == Call::mount_for_step ||
+           call == Call::start_init || call == Call::start_apps;
+}
 
 struct Request {
     Call call = Call::status;

@@ -446,6 +446,8 @@ private:
         install.add_option("--mirror", install_.mirror, "Get URL/vVERSION/ARCHIVE, not the official site's copy")
             ->type_name("URL")
             ->envname("BERTH_FIRECRACKER_MIRROR");
+        install.add_option("--release", install_.release, "Add this version beside the pinned one, for its snapshots")
+            ->type_name("VERSION");
         install.add_option("--sha256", install_.sha256, "Expect this checksum, for a build of your own")
             ->type_name("HEX");
         CLI::App& measure = add(

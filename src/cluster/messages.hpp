@@ -98,9 +98,11 @@ struct Status {
     std::int64_t spare_mib = 0;
     std::optional<Failure> lack;
     std::vector<VmId> stalled;
-    bool holds_originals = false;  ///< It may have the only copy of a snapshot.
+    bool holds_originals = false;   ///< It may have the only copy of a snapshot.
+    std::vector<VmId> dispensable;  ///< It is short of memory, and these are idle.
 };
-BERTH_RECORD(Status, fencing_token, node, memory_mib, committed_mib, spare_mib, lack, stalled, holds_originals)
+BERTH_RECORD(Status, fencing_token, node, memory_mib, committed_mib, spare_mib, lack, stalled, holds_originals,
+             dispensable)
 BERTH_KEYS(Status, {"fencing_token", "epoch"})
 
 /// A replica's call. A job is an operation, a build or a pooled VM, and the worker keeps what its calls name until it

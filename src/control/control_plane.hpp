@@ -138,7 +138,8 @@ private:
     BuiltIns built_ins_{context_, claims_, builds_};
     Reconciler reconciler_{context_, operations_, pools_, options_.inspection_interval};
     GatewayCalls gateway_calls_{context_, secrets_, egress_};
-    WorkerListener workers_{context_, fleet_, reconciler_, gateway_calls_, options_.worker_lease};
+    MemoryRelief memory_relief_{context_, activity_};
+    WorkerListener workers_{context_, fleet_, reconciler_, memory_relief_, gateway_calls_, options_.worker_lease};
     std::string default_org_;
 };
 

@@ -12,6 +12,7 @@
 #include "guest/core/namespaces.hpp"
 #include "guest/files/file_calls.hpp"
 #include "guest/process/programs.hpp"
+#include "guest/reclaim/page_cache.hpp"
 
 namespace berth::guest {
 
@@ -73,7 +74,7 @@ void Agent::run() {
         try {
             host_.flush();
             finish_resume();
-            std::optional<Deadline> due = host_.tick();
+            std::optional<Deadline> due = sooner(host_.tick(), trimmer_.tick());
             if (!frozen_at_) due = sooner(sooner(due, processes_.tick()), usage_.tick(processes_.idle()));
             if (!frozen_at_ && !has_shut_down_) due = sooner(sooner(due, supervisor_.tick()), thrashing_.tick());
             // A command may have ended just now.
@@ -92,7 +93,11 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
     json::value result;
     switch (request.call) {
         case Call::attach: processes_.attach(stream, from_json<channel::Attach>(arguments)); return;
-        case Call::sync: start_sync(stream); return;
+        case Call::sync: return start_sync(stream, ::sync);
+        case Call::trim: return trimmer_.start(stream, from_json<channel::Trim>(arguments));
+        case Call::drop_cache:
+            if (has_much_cache()) return start_sync(stream, drop_cache);
+            break;
         case Call::freeze:
             workload_.set_frozen(true);
             frozen_at_ = frozen_at_.value_or(Clock::now());
@@ -202,11 +207,11 @@ void Agent::shut_down_all() {
 }
 
 /// In a child, because it lasts as long as the workload keeps writing.
-void Agent::start_sync(StreamId stream) {
+void Agent::start_sync(StreamId stream, void (*work)()) {
     const pid_t pid = check(::fork(), "fork");
     if (pid == 0) {
         ::close_range(3, ~0U, 0);
-        ::sync();
+        work();
         ::_exit(0);
     }
     syncs_[pid] = stream;
@@ -218,6 +223,7 @@ void Agent::reap() {
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
         if (const auto sync = syncs_.extract(pid)) host_.reply(sync.mapped());
+        trimmer_.child_exited(pid, status);
         processes_.child_exited(pid, status);
         if (has_shut_down_ || pid != systemd_.pid()) continue;
         systemd_.exited(status);

@@ -11,6 +11,7 @@
 #include "guest/process/process_table.hpp"
 #include "guest/process/supervisor.hpp"
 #include "guest/process/usage_log.hpp"
+#include "guest/reclaim/trimmer.hpp"
 #include "guest/streams/bridges.hpp"
 #include "guest/streams/zeros.hpp"
 #include "guest/trust/exec_watch.hpp"
@@ -30,7 +31,7 @@ private:
     void resume(const channel::Resume& request);
     void finish_resume();
     void shut_down_all();
-    void start_sync(StreamId stream);
+    void start_sync(StreamId stream, void (*work)());
     void reap();
 
     bool has_shut_down_ = false;
@@ -50,6 +51,7 @@ private:
     ExecWatch executions_{poller_, trust_, helpers_};
     StepMounts step_mounts_;
     Bridges bridges_;
+    Trimmer trimmer_{host_, bridges_};
     ChangeMonitor monitor_;
     PolledWatchers watchers_{poller_, host_};
     Zeros zeros_{host_};

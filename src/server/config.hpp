@@ -68,7 +68,10 @@ struct Config {
     bool strict_runtime = false;
     std::int64_t warm_pool = 0;
     std::int64_t standby_vmms = 0;
+    std::string cpu_baseline;
+    bool vmm_diffs = false;
     double memory_overcommit = 1;
+    std::optional<std::int64_t> memory_reserve_mib;
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
     Shape largest;

@@ -83,12 +83,15 @@ worker::WorkerOptions ServerProcess::worker_options(std::shared_ptr<storage::Sna
     return {config.data_dir,
             {config.runtime, config.accelerator, config.vmm_programs, config.cache_dir, serves_others},
             config.cgroup_parent,
-            {config.disk_bytes_per_second, config.disk_iops},
+            {{config.disk_bytes_per_second, config.disk_iops},
+             config.cpu_baseline == "host" ? "" : config.cpu_baseline,
+             config.vmm_diffs},
             config.disk_reserve,
             config.guest_timeout,
             network(),
             std::move(objects),
-            static_cast<std::size_t>(config.standby_vmms)};
+            static_cast<std::size_t>(config.standby_vmms),
+            config.memory_reserve_mib};
 }
 
 Task<> exit_with(Task<int> daemon) {

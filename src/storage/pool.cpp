@@ -5,8 +5,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include <cstring>
-
 #include "base/ids.hpp"
 #include "base/process/subprocess.hpp"
 #include "storage/reflink.hpp"
@@ -17,6 +15,10 @@ namespace {
 constexpr std::int64_t initial_size = 2 * gib;
 constexpr std::int64_t headroom = gib;
 constexpr std::int64_t growth_step = 256 * mib;
+
+/// What a shrink leaves besides the headroom, so that the next write does not undo it.
+constexpr std::int64_t spare_room = 2 * growth_step;
+constexpr auto shrink_delay = 10s;
 constexpr std::int64_t least_metadata = 64 * mib;
 
 std::int64_t available_in(const Path& path) {
@@ -120,10 +122,10 @@ void Pool::mount_image() {
     widen_metadata(root_, sysfs_);
 }
 
-void Pool::fill_device() const {
+void Pool::resize_filesystem(const std::string& size) const {
     btrfs_ioctl_vol_args arguments{};
-    std::memcpy(arguments.name, "max", 4);
-    check(::ioctl(open_file(root_, O_RDONLY).get(), BTRFS_IOC_RESIZE, &arguments), "grow the pool");
+    size.copy(arguments.name, sizeof arguments.name - 1);
+    check(::ioctl(open_file(root_, O_RDONLY).get(), BTRFS_IOC_RESIZE, &arguments), "resize the pool");
 }
 
 std::int64_t Pool::free_in_image() const {
@@ -141,13 +143,33 @@ std::int64_t Pool::make_room(std::int64_t bytes) {
     if (!loop_) return host_room();
     const std::int64_t lacking = bytes + headroom - free_in_image();
     const std::int64_t steps = std::min((lacking + growth_step - 1) / growth_step, host_room() / growth_step);
+    if (lacking > -spare_room) needed_until_ = after(shrink_delay);
     if (steps > 0) {
+        const std::scoped_lock resizing(resizing_);
         const Fd file = open_file(image_, O_RDWR);
         allocate(file, file_size(file) + (steps * growth_step));
         loop_->refresh_size();
-        fill_device();
+        resize_filesystem("max");
     }
     return free_in_image() + (host_room() / growth_step * growth_step);
+}
+
+void Pool::shrink() {
+    std::unique_lock lock(mutex_);
+    if (!loop_ || Clock::now() < needed_until_) return;
+    const std::scoped_lock resizing(resizing_);
+    const Fd file = open_file(image_, O_RDWR);
+    const std::int64_t unused = free_in_image() - headroom - spare_room;
+    // A step at a time, since the pool cannot grow meanwhile.
+    const std::int64_t cut = std::min({unused, file_size(file) - initial_size, gib}) / growth_step * growth_step;
+    if (cut <= 0) return;
+    lock.unlock();
+    const std::int64_t size = file_size(file) - cut;
+    resize_filesystem(std::to_string(size));
+    // The filesystem must never believe in blocks that the file lacks.
+    check(::ioctl(open_file(root_, O_RDONLY).get(), BTRFS_IOC_SYNC, nullptr), "sync the pool");
+    check(::ftruncate(file.get(), size), "shrink the pool's image");
+    loop_->refresh_size();
 }
 
 void Pool::require(std::int64_t bytes, const std::string& purpose) {
@@ -160,7 +182,7 @@ void Pool::require(std::int64_t bytes, const std::string& purpose) {
 }
 
 void Pool::close() {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_, resizing_);
     if (!loop_) return;
     if (::umount2(root_.c_str(), 0) != 0) check(::umount2(root_.c_str(), MNT_DETACH), "unmount the pool");
     // Each mount namespace made meanwhile has a copy of the mount, which ends only with the directory under it.

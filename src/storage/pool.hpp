@@ -1,11 +1,13 @@
 // The directory that holds every disk and memory file, on a filesystem with reflinks.
 //
 // Where the data directory has none, the pool is a btrfs filesystem in the file `pool.img`. All of that file is
-// allocated, so a full host disk cannot fail its writes. It grows ahead of need, and never into the host's reserve.
+// allocated, so a full host disk cannot fail its writes. It grows ahead of need, and never into the host's reserve,
+// and shrinks when it has long had more than that.
 #pragma once
 
 #include <mutex>
 
+#include "base/time.hpp"
 #include "storage/loop_device.hpp"
 
 namespace berth::storage {
@@ -31,13 +33,16 @@ public:
     /// Like `make_room`, but throws `capacity_unavailable` unless `bytes` fit.
     void require(std::int64_t bytes, const std::string& purpose);
 
+    /// Gives the host a part of what the image has not needed lately, if there is any. It may have to move data first.
+    void shrink();
+
     /// Unmounts the image, if there is one. No VM may be running.
     void close();
 
 private:
     void create_image() const;
     void mount_image();
-    void fill_device() const;
+    void resize_filesystem(const std::string& size) const;
     std::int64_t free_in_image() const;
     std::int64_t host_room() const;
 
@@ -46,6 +51,8 @@ private:
     Path image_;
     std::int64_t host_reserve_;
     std::mutex mutex_;
+    std::mutex resizing_;  ///< Taken after `mutex_`, or alone.
+    Deadline needed_until_;
     std::optional<LoopDevice> loop_;
     Path sysfs_;
 };

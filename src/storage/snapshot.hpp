@@ -2,6 +2,9 @@
 // VM's other drives are beside them.
 //
 // Each is complete in itself, and shares blocks with others only through the filesystem, so any can be deleted.
+//
+// Scattered writes to a reflink are slow, so a new snapshot may have a journal in place of `memory`: a link to the
+// previous memory file, and the pages that have changed. It is as durable, and becomes `memory` before any use.
 #pragma once
 
 #include "base/fs/files.hpp"
@@ -9,6 +12,7 @@
 #include "model/runtime_info.hpp"
 #include "model/shape.hpp"
 #include "storage/drives.hpp"
+#include "storage/memory_changes.hpp"
 
 namespace berth::storage {
 
@@ -25,6 +29,10 @@ struct Manifest {
 };
 BERTH_RECORD(Manifest, format, type, shape, runtime, agent_version, state_sha256, volume_sizes)
 
+/// Marks an image as complete. Any later write takes the mark off.
+void seal_image(const Path& image);
+bool is_sealed_image(const Path& image);
+
 /// Its calls block.
 class SnapshotFiles {
 public:
@@ -38,7 +46,13 @@ public:
     /// Starts with an empty directory, whatever an earlier attempt left.
     void begin() const;
 
-    /// Completes a snapshot whose `disk`, and `memory` if it is full, are written.
+    /// In place of `memory`. The baseline has to be sealed.
+    void write_journal(const Path& baseline, const MemoryChanges& changes) const;
+
+    /// Makes `memory` from the journal, if there is one. It can be cut short at any point, and called again.
+    void replay_journal() const;
+
+    /// Completes a snapshot whose `disk`, and `memory` or a journal if it is full, are written.
     void seal(Manifest content, std::string_view device_state) const;
 
     /// Completes a copy whose files have all been written anew.
@@ -47,7 +61,7 @@ public:
     bool is_sealed() const { return std::filesystem::exists(manifest()); }
 
     /// Returns the manifest. Throws `failed_precondition`, naming the snapshot and the file, if a part that `needed`
-    /// calls for is damaged.
+    /// calls for is damaged. For the memory, it replays the journal first.
     Manifest verify(SnapshotType needed) const;
 
     /// For a disk whose size is known otherwise, so that it can be reached whatever else is damaged.
@@ -60,6 +74,9 @@ public:
 
 private:
     Path manifest() const { return directory_ / "manifest.json"; }
+    Path journal(const char* part) const { return directory_ / (std::string("journal-") + part); }
+    Fd lock() const;
+    void make_memory() const;
     Error damaged(const std::string& what) const;
     void verify_image(const Path& image, std::int64_t size) const;
 

@@ -4,8 +4,16 @@
 
 #include "base/async/socket.hpp"
 #include "base/process/owned_process.hpp"
+#include "vmm/host_cpu.hpp"
 
 namespace berth::vmm {
+
+RuntimeInfo describe(const Program& program, int device_set, const Tuning& tuning) {
+    if (!program.kvm) return {program.name, program.version, "emulated", device_set};
+    const HostCpu& cpu = HostCpu::read();
+    return {program.name, program.version,    "kvm", device_set, cpu.features(tuning.cpu_baseline),
+            cpu.vendor,   tuning.cpu_baseline};
+}
 
 Subprocess spawn_vmm(SpawnOptions options, const Context& context, const VmSpec& spec, const Fd& cell) {
     options.detached = !spec.bare;

@@ -12,6 +12,8 @@ constexpr const char* common_kernel_arguments =
 
 constexpr std::int64_t max_device_state = 16 * mib;
 
+RuntimeInfo describe(const Program& program, int device_set, const Tuning& tuning);
+
 /// Starts a VMM in `cell`, or unconfined if that is empty, and records it. It blocks.
 Subprocess spawn_vmm(SpawnOptions options, const Context& context, const VmSpec& spec, const Fd& cell);
 

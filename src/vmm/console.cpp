@@ -26,6 +26,11 @@ void Console::close() {
 const ConsoleTail& Console::tail() {
     std::string more(pipe_size, '\0');
     more.resize(std::max<ssize_t>(::read(pipe_.get(), more.data(), more.size()), 0));
+    for (std::size_t at = 0; (at = more.find(expected_complaint, at)) != std::string::npos;) {
+        const std::size_t start = more.rfind('\n', at) + 1;
+        more.erase(start, std::min(more.find('\n', at), more.size()) + 1 - start);
+        at = start;
+    }
     tail_.append(more);
     return tail_;
 }

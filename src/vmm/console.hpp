@@ -6,6 +6,9 @@
 
 namespace berth::vmm {
 
+/// A line with this in it is the VMM's complaint about a request that was meant to fail, and is left out.
+constexpr std::string_view expected_complaint = " backing file: No such file or directory";
+
 /// Shared by its owner and its tasks.
 class Console : public std::enable_shared_from_this<Console> {
 public:

@@ -96,6 +96,16 @@ Fd Jail::make_cell(const std::vector<JailFile>& files, std::int64_t room) const 
     });
 }
 
+void Jail::add_files(pid_t vmm, const std::vector<JailFile>& files) {
+    on_own_thread([&] {
+        const std::vector<Fd> mounts = take_mounts(files);
+        const Fd cell = open_file("/proc/" + std::to_string(vmm) + "/ns/mnt", O_RDONLY);
+        check(::unshare(CLONE_FS), "unshare");
+        check(::setns(cell.get(), CLONE_NEWNS), "enter a jail");
+        attach(files, mounts, MS_NOEXEC);
+    });
+}
+
 std::vector<JailFile> with_libraries(const std::vector<Path>& programs) {
     std::set<Path> paths(programs.begin(), programs.end());
     std::vector<std::string> command{"ldd"};

@@ -23,6 +23,9 @@ public:
     /// A mount namespace for one VMM. `files` go under `/vm`, where `room` bytes more fit.
     Fd make_cell(const std::vector<JailFile>& files, std::int64_t room) const;
 
+    /// Shows a running VMM more files, which has had no guest so far. The targets are paths as it sees them.
+    static void add_files(pid_t vmm, const std::vector<JailFile>& files);
+
 private:
     Fd model_;
 };

@@ -12,8 +12,4 @@ std::vector<Drive> other_drives(const Path& directory) {
     return drives;
 }
 
-Task<std::unique_ptr<Standby>> Runtime::start_ahead(VmSpec /*spec*/) {
-    throw Error(Code::internal, info().name + " cannot be started ahead");
-}
-
 }  // namespace berth::vmm

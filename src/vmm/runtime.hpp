@@ -6,6 +6,7 @@
 #include "model/runtime_info.hpp"
 #include "model/shape.hpp"
 #include "model/stats.hpp"
+#include "storage/memory_writer.hpp"
 
 namespace berth::vmm {
 
@@ -29,6 +30,9 @@ struct VmSpec {
     std::optional<Path> state;
     BootFiles boot;
 
+    /// What the guest has been shown, if it is not what `Runtime::info` says.
+    std::optional<RuntimeInfo> machine;
+
     /// The VMM runs on this tap, which is called `guest_network::tap_name`, in this namespace and cgroup.
     Fd tap;
     int network_namespace = -1;
@@ -46,14 +50,6 @@ struct Drive {
 /// Those that a VM has after its root disk, in their order: whichever are in its directory.
 std::vector<Drive> other_drives(const Path& directory);
 
-/// The part of a snapshot that needs the VM to stand still.
-struct Capture {
-    std::string device_state;
-
-    /// Completes the memory file and returns the bytes written to it. It blocks, and the VM may run meanwhile.
-    std::function<std::int64_t()> finish_memory;
-};
-
 /// A live VMM. Destroying the object leaves the process running, for a later `adopt`.
 class Vm {
 public:
@@ -70,9 +66,14 @@ public:
     virtual Task<> pause() = 0;
     virtual Task<> resume() = 0;
 
-    /// The VM is paused, and `memory` is a copy of the baseline: the file that it started from, or the last one that
-    /// `advance_baseline` confirmed.
-    virtual Task<Capture> capture(Path memory) = 0;
+    // A snapshot makes these three calls. Together they give `writer` all that differs from the baseline, which is the
+    // file that the VM started from, or the last one that `advance_baseline` confirmed.
+    /// With `copy_ahead` it does as much as it can while the guest runs. It blocks.
+    virtual void begin_capture(storage::MemoryWriter& writer, bool copy_ahead) = 0;
+    /// The VM is paused. Returns the state of its devices.
+    virtual Task<std::string> capture(storage::MemoryWriter& writer) = 0;
+    /// The guest may run again. It blocks.
+    virtual void end_capture(storage::MemoryWriter& writer) = 0;
 
     /// It blocks.
     virtual void advance_baseline() = 0;
@@ -99,18 +100,21 @@ public:
     virtual Task<> kill() = 0;
 };
 
-/// A VMM that has started, and has no guest yet. It ends with this process.
+/// A VMM that has started, and is nobody's yet. It ends with this process.
 class Standby {
 public:
     virtual ~Standby() = default;
 
-    virtual const Subprocess& process() const = 0;
+    /// Until `load`, it can only be watched and killed.
+    virtual Vm& vm() = 0;
 
-    /// Its directory has been moved to `directory`, and its disk filled. If this throws, no process is left.
-    virtual Task<std::unique_ptr<Vm>> restore(Path directory, Path memory, Path state) = 0;
+    virtual void follow_directory(Path directory) = 0;
 
-    /// Returns once the process is gone.
-    virtual Task<> kill() = 0;
+    /// Its disk has been filled. If this throws, no process is left.
+    virtual Task<> load(Path memory, Path state) = 0;
+
+    /// From now on it outlives this process.
+    virtual std::unique_ptr<Vm> release() = 0;
 };
 
 class Runtime {
@@ -123,7 +127,7 @@ public:
     virtual Task<std::unique_ptr<Vm>> launch(VmSpec spec) = 0;
 
     /// The disk and the memory of `spec` are empty files of the right size. If it throws, no process is left.
-    virtual Task<std::unique_ptr<Standby>> start_ahead(VmSpec spec);
+    virtual Task<std::unique_ptr<Standby>> start_ahead(VmSpec spec) = 0;
 };
 
 /// For each VM. 0 is no limit.
@@ -132,12 +136,18 @@ struct DiskRates {
     std::int64_t operations_per_second = 0;
 };
 
+struct Tuning {
+    DiskRates disk_rates;
+    std::string cpu_baseline;  ///< Empty: guests see the host's CPU.
+    bool vmm_diffs = false;  ///< A VMM that can report the changed pages is asked for them, whatever the kernel offers.
+};
+
 struct Context {
     Executor executor;
     TaskGroup& tasks;
     Threads& threads;
     gid_t group = 0;  ///< The installation's.
-    DiskRates disk_rates;
+    Tuning tuning;
 };
 
 /// An installed VMM, and how it would run.
@@ -153,10 +163,13 @@ struct Driver {
     std::string_view name;
     std::string_view short_name;  ///< The API takes it too.
     bool can_emulate = false;
-    bool starts_slowly = false;  ///< So slowly that `Runtime::start_ahead` is worth it.
+    bool loads_ahead = false;  ///< A standby may be given its guest before anybody asks for that.
 
     /// `chosen` is the path that the settings give, if any. Throws if there is no usable program.
     Program (*find)(const Path& chosen, const Path& cache_dir);
+    /// Keeps a copy of `current` in the data directory if its snapshots need that very version. Returns the other
+    /// versions that this host has.
+    std::vector<Program> (*keep_versions)(const Program& current, const Path& cache_dir, const Path& data_dir);
     std::unique_ptr<Runtime> (*make_runtime)(const Context& context, const Program& program);
 
     /// Whether the VM in this directory is one of its own.

@@ -137,7 +137,7 @@ public:
 
     virtual void on_failure(FailureHandler handler) = 0;
 
-    /// `handler` is told when `lacks_room` or `stalled_vms` may have changed.
+    /// `handler` is told when `lacks_room`, `stalled_vms` or `dispensable_vms` may have changed.
     virtual void on_room_change(std::function<void()> handler) = 0;
     virtual void use_services(network::ControlServices& services) = 0;
 
@@ -159,6 +159,9 @@ public:
 
     /// Those that wait for room in the pool.
     virtual std::vector<VmId> stalled_vms() const = 0;
+
+    /// While the host stays short of memory: some idle VMs, those that would free the most first.
+    virtual std::vector<VmId> dispensable_vms() const = 0;
 
     /// The bytes that each snapshot would take if it shared none.
     virtual Task<std::map<SnapshotId, std::int64_t>> snapshot_sizes() = 0;

@@ -24,7 +24,8 @@ Timestamp end_of(const Sandbox& sandbox) {
     const std::optional<Lifetime>& lifetime = sandbox.spec.lifetime;
     if (!is_running(sandbox))
         return lifetime && lifetime->resting_since != 0 ? lifetime->resting_since : sandbox.updated_at;
-    if (lifetime) return sandbox.state == State::running ? lifetime->ends_at : now() + lifetime->term;
+    if (lifetime)
+        return sandbox.state == State::running || sandbox.awaits_use ? lifetime->ends_at : now() + lifetime->term;
     return sandbox.expires_at().value_or(sandbox.created_at + std::chrono::seconds(century_seconds));
 }
 

@@ -107,7 +107,8 @@ bool has_capability(control::ControlPlane& control, const Address& address, cons
 
 bool is_running(const Sandbox& sandbox) {
     using enum State;
-    return std::ranges::count(std::array{creating, running, starting, resuming, restoring}, sandbox.displayed()) != 0;
+    return sandbox.awaits_use ||
+           std::ranges::count(std::array{creating, running, starting, resuming, restoring}, sandbox.displayed()) != 0;
 }
 
 bool is_paused(const Sandbox& sandbox) { return !is_running(sandbox) && sandbox.displayed() != State::deleting; }

@@ -30,8 +30,7 @@ void measure_create(Rig& rig) {
     rig.restart(0);
     sample_creates(rig, "create", "floor", 1.15);
     rig.restart(2);
-    if (vmm::driver_named(rig.results.runtime).starts_slowly)
-        sample_creates(rig, "create, VMM started ahead", "floor beside that", 0.6);
+    sample_creates(rig, "create, VMM started ahead", "floor beside that", 0.6);
 }
 
 void measure_pool(Rig& rig) {

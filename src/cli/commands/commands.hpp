@@ -114,6 +114,7 @@ struct AuditOptions {
 struct InstallOptions {
     std::optional<std::string> mirror;
     std::optional<std::string> sha256;
+    std::optional<std::string> release;
 };
 
 int install_firecracker(const Invocation& call, const InstallOptions& options);

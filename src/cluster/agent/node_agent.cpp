@@ -55,10 +55,11 @@ std::int64_t NodeAgent::capacity_mib() const {
 }
 
 Status NodeAgent::status() const {
-    return {fencing_token_,        node_,
-            capacity_mib(),        ledger_.committed_mib(),
-            ledger_.spare_mib(),   worker_.lacks_room().transform(Failure::from),
-            worker_.stalled_vms(), options_.cache.holds_originals};
+    return {fencing_token_,           node_,
+            capacity_mib(),           ledger_.committed_mib(),
+            ledger_.spare_mib(),      worker_.lacks_room().transform(Failure::from),
+            worker_.stalled_vms(),    options_.cache.holds_originals,
+            worker_.dispensable_vms()};
 }
 
 std::set<VmId> NodeAgent::residents() const {

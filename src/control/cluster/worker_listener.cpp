@@ -119,7 +119,10 @@ void WorkerListener::take_notice(const Session& session, const std::string& name
     if (!session.node) return;
     cluster::require_few_values(body, max_call_values);
     cluster::WorkerNode& node = *session.node;
-    if (name == calls::status.name) take_status(node, body, context_.capabilities.remote_workers);
+    if (name == calls::status.name) {
+        take_status(node, body, context_.capabilities.remote_workers);
+        relief_.consider(session.node);
+    }
     if (name == calls::trouble.name) node.inspection_wanted = true;
     if (const auto vm = cluster::notice_as(calls::admitted, name, body)) node.unbook(*vm);
     if (const auto ids = cluster::notice_as(calls::cache, name, body)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/cluster/gateway_calls.hpp"
+#include "control/cluster/memory_relief.hpp"
 #include "control/cluster/reconciler.hpp"
 
 namespace berth::control {
@@ -9,8 +10,14 @@ namespace berth::control {
 class WorkerListener {
 public:
     /// `lease` is that of each worker.
-    WorkerListener(Context& context, Fleet& fleet, Reconciler& reconciler, GatewayCalls& gateways, Millis lease)
-        : context_(context), fleet_(fleet), reconciler_(reconciler), gateways_(gateways), lease_(lease) {}
+    WorkerListener(Context& context, Fleet& fleet, Reconciler& reconciler, MemoryRelief& relief, GatewayCalls& gateways,
+                   Millis lease)
+        : context_(context),
+          fleet_(fleet),
+          reconciler_(reconciler),
+          relief_(relief),
+          gateways_(gateways),
+          lease_(lease) {}
 
     /// Answers a worker that has no certificate yet. It is given the connection's binding.
     std::function<Task<cluster::JoinReply>(std::string, cluster::JoinRequest)> enrol;
@@ -32,6 +39,7 @@ private:
     Context& context_;
     Fleet& fleet_;
     Reconciler& reconciler_;
+    MemoryRelief& relief_;
     GatewayCalls& gateways_;
     Millis lease_;
     std::list<cluster::Connection*> strangers_;  ///< Those that have not been greeted, oldest first.

@@ -29,16 +29,21 @@ void Committer::apply(Sandbox& sandbox, Timestamp time) const {
         if (sandbox.scheduled_snapshot_at == 0) sandbox.scheduled_snapshot_at = time;
     }
     if (next.state != State::suspended || action == Action::suspend || action == Action::rollback)
-        sandbox.evicted =
-            input.moving && action == Action::suspend && (before.state == State::running || before.evicted);
+        sandbox.evicted = input.moving && action == Action::suspend && next.state == State::suspended &&
+                          (before.state == State::running || before.evicted);
+    sandbox.awaits_use = sandbox.evicted && before.awaits_use;
+    if (input.for_memory && next.state == State::suspended)
+        sandbox.note = "it was idle, and its host was short of memory";
     std::optional<Lifetime>& lifetime = sandbox.spec.lifetime;
     // Whoever wakes the sandbox through Berth's own API has given no timeout, and so has not asked for it to be
     // deleted.
     const bool woken = next.state == State::running && before.state != State::running && action != Action::create;
     if (woken && !input.actor.empty() && !input.term && lifetime && lifetime->action == Action::remove)
         sandbox.spec.drop_lifetime();
-    if (lifetime && (!input.moving || action != Action::wake))
-        lifetime->follow(before.state, next.state, time, !input.automatic && !input.moving);
+    const bool keeps_its_end =
+        action == Action::wake &&
+        (input.moving || (before.awaits_use && !input.term && lifetime && lifetime->ends_at > time));
+    if (lifetime && !keeps_its_end) lifetime->follow(before.state, next.state, time, !input.automatic && !input.moving);
     if (next.saved != sandbox.saved) {
         sandbox.woke_from = next.saved.empty() ? sandbox.saved : SnapshotId();
         sandbox.waking.reset();

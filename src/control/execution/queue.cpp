@@ -183,6 +183,7 @@ void conclude(store::Sql& sql, Operation& operation, const std::optional<Error>&
     if (!sandbox) return;
     sandbox->shown.reset();
     sandbox->booked.reset();
+    sandbox->awaits_use = sandbox->awaits_use && sandbox->evicted;
     // The wake of a move whose suspend has failed must not cut the wait short.
     if (failure || !operation.input.moving) sandbox->retry_at = failure && operation.input.automatic ? time + 30s : 0;
     if (failure && sandbox->evicted && failure->is(Reason::no_worker)) sandbox->retry_at = 0;

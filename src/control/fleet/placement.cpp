@@ -68,9 +68,7 @@ Error cannot_restore(const WorkerNodes& nodes, const RuntimeInfo& saved) {
     std::string why = "it was saved by " + saved.name + " " + saved.version;
     for (const auto& [id, node] : nodes) {
         if (!is_suitable(*node, {}) || node->info->runtimes.empty()) continue;
-        const std::vector<RuntimeInfo>& runtimes = node->info->runtimes;
-        const auto same = std::ranges::find(runtimes, saved.name, &RuntimeInfo::name);
-        why = incompatibility(saved, same == runtimes.end() ? runtimes[0] : *same).value_or(why);
+        why = incompatibility(saved, best_for(saved, node->info->runtimes)).value_or(why);
     }
     return {Code::failed_precondition,
             "the saved memory cannot be restored on any worker that takes sandboxes: " + printable(why, 1000),

@@ -52,7 +52,7 @@ Task<std::optional<OperationId>> GuestAccess::get_under_way(const View& view, Ac
         co_return std::nullopt;
     }
     if ((expected != State::paused && expected != State::suspended) ||
-        !(sandbox.evicted || sandbox.spec.idle.wakes_on(activity))) {
+        !(sandbox.evicted || sandbox.awaits_use || sandbox.spec.idle.wakes_on(activity))) {
         const State shown = sandbox.displayed();
         throw not_running(sandbox.id, shown == State::running || shown == State::creating ? expected : shown);
     }

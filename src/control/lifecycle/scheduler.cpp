@@ -21,7 +21,7 @@ void act_on(store::Sql& sql, Sandbox& sandbox, Timestamp worked_at, bool has_now
     const std::optional<DueAction> idle = sandbox.next_action(time);
     const bool idle_due = idle && idle->at <= time;
     const bool snapshot_due = is_due(sandbox.next_snapshot_at(), time);
-    if (!idle_due && !snapshot_due && (!sandbox.evicted || sandbox.retry_at > time)) return;
+    if (!idle_due && !snapshot_due && (!sandbox.is_moving() || sandbox.retry_at > time)) return;
 
     // The end of any operation clears `retry_at`, so the sandbox is looked at again then.
     sandbox.retry_at = time + 30s;
@@ -30,7 +30,7 @@ void act_on(store::Sql& sql, Sandbox& sandbox, Timestamp worked_at, bool has_now
         enqueue(sql, sandbox, idle->action, {.automatic = true});
     } else if (has_nowhere_to_go) {
         sandbox.retry_at = time + 2s;
-    } else if (sandbox.evicted) {
+    } else if (sandbox.is_moving()) {
         enqueue(sql, sandbox, Action::wake, {.automatic = true, .moving = true});
     } else if (worked_at > std::exchange(sandbox.scheduled_snapshot_at, time)) {
         enqueue(sql, sandbox, Action::snapshot, {.type = sandbox.spec.schedule.type, .automatic = true});
@@ -121,7 +121,7 @@ Task<> Scheduler::consider(SandboxId id) {
     const ScopeExit turn = co_await (only_snapshots ? snapshotting_ : writing_).acquire();
     // The next visit asks the guest anew.
     if (only_snapshots && is_due(seen->expires_at(), clock.now())) co_return;
-    const bool has_nowhere_to_go = seen->evicted && !fleet_.has_worker();
+    const bool has_nowhere_to_go = seen->is_moving() && !fleet_.has_worker();
     seen->activity.note(Activity::guest, busy.busy_at);
     activity_.bring_up_to_date(*seen);
     co_await context_.database.write(

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 
 #include <thread>
 
@@ -18,6 +19,11 @@ constexpr unsigned long ext4_resize_fs = _IOW('f', 16, std::uint64_t);
 
 /// Under /dev, since a build's /run is its disk's.
 constexpr const char* modules_drive = "/dev/.berth/modules";
+
+std::vector<MountedDrive>& drives() {
+    static std::vector<MountedDrive> all{{"vda", "/"}};
+    return all;
+}
 
 /// The root is 0, the modules are 1, and the volumes follow.
 std::string device_of(std::size_t index) {
@@ -83,10 +89,25 @@ void run_modprobe(char** argv) {
     ::_exit(1);
 }
 
+void load_balloon() {
+    const auto is_balloon = [](const std::string& device) {
+        return trim(read_file("/sys/bus/virtio/devices/" + device + "/device")) == "0x0005";
+    };
+    if (std::ranges::none_of(list_directory("/sys/bus/virtio/devices"), is_balloon)) return;
+    std::string module = "virtio_balloon";
+    std::array<char*, 3> argv{nullptr, module.data(), nullptr};
+    const pid_t pid = check(::fork(), "fork");
+    if (pid == 0) run_modprobe(argv.data());
+    ::waitpid(pid, nullptr, 0);
+}
+
+const std::vector<MountedDrive>& mounted_drives() { return drives(); }
+
 void mount_volumes(const std::vector<channel::Mount>& mounts) {
     for (std::size_t i = 0; i < mounts.size(); ++i) {
         const channel::Mount& mount = mounts[i];
         mount_drive(2 + i, mount.path, false);
+        drives().push_back({Path(device_of(2 + i)).filename(), mount.path});
         // The device claims to be as large as any volume can be, so that one base snapshot serves them all.
         grow(mount.path, mount.size_mib * mib);
         // Tools such as git and initdb want an empty directory.

@@ -17,6 +17,17 @@ void mount_modules();
 
 void mount_volumes(const std::vector<channel::Mount>& mounts);
 
+/// Lets the kernel report its free pages to the host, if the VM has a balloon.
+void load_balloon();
+
+struct MountedDrive {
+    std::string name;  ///< As in `vda`.
+    std::string path;
+};
+
+/// The root, and then the volumes.
+const std::vector<MountedDrive>& mounted_drives();
+
 /// Leaves each of them clean. No process may be left.
 void close_drives();
 

@@ -69,6 +69,7 @@ Helper Helper::start(const ProcessTree& tree, const std::function<json::value(He
     if (pid == 0) run_helper(theirs.get(), work);
     if (pid < 0) throw Error(Code::capacity_unavailable, system_error("start a process in the guest").what());
     helper.process = Fd(handle);
+    helper.pid = static_cast<pid_t>(pid);
     return helper;
 }
 

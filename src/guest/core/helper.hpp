@@ -37,6 +37,7 @@ private:
 struct Helper {
     Fd socket;
     Fd process;
+    pid_t pid = 0;
 
     /// What `work` returns or throws becomes the last message.
     static Helper start(const ProcessTree& tree, const std::function<json::value(HelperLink&)>& work);

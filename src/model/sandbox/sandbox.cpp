@@ -60,7 +60,7 @@ std::optional<Timestamp> Sandbox::expires_at() const {
 std::optional<Timestamp> Sandbox::due_at() const {
     std::optional<Timestamp> due = next_snapshot_at();
     if (const auto idle = expires_at()) due = std::min(*idle, due.value_or(*idle));
-    if (evicted) due = updated_at;
+    if (is_moving()) due = updated_at;
     if (!due) return std::nullopt;
     return std::max(*due, retry_at);
 }

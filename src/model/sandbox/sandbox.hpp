@@ -110,7 +110,8 @@ struct Sandbox {
     std::optional<Waking> waking;
 
     std::optional<State> before_node_lost;  ///< What it was when its worker was lost, and is again if that returns.
-    bool evicted = false;                   ///< It is suspended only because its worker was drained.
+    bool evicted = false;                   ///< It is suspended only because its worker was drained or short of memory.
+    bool awaits_use = false;                ///< It is evicted for memory, or about to be. Only its next use wakes it.
     bool unsynced = false;   ///< It did not shut down for an automatic delete, so its volumes may lack writes.
     bool disk_lost = false;  ///< Its worker no longer has the disk of `vm`, which stays named in case that reappears.
     bool stalled = false;    ///< Its VM is waiting for room in the pool. It is not stored.
@@ -126,6 +127,8 @@ struct Sandbox {
     State displayed() const { return shown.value_or(state); }
     Situation situation() const { return {state, !vm.empty() || !saved.empty()}; }
     bool resident() const { return state == State::running || state == State::paused; }
+
+    bool is_moving() const { return evicted && !awaits_use; }
 
     /// Its VM has ended without being asked to.
     void lose_memory(State outcome, const std::string& why, Timestamp time);
@@ -151,8 +154,8 @@ struct Sandbox {
     std::optional<Timestamp> due_at() const;
 };
 BERTH_RECORD(Sandbox, id, org, parent, spec, template_digest, config, exposures, shape, placement, state, shown, booked,
-             note, vm, saved, woke_from, waking, before_node_lost, evicted, unsynced, disk_lost, generation, lineage,
-             activity, scheduled_snapshot_at, retry_at, created_at, updated_at)
+             note, vm, saved, woke_from, waking, before_node_lost, evicted, awaits_use, unsynced, disk_lost, generation,
+             lineage, activity, scheduled_snapshot_at, retry_at, created_at, updated_at)
 BERTH_KEYS(Sandbox, {"before_node_lost", "stranded"}, {"evicted", "displaced"})
 
 /// Absent members stay as they are.
@@ -183,12 +186,13 @@ struct OperationInput {
     std::optional<Millis> term;  ///< Given by E2B's API, for a fork's children or a sandbox that wakes.
     SandboxPatch patch;
     bool automatic = false;
-    bool moving = false;  ///< It is part of a drain.
-    std::string actor;    ///< The key that asked for it.
+    bool moving = false;      ///< It is part of a drain, or is `for_memory`.
+    bool for_memory = false;  ///< This suspend frees memory on a worker that is short of it.
+    std::string actor;        ///< The key that asked for it.
     Cause cause;
 };
 BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, revert_volumes, must_sync,
-             count, term, patch, automatic, moving, actor, cause)
+             count, term, patch, automatic, moving, for_memory, actor, cause)
 
 struct OperationResult {
     State state = State::running;

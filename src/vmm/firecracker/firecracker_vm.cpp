@@ -2,7 +2,10 @@
 
 #include "channel/frame.hpp"
 #include "vmm/common.hpp"
-#include "vmm/memory/memory_changes.hpp"
+#include "vmm/firecracker/firecracker_boot.hpp"
+#include "vmm/memory/diff_file.hpp"
+#include "vmm/memory/guest_memory.hpp"
+#include "vmm/memory/userfaults.hpp"
 
 namespace berth::vmm {
 namespace {
@@ -15,8 +18,6 @@ constexpr Millis snapshot_time = 10min;
 json::object bucket(std::int64_t size, Millis refill) { return {{"size", size}, {"refill_time", refill.count()}}; }
 
 }  // namespace
-
-std::string drive_id(const Drive& drive) { return join(split(drive.file.filename().string(), '-'), "_"); }
 
 FirecrackerVm::FirecrackerVm(Context context, Subprocess process, Path directory)
     : context_(std::move(context)),
@@ -34,7 +35,7 @@ FirecrackerVm::FirecrackerVm(Context context, Subprocess process, Path directory
 Task<> FirecrackerVm::limit_disk(bool stall) {
     // A bucket is also the burst that a guest may save up.
     const auto steady = [](std::int64_t rate) { return rate < 100 ? bucket(rate, 1s) : bucket(rate / 10, 100ms); };
-    const DiskRates& rates = context_.disk_rates;
+    const DiskRates& rates = context_.tuning.disk_rates;
     const json::object limiter{{"bandwidth", steady(rates.bytes_per_second)},
                                {"ops", stall ? bucket(1, 1h) : steady(rates.operations_per_second)}};
     std::vector<std::string> ids{"root"};
@@ -46,7 +47,30 @@ Task<> FirecrackerVm::limit_disk(bool stall) {
     stalled_ = stall;
 }
 
-Task<> FirecrackerVm::note_started() {
+Task<> FirecrackerVm::prepare(bool tracks_writes) {
+    co_await api_.wait_until_listening(after(60s));
+    memory_ = DirtyMemory(true);
+    if (!tracks_writes) co_return;
+    co_await context_.threads.run([this] {
+        if (const std::optional<int> descriptor = plant_userfaultfd(process_))
+            write_file(files_.userfaults(), std::to_string(*descriptor));
+    });
+}
+
+Task<> FirecrackerVm::boot(Shape shape, RuntimeInfo machine) {
+    co_await context_.threads.run([this] { write_file(files_.booted(), ""); });
+    co_await boot_guest(api_, shape, files_.directory, std::move(machine));
+    phase_ = Phase::running;
+    co_await limit_disk(false);
+}
+
+Task<> FirecrackerVm::load() {
+    const json::object memory{{"backend_type", "File"}, {"backend_path", "memory"}};
+    co_await api_.call("PUT", "/snapshot/load",
+                       {{"snapshot_path", "state"},
+                        {"mem_backend", memory},
+                        {"track_dirty_pages", !fs::exists(files_.userfaults())},
+                        {"resume_vm", true}});
     phase_ = Phase::running;
     co_await limit_disk(false);
 }
@@ -65,15 +89,19 @@ Task<> FirecrackerVm::pause() {
     phase_ = Phase::paused;
 }
 
-/// After a resume, version 1.16 delivers nothing on vsock until the guest has acknowledged a reset, and it sends one
-/// only when it saves its devices. It does that before it opens the snapshot's file, so this costs no snapshot.
-Task<> FirecrackerVm::reset_vsock() {
+Task<> FirecrackerVm::save(const char* type, Path state, Path memory) {
+    co_await api_.call("PUT", "/snapshot/create",
+                       {{"snapshot_type", type}, {"snapshot_path", state.string()}, {"mem_file_path", memory.string()}},
+                       snapshot_time);
+}
+
+/// It has no call for the devices alone. But it saves them, and writes `state`, before it opens the file for the
+/// memory.
+Task<> FirecrackerVm::save_devices(Path state) {
     try {
-        co_await api_.call(
-            "PUT", "/snapshot/create",
-            {{"snapshot_type", "Diff"}, {"snapshot_path", "/no/state"}, {"mem_file_path", "/no/memory"}});
+        co_await save("Diff", std::move(state), "/no/memory");
     } catch (const Error& error) {
-        if (!error.is(Reason::refused)) throw;
+        if (!error.is(Reason::refused) || !std::string_view(error.what()).contains(expected_complaint)) throw;
     }
 }
 
@@ -87,41 +115,77 @@ Task<> FirecrackerVm::resume() {
     }
     if (stalled_ || unknown) co_await limit_disk(false);
     if (phase_ == Phase::running) co_return;
-    if (std::exchange(phase_, Phase::unknown) == Phase::paused) co_await reset_vsock();
+    // After a resume, 1.16.1 delivers nothing on vsock until the guest has acknowledged a reset, and it sends one only
+    // when it saves its devices.
+    if (std::exchange(phase_, Phase::unknown) == Phase::paused) co_await save_devices("/no/state");
     co_await api_.call("PATCH", "/vm", {{"state", "Resumed"}});
     phase_ = Phase::running;
 }
 
-Task<> FirecrackerVm::save(bool whole) {
-    co_await api_.call("PUT", "/snapshot/create",
-                       {{"snapshot_type", whole ? "Full" : "Diff"},
-                        {"snapshot_path", files_.state().filename().string()},
-                        {"mem_file_path", files_.changes().filename().string()}},
-                       snapshot_time);
+std::vector<Mapping> FirecrackerVm::find_memory(std::int64_t size) const {
+    return (fs::exists(files_.booted()) ? find_anonymous_memory : find_mapped_memory)(process_.pid(),
+                                                                                      memory_regions(size));
 }
 
-Task<Capture> FirecrackerVm::capture(Path memory) {
-    const bool whole = co_await context_.threads.run([&] {
-        const bool doubted = fs::exists(files_.doubt());
-        write_file(files_.doubt(), "");
-        return doubted || !has_exact_holes(files_.changes());
-    });
-    if (const std::optional<Error> error = co_await attempt(save(whole))) {
-        // The next one is whole, so the space can be given back.
-        co_await context_.threads.run([this] { advance_baseline(); });
-        throw Error(*error);
+Fd FirecrackerVm::userfaults() const {
+    const std::optional<std::int64_t> number = parse_integer(read_file_if_present(files_.userfaults()).value_or(""));
+    return number ? process_.borrow(static_cast<int>(*number)) : Fd();
+}
+
+void FirecrackerVm::begin_capture(storage::MemoryWriter& writer, bool copy_ahead) {
+    memory_.begin();
+    check(::truncate(files_.state().c_str(), 0), "empty a VMM's state");
+    const bool is_tracked = fs::exists(files_.userfaults());
+    const std::vector<Mapping> memory = is_tracked ? find_memory(writer.memory_size()) : std::vector<Mapping>();
+    if (!memory.empty()) {
+        method_ = Method::tracked;
+        if (copy_ahead) memory_.copy_ahead(memory, userfaults(), writer);
+        return;
     }
+    const bool keeps_log = !is_tracked || fs::exists(files_.booted());
+    method_ =
+        keeps_log && !fs::exists(files_.doubt()) && has_exact_holes(files_.changes()) ? Method::diff : Method::whole;
+}
+
+Task<> FirecrackerVm::save_changes() {
+    co_await context_.threads.run([&] { write_file(files_.doubt(), ""); });
+    const std::optional<Error> error = co_await attempt(
+        save(method_ == Method::whole ? "Full" : "Diff", files_.state().filename(), files_.changes().filename()));
+    // After a failure the next one is whole, so the space can be given back.
+    co_await context_.threads.run(
+        [&] { error ? fs::resize_file(files_.changes(), 0) : void(fs::remove(files_.doubt())); });
+    if (error) throw Error(*error);
+}
+
+Task<std::string> FirecrackerVm::capture(storage::MemoryWriter& writer) {
+    if (method_ == Method::tracked) co_await save_devices(files_.state().filename());
+    // The second is in case a later version opens both files first.
+    if (method_ != Method::tracked || fs::file_size(files_.state()) == 0) co_await save_changes();
     phase_ = Phase::saved;
-    co_return co_await context_.threads.run([&] {
-        fs::remove(files_.doubt());
-        return Capture{read_file(files_.state(), max_device_state), [changes = files_.changes(), memory, whole] {
-                           return whole ? merge_differing_pages(changes, memory)
-                                        : merge_written_ranges(changes, memory);
-                       }};
+    std::string state = co_await context_.threads.run([&] {
+        // Only now, since saving the devices writes to the guest's memory.
+        const std::vector<Mapping> memory = find_memory(writer.memory_size());
+        freed_.clear();
+        if (method_ == Method::tracked) {
+            memory_.finish(memory, userfaults(), writer);
+        } else {
+            for (const Mapping& mapping : memory) std::ranges::copy(mapping.freed_pages(), std::back_inserter(freed_));
+        }
+        return read_file(files_.state(), max_device_state);
     });
+    // A process that has died shows no written pages, so the scan counts only if Firecracker has outlived it.
+    co_await api_.call("GET", "/");
+    co_return state;
+}
+
+void FirecrackerVm::end_capture(storage::MemoryWriter& writer) {
+    if (method_ == Method::tracked) return;
+    (method_ == Method::whole ? add_differing_pages : add_written_ranges)(files_.changes(), writer);
+    for (const Extent& freed : std::exchange(freed_, {})) writer.add_hole(freed);
 }
 
 void FirecrackerVm::advance_baseline() {
+    if (method_ == Method::tracked) memory_.advance();
     // Left there, the changes would only be merged again.
     std::ignore = ::truncate(files_.changes().c_str(), 0);
 }

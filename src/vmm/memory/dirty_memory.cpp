@@ -7,86 +7,103 @@
 namespace berth::vmm {
 namespace {
 
-constexpr std::size_t max_waiting = 32 * mib;
-constexpr std::size_t batch_pages = 128;
+/// It fits the CPU's cache.
+constexpr std::int64_t batch_size = 128 * page_size;
 
-std::int64_t offset_of(std::uint64_t page) { return static_cast<std::int64_t>(page * page_size); }
+/// A pass that has copied more than this has taken so long that another is worth it.
+constexpr std::int64_t long_pass = 32 * mib;
+constexpr int max_passes = 3;
 
-/// Calls `visit(page, content)` for each page of `runs`, reading them in batches that fit the CPU's cache.
+/// Calls `visit(offset, content)` for each private page.
 template <class Visit>
-void for_each_page(const Mapping& mapping, const std::vector<PageRun>& runs, Visit visit) {
-    std::string buffer(batch_pages * page_size, '\0');
-    std::vector<PageRun> batch;
-    std::vector<std::uint64_t> pages;
+void for_each_page(const Mapping& mapping, Visit visit) {
+    std::string buffer(batch_size, '\0');
+    std::vector<Extent> batch;
+    std::vector<std::int64_t> offsets;
     const auto flush = [&] {
-        mapping.read(batch, std::span(buffer).first(pages.size() * page_size));
-        for (std::size_t i = 0; i < pages.size(); ++i) {
-            visit(pages[i], std::string_view(buffer).substr(i * page_size, page_size));
-        }
+        mapping.read(batch, std::span(buffer).first(offsets.size() * page_size));
+        for (std::size_t i = 0; i < offsets.size(); ++i)
+            visit(offsets[i], std::string_view(buffer).substr(i * page_size, page_size));
         batch.clear();
-        pages.clear();
+        offsets.clear();
     };
-    for (const PageRun& run : runs) {
-        for (std::uint64_t page = run.first; page < run.first + run.count; ++page) {
-            add_page(batch, page);
-            pages.push_back(page);
-            if (pages.size() == batch_pages) flush();
+    for (const Extent& run : mapping.private_pages(mapping.extent)) {
+        for (std::int64_t offset = run.offset; offset < run.end(); offset += page_size) {
+            append(batch, {offset, page_size});
+            offsets.push_back(offset);
+            if (offsets.size() == batch_size / page_size) flush();
         }
     }
-    if (!pages.empty()) flush();
+    if (!offsets.empty()) flush();
+}
+
+void add_if_changed(storage::MemoryWriter& writer, std::int64_t offset, std::string_view content) {
+    std::array<char, page_size> before;
+    writer.read_baseline(before, offset);
+    if (!std::ranges::equal(before, content)) writer.add(offset, content);
+}
+
+bool track_writes(const std::vector<Mapping>& memory, const Fd& userfaults) {
+    if (memory.empty()) throw Error(Code::internal, "the VMM has no mapping of the guest's memory");
+    return std::ranges::all_of(memory, [&](const Mapping& mapping) { return mapping.track_writes(userfaults); });
 }
 
 }  // namespace
 
-void PageWriter::add(std::int64_t offset, std::string_view page) {
-    if (waiting_.size() >= max_waiting) flush();
-    // Untouched capacity costs no memory, and saves copying as the buffer grows.
-    waiting_.reserve(max_waiting);
-    if (runs_.empty() || runs_.back().offset + static_cast<std::int64_t>(runs_.back().size) != offset) {
-        runs_.push_back({offset, 0});
+/// Each page is protected before it is read, so a write that tears the copy marks it for the next pass.
+void DirtyMemory::copy_tracked(const std::vector<Mapping>& memory, bool stands_still, storage::MemoryWriter& writer) {
+    const bool in_step = std::exchange(in_step_, false);
+    hashes_.clear();
+    for (const Mapping& mapping : memory) {
+        const std::vector<Extent> written = mapping.take_written_pages(stands_still);
+        if (!in_step) {
+            for_each_page(mapping, std::bind_front(add_if_changed, std::ref(writer)));
+            continue;
+        }
+        for (Extent run : written) {
+            while (run.size > 0) {
+                const std::span<char> place = writer.add(run);
+                mapping.read(std::array{Extent{run.offset, std::ssize(place)}}, place);
+                run = {run.offset + std::ssize(place), run.size - std::ssize(place)};
+            }
+        }
     }
-    runs_.back().size += page.size();
-    waiting_ += page;
+    in_step_ = true;
 }
 
-std::int64_t PageWriter::flush() {
-    std::string_view rest = waiting_;
-    for (const Run& run : runs_) {
-        write_at(file_, rest.substr(0, run.size), run.offset);
-        rest.remove_prefix(run.size);
-    }
-    written_ += std::ssize(waiting_);
-    waiting_.clear();
-    runs_.clear();
-    return written_;
-}
-
-void DirtyMemory::scan(PageWriter& writer, const Fd& userfaults) {
-    const bool trusted = std::exchange(trusted_, false);
-    const Mapping mapping = Mapping::find(pid_, file_size(writer.file()));
-    const std::optional<std::vector<PageRun>> written = mapping.take_written_pages(userfaults);
+void DirtyMemory::copy_by_hashes(const std::vector<Mapping>& memory, storage::MemoryWriter& writer) {
     const std::vector<PageHash> before = std::exchange(hashes_, {});
-    if (written && trusted) {
-        return for_each_page(mapping, *written, [&](std::uint64_t page, std::string_view content) {
-            writer.add(offset_of(page), content);
+    auto known = before.begin();
+    for (const Mapping& mapping : memory) {
+        for_each_page(mapping, [&](std::int64_t offset, std::string_view content) {
+            // A guest that finds a collision spoils only its own snapshot.
+            const PageHash now{static_cast<std::uint32_t>(offset / page_size),
+                               std::bit_cast<decltype(now.hash)>(XXH3_128bits(content.data(), content.size()))};
+            hashes_.push_back(now);
+            if (!in_step_) return add_if_changed(writer, offset, content);
+            while (known != before.end() && known->page < now.page) ++known;
+            if (known == before.end() || known->page != now.page || known->hash != now.hash)
+                writer.add(offset, content);
         });
     }
+}
 
-    auto known = before.begin();
-    std::string baseline(page_size, '\0');
-    for_each_page(mapping, mapping.private_pages(), [&](std::uint64_t page, std::string_view content) {
-        // A guest that finds a collision spoils only its own snapshot.
-        const auto hash = std::bit_cast<std::array<std::uint32_t, 4>>(XXH3_128bits(content.data(), content.size()));
-        if (!written) hashes_.push_back({static_cast<std::uint32_t>(page), hash});
-        if (trusted) {
-            while (known != before.end() && known->page < page) ++known;
-            if (known != before.end() && known->page == page && known->hash == hash) return;
-        } else {
-            read_at(writer.file(), baseline, offset_of(page));
-            if (baseline == content) return;
-        }
-        writer.add(offset_of(page), content);
-    });
+void DirtyMemory::copy_ahead(const std::vector<Mapping>& memory, const Fd& userfaults, storage::MemoryWriter& writer) {
+    if (!track_writes(memory, userfaults)) return;
+    for (int pass = 0; pass < max_passes; ++pass) {
+        const std::int64_t before = writer.bytes_added();
+        copy_tracked(memory, false, writer);
+        if (writer.bytes_added() - before <= long_pass) break;
+    }
+    // Or the pause would have to wait for it.
+    if (writer.has_flushed()) writer.flush();
+}
+
+void DirtyMemory::finish(const std::vector<Mapping>& memory, const Fd& userfaults, storage::MemoryWriter& writer) {
+    track_writes(memory, userfaults) ? copy_tracked(memory, true, writer) : copy_by_hashes(memory, writer);
+    for (const Mapping& mapping : memory) {
+        for (const Extent& freed : mapping.freed_pages()) writer.add_hole(freed);
+    }
 }
 
 }  // namespace berth::vmm

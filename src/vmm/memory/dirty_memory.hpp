@@ -1,51 +1,31 @@
-// Finds what a guest has changed since its last snapshot, for a VMM that does not track it.
+// Finds what a guest has changed since its last snapshot, without help from its VMM.
 //
-// The VMM maps its memory file privately. Where the kernel can, it marks the pages that are written. Elsewhere every
-// page that the guest ever wrote is an anonymous one, and a hash of each tells which have changed.
+// The VMM maps its memory privately. Where the kernel can, it marks the pages that are written, and most can be copied
+// while the guest runs. Elsewhere every page that the guest ever wrote is an anonymous one, and a hash of each tells
+// which have changed.
 #pragma once
 
-#include <array>
-#include <vector>
-
+#include "storage/memory_writer.hpp"
 #include "vmm/memory/pagemap.hpp"
 
 namespace berth::vmm {
 
-/// Changed pages on their way into a memory file.
-class PageWriter {
-public:
-    explicit PageWriter(const Path& memory) : file_(open_file(memory, O_RDWR)) {}
-
-    const Fd& file() const { return file_; }
-
-    /// Copies the page. It is written later, unless too many are waiting.
-    void add(std::int64_t offset, std::string_view page);
-
-    /// Returns the bytes written so far.
-    std::int64_t flush();
-
-private:
-    struct Run {
-        std::int64_t offset;
-        std::size_t size;
-    };
-
-    Fd file_;
-    std::string waiting_;
-    std::vector<Run> runs_;
-    std::int64_t written_ = 0;
-};
-
+/// A snapshot calls `begin`, perhaps `copy_ahead`, and `finish`. `userfaults` is the VMM's userfaultfd, if it has one.
+/// The calls block.
 class DirtyMemory {
 public:
-    /// `fresh` says that the VMM has only just mapped the baseline. Otherwise the first scan has to read that.
-    DirtyMemory(pid_t pid, bool fresh) : pid_(pid), trusted_(fresh) {}
+    /// `fresh` says that the VMM has only just mapped the baseline. Otherwise the first snapshot has to read that.
+    explicit DirtyMemory(bool fresh) : trusted_(fresh) {}
 
-    /// Gives `writer` each page that differs from the baseline, of which its file is a copy. The guest is paused.
-    /// `userfaults` is the VMM's userfaultfd, if it has one.
-    void scan(PageWriter& writer, const Fd& userfaults);
+    void begin() { in_step_ = std::exchange(trusted_, false); }
 
-    /// The file of the last scan is the baseline now.
+    /// Gives `writer` what has changed so far, if the kernel can tell what changes afterwards. The guest may run.
+    void copy_ahead(const std::vector<Mapping>& memory, const Fd& userfaults, storage::MemoryWriter& writer);
+
+    /// Gives `writer` each other page that differs from the baseline. The guest is paused.
+    void finish(const std::vector<Mapping>& memory, const Fd& userfaults, storage::MemoryWriter& writer);
+
+    /// The result of the last snapshot is the baseline now.
     void advance() { trusted_ = true; }
 
 private:
@@ -54,8 +34,11 @@ private:
         std::array<std::uint32_t, 4> hash;
     };
 
-    pid_t pid_;
+    void copy_tracked(const std::vector<Mapping>& memory, bool stands_still, storage::MemoryWriter& writer);
+    void copy_by_hashes(const std::vector<Mapping>& memory, storage::MemoryWriter& writer);
+
     bool trusted_;
+    bool in_step_ = false;          ///< The writer lacks only the pages that are marked, or whose hashes differ.
     std::vector<PageHash> hashes_;  ///< In page order.
 };
 

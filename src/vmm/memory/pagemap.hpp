@@ -1,43 +1,44 @@
-// Asks the kernel which pages another process has written in a private file mapping.
+// Asks the kernel which pages another process has written in a private mapping. These block.
 #pragma once
 
-#include <vector>
-
-#include "base/fs/files.hpp"
+#include "storage/memory_changes.hpp"
 
 namespace berth::vmm {
 
-constexpr std::uint64_t page_size = 4096;
+using storage::Extent;
+using storage::page_size;
 
-/// Counted from the start of a mapping.
-struct PageRun {
-    std::uint64_t first;
-    std::uint64_t count;
+/// Whether this kernel can mark the pages that a process writes, which takes Linux 6.7.
+bool can_track_writes();
 
-    bool operator==(const PageRun&) const = default;
-};
-
-/// Appends one page, joining it to the last run if it can.
-void add_page(std::vector<PageRun>& runs, std::uint64_t page);
-
+/// A part of a guest's memory that is in one piece in its VMM. Every extent counts from the start of the memory file.
 struct Mapping {
     pid_t pid = 0;
     std::uint64_t address = 0;
-    std::uint64_t pages = 0;
+    Extent extent;
 
-    /// The process's one private, writable file mapping of this size.
-    static Mapping find(pid_t pid, std::uint64_t bytes);
+    /// Where no file is mapped: the guest has given it back at some time, or was booted in anonymous memory.
+    std::vector<Extent> anonymous;
 
-    /// Every page that was ever written. The first asks for ranges, and falls back to the second, which reads an entry
-    /// for each page and works before Linux 6.7.
-    std::vector<PageRun> private_pages() const;
-    std::vector<PageRun> private_pages_by_entry() const;
+    std::uint64_t address_of(std::int64_t offset) const { return address + (offset - extent.offset); }
 
-    /// The pages written since the last call, or all private pages at the first. `userfaults` is a userfaultfd that
-    /// the process made. Nothing if the kernel cannot track writes, which takes Linux 6.7.
-    std::optional<std::vector<PageRun>> take_written_pages(const Fd& userfaults) const;
+    /// Every page within `part` that has been written and is still there. The first asks for ranges, and falls back to
+    /// the second, which reads an entry for each page and works before Linux 6.7.
+    std::vector<Extent> private_pages(Extent part) const;
+    std::vector<Extent> private_pages_by_entry(Extent part) const;
 
-    void read(const std::vector<PageRun>& runs, std::span<char> buffer) const;
+    /// What the guest has given back, and not used since.
+    std::vector<Extent> freed_pages() const;
+
+    /// `userfaults` is a userfaultfd that the process made. False if the kernel cannot track writes with it.
+    bool track_writes(const Fd& userfaults) const;
+
+    /// The pages written since the last call, or all private pages at the first. Unless the guest `stands_still`, some
+    /// may be left for the next call.
+    std::vector<Extent> take_written_pages(bool stands_still) const;
+
+    /// `buffer` is as large as `pages` together, of which there are at most 1024.
+    void read(std::span<const Extent> pages, std::span<char> buffer) const;
 };
 
 }  // namespace berth::vmm

@@ -13,8 +13,8 @@
 namespace berth::vmm {
 namespace {
 
-/// Raise it with any change to `machine_arguments` that a saved device state would notice.
-constexpr int device_set = 2;
+/// Raise it with any change to `machine_arguments` that a saved device state would notice. Set 2 has no balloon.
+constexpr int device_set = 3;
 
 /// With these flags a guest copies and clears memory by REP MOVSB and STOSB, which QEMU emulates a byte at a time.
 constexpr const char* emulated_cpu = "max,-erms,-fsrm";
@@ -51,7 +51,16 @@ std::string accelerator_argument(const Program& program, const Shape& shape) {
     return races ? "tcg,tb-size=128,thread=single" : "tcg,tb-size=128";
 }
 
-std::vector<std::string> machine_arguments(const Shape& shape, const Program& program, const DiskRates& rates) {
+std::string cpu_argument(const Program& program, const std::string& baseline) {
+    if (!program.kvm) return emulated_cpu;
+    std::string argument = "host,-vmx,-svm";
+    for (const CpuFeature& feature : HostCpu::read().hidden_by(baseline))
+        argument.append(",-").append(feature.qemu_name.empty() ? feature.name : feature.qemu_name);
+    return argument;
+}
+
+std::vector<std::string> machine_arguments(const Shape& shape, const Program& program, const std::string& baseline,
+                                           const DiskRates& rates) {
     return split(
         fmt::format("-nodefaults -no-user-config -no-reboot -no-shutdown -display none "
                     "-M microvm,rtc=on,memory-backend=ram,suppress-vmdesc=on,mem-merge=off,dump-guest-core=off "
@@ -73,7 +82,7 @@ std::vector<std::string> machine_arguments(const Shape& shape, const Program& pr
                     fmt::arg("disk_operations", rates.operations_per_second), fmt::arg("tap", qemu_fd::tap),
                     fmt::arg("mac", guest_network::guest_mac),
                     fmt::arg("accelerator", accelerator_argument(program, shape)),
-                    fmt::arg("cpu", program.kvm ? "host,-vmx,-svm" : emulated_cpu), fmt::arg("vcpu", shape.vcpu),
+                    fmt::arg("cpu", cpu_argument(program, baseline)), fmt::arg("vcpu", shape.vcpu),
                     fmt::arg("memory", shape.memory_mib), fmt::arg("memory_path", qemu_fd::memory_path),
                     fmt::arg("monitor", qemu_fd::monitor), fmt::arg("channel", qemu_fd::channel),
                     fmt::arg("disk", qemu_fd::disk), fmt::arg("disk_read_only", qemu_fd::disk_read_only)),
@@ -115,12 +124,10 @@ public:
     QemuRuntime(Context context, Program program)
         : context_(std::move(context)),
           program_(std::move(program)),
-          cpu_features_(program_.kvm ? cpu_features() : std::vector<std::string>()),
+          info_(describe(program_, device_set, context_.tuning)),
           jail_(files_of(program_.path), {{shim(), shim_in_jail}}) {}
 
-    RuntimeInfo info() const override {
-        return {program_.name, program_.version, program_.kvm ? "kvm" : "emulated", device_set, cpu_features_};
-    }
+    RuntimeInfo info() const override { return info_; }
 
     Task<std::unique_ptr<Vm>> launch(VmSpec spec) override {
         QemuProcess started = co_await context_.threads.run([&] { return spawn(spec, {}); });
@@ -135,9 +142,8 @@ public:
         Fd ours(ends[0]);
         QemuProcess started = co_await context_.threads.run([&] { return spawn(spec, Fd(ends[1])); });
         auto vm = std::make_unique<QemuVm>(context_, std::move(started), spec.directory);
-        Vm& machine = *vm;
         auto standby = std::make_unique<QemuStandby>(context_, std::move(vm), std::move(ours));
-        co_await start_or_kill(machine, standby->settle(spec.shape.memory_mib * mib));
+        co_await start_or_kill(standby->vm(), standby->settle(spec.shape.memory_mib * mib));
         co_return standby;
     }
 
@@ -161,14 +167,17 @@ private:
         set_nonblocking(errors.write);
         files[STDERR_FILENO] = std::move(errors.write);
 
-        SpawnOptions options{.argv = machine_arguments(spec.shape, program_, context_.disk_rates),
+        const RuntimeInfo& machine = spec.machine ? *spec.machine : info_;
+        const DiskRates& rates = context_.tuning.disk_rates;
+        SpawnOptions options{.argv = machine_arguments(spec.shape, program_, machine.cpu_baseline, rates),
                              .environment = {{"LD_PRELOAD=" + (spec.bare ? shim().string() : shim_in_jail)}},
                              .descriptors = {}};
         for (const Fd& file : files) options.descriptors.push_back(file.get());
         options.descriptors[qemu_fd::tap] = spec.tap.get();
         std::vector<Fd> drives;
-        for (const Drive& drive : other_drives(spec.directory)) add_drive(options, drives, drive, context_.disk_rates);
+        for (const Drive& drive : other_drives(spec.directory)) add_drive(options, drives, drive, rates);
         std::vector<std::string>& argv = options.argv;
+        if (machine.devices > 2) argv.insert(argv.end(), {"-device", "virtio-balloon-device,free-page-reporting=on"});
         argv.insert(argv.begin(), {program_.path, "-name", spec.id.str(), "-L", "/berth"});
         std::vector<JailFile> boot_files;
         if (spec.state || is_ahead) {
@@ -185,7 +194,7 @@ private:
 
     Context context_;
     Program program_;
-    std::vector<std::string> cpu_features_;
+    RuntimeInfo info_;
     Jail jail_;
 };
 
@@ -214,7 +223,6 @@ const Driver& qemu_driver() {
     static const Driver driver{.name = "qemu",
                                .short_name = "qemu",
                                .can_emulate = true,
-                               .starts_slowly = true,
                                .find = find_qemu,
                                .make_runtime = make_qemu_runtime,
                                // It comes last, and a start that was cut short may have left no file of its own.

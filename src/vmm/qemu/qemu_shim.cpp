@@ -5,6 +5,9 @@
 // descriptor, not this library, is what keeps it from changing memory that other sandboxes share.
 //
 // A QEMU that is started ahead has mapped an empty file, and this library maps the guest's memory over that.
+//
+// QEMU gives a guest's free pages back by punching a hole in the memory file. Here they become anonymous memory
+// instead, by which a snapshot can tell them too.
 #include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -15,6 +18,7 @@
 
 #include <array>
 #include <bit>
+#include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <utility>
@@ -24,6 +28,32 @@
 namespace {
 
 constexpr int duplicate_close_on_exec = 1030;  // F_DUPFD_CLOEXEC. Its header would declare `open` differently.
+
+constexpr int get_status_flags = 3;  // F_GETFL.
+constexpr off_t least_discard = 2 << 20;
+
+/// What this thread has just tried to punch out of the memory file. Its advice for the same pages comes next.
+thread_local size_t discarding = 0;
+
+/// A disk is open for writing.
+int allocate_or_discard(int file, int mode, off_t offset, off_t size) {
+    if (syscall(SYS_fcntl, file, get_status_flags) % 4 != 0)
+        return static_cast<int>(syscall(SYS_fallocate, file, mode, offset, size));
+    // Linux reports whole blocks of this size. Smaller ones would let a guest use up the process's mappings.
+    if (offset % least_discard != 0 || size % least_discard != 0) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
+    discarding = size;
+    return 0;
+}
+
+void replace_with_zeros(void* address, size_t size) {
+    // A failure can leave a gap in the guest's memory, which QEMU's own data might later fill.
+    if (mmap(address, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != address)
+        _exit(1);
+    for (const int advice : {MADV_DONTDUMP, MADV_DONTFORK, MADV_NOHUGEPAGE}) madvise(address, size, advice);
+}
 
 int open_or_duplicate(const char* path, int flags, unsigned mode) {
     using namespace berth::vmm::qemu_fd;
@@ -84,12 +114,19 @@ __attribute__((constructor)) void stand_by() {
 extern "C" {
 /// With huge pages, each first touch of the guest's memory would read 2 MiB of its file, and the guest touches few.
 int madvise(void* addr, size_t len, int advice) noexcept {
+    if (advice == MADV_DONTNEED && len != 0 && std::exchange(discarding, 0) == len) {
+        replace_with_zeros(addr, len);
+        return 0;
+    }
     struct stat status{};
     if (advice == MADV_HUGEPAGE && fstat(berth::vmm::qemu_fd::memory, &status) == 0 &&
         std::cmp_equal(len, status.st_size))
         return 0;
     return static_cast<int>(syscall(SYS_madvise, addr, len, advice));
 }
+
+int fallocate(int fd, int mode, off_t offset, off_t len) { return allocate_or_discard(fd, mode, offset, len); }
+int fallocate64(int fd, int mode, off_t offset, off_t len) { return allocate_or_discard(fd, mode, offset, len); }
 
 int open(const char* path, int flags, unsigned mode) { return open_or_duplicate(path, flags, mode); }
 int open64(const char* path, int flags, unsigned mode) { return open_or_duplicate(path, flags, mode); }

@@ -11,11 +11,12 @@ QemuStandby::QemuStandby(const Context& context, std::unique_ptr<QemuVm> vm, Fd 
 
 Task<> QemuStandby::settle(std::int64_t memory_bytes) {
     co_await vm_->await_machine();
-    const Mapping mapping = co_await threads_.run([&] { return Mapping::find(process().pid(), memory_bytes); });
-    place_ = {mapping.address, mapping.pages * page_size};
+    const std::vector<Mapping> memory = co_await threads_.run([&] { return vm_->find_memory(memory_bytes); });
+    if (memory.empty()) throw Error(Code::internal, "QEMU has no mapping of the guest's memory");
+    place_ = {memory[0].address, static_cast<std::uint64_t>(memory_bytes)};
 }
 
-Task<> QemuStandby::load(Path memory, Path state) {
+Task<> QemuStandby::hand_over(Path memory, Path state) {
     const Deadline deadline = after(60s);
     const Fd file = open_file(memory, O_RDONLY);
     auto message = std::bit_cast<std::array<char, sizeof place_>>(place_);
@@ -24,10 +25,8 @@ Task<> QemuStandby::load(Path memory, Path state) {
     co_await vm_->restore_through_monitor(std::move(state));
 }
 
-Task<std::unique_ptr<Vm>> QemuStandby::restore(Path directory, Path memory, Path state) {
-    vm_->follow_directory(std::move(directory));
-    co_await start_or_kill(*vm_, load(std::move(memory), std::move(state)));
-    co_return std::move(vm_);
+Task<> QemuStandby::load(Path memory, Path state) {
+    co_await start_or_kill(*vm_, hand_over(std::move(memory), std::move(state)));
 }
 
 }  // namespace berth::vmm

@@ -14,12 +14,13 @@ public:
     /// Returns once QEMU has nothing left to do but to load a state.
     Task<> settle(std::int64_t memory_bytes);
 
-    const Subprocess& process() const override { return vm_->process(); }
-    Task<std::unique_ptr<Vm>> restore(Path directory, Path memory, Path state) override;
-    Task<> kill() override { return vm_->kill(); }
+    Vm& vm() override { return *vm_; }
+    void follow_directory(Path directory) override { vm_->follow_directory(std::move(directory)); }
+    Task<> load(Path memory, Path state) override;
+    std::unique_ptr<Vm> release() override { return std::move(vm_); }
 
 private:
-    Task<> load(Path memory, Path state);
+    Task<> hand_over(Path memory, Path state);
 
     Threads& threads_;
     std::unique_ptr<QemuVm> vm_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "vmm/common.hpp"
+#include "vmm/memory/guest_memory.hpp"
 #include "vmm/qemu/qemu_descriptors.hpp"
 
 namespace berth::vmm {
@@ -17,7 +18,7 @@ std::string telling_line(std::string_view text) {
 
 QemuVm::QemuVm(Context context, QemuProcess process, Path directory)
     : context_(std::move(context)),
-      memory_(process.process.pid(), static_cast<bool>(process.first_channel)),
+      memory_(static_cast<bool>(process.first_channel)),
       qemu_(std::move(process)),
       directory_(std::move(directory)) {}
 
@@ -76,17 +77,27 @@ Task<> QemuVm::save_devices(std::string& state) {
     co_await monitor().execute("remove-fd", {{"fdset-id", set}});
 }
 
-Task<Capture> QemuVm::capture(Path memory) {
+std::vector<Mapping> QemuVm::find_memory(std::int64_t size) const {
+    return find_mapped_memory(qemu_.process.pid(), {{0, size}});
+}
+
+void QemuVm::begin_capture(storage::MemoryWriter& writer, bool copy_ahead) {
+    memory_.begin();
+    if (copy_ahead)
+        memory_.copy_ahead(find_memory(writer.memory_size()), qemu_.process.borrow(qemu_fd::userfaults), writer);
+}
+
+Task<std::string> QemuVm::capture(storage::MemoryWriter& writer) {
     if (stalled_) throw Error(Code::capacity_unavailable, "the sandbox is waiting for space on the host's disk");
-    const auto writer = std::make_shared<PageWriter>(memory);
-    Capture capture{.finish_memory = [writer] { return writer->flush(); }};
+    std::string state;
     std::vector<Task<>> steps;
-    steps.push_back(context_.threads.run([&] { memory_.scan(*writer, qemu_.process.borrow(qemu_fd::userfaults)); }));
-    steps.push_back(save_devices(capture.device_state));
+    steps.push_back(context_.threads.run(
+        [&] { memory_.finish(find_memory(writer.memory_size()), qemu_.process.borrow(qemu_fd::userfaults), writer); }));
+    steps.push_back(save_devices(state));
     co_await all_of(std::move(steps));
     // A process that has died shows no written pages, so the scan counts only if QEMU has outlived it.
     co_await await_machine();
-    co_return capture;
+    co_return state;
 }
 
 /// QEMU gives each byte out once.

@@ -25,6 +25,7 @@ public:
 
     // For a process that was started with `-incoming defer`.
     Task<> await_machine();
+    std::vector<Mapping> find_memory(std::int64_t size) const;
     void follow_directory(Path directory) { directory_ = std::move(directory); }
     Task<> restore_through_monitor(Path state);
 
@@ -33,7 +34,9 @@ public:
     bool keeps_channel() const override { return true; }
     Task<> pause() override;
     Task<> resume() override;
-    Task<Capture> capture(Path memory) override;
+    void begin_capture(storage::MemoryWriter& writer, bool copy_ahead) override;
+    Task<std::string> capture(storage::MemoryWriter& writer) override;
+    void end_capture(storage::MemoryWriter& /*writer*/) override {}
     void advance_baseline() override { memory_.advance(); }
     void on_halt(std::function<void()> handler) override { on_halt_ = std::move(handler); }
     bool stalled() const override { return stalled_; }

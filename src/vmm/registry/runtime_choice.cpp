@@ -100,6 +100,11 @@ void RuntimePlan::require_emulation() const {
                                                ": to emulate all the same, set --accelerator emulated");
 }
 
+std::vector<Program> RuntimePlan::keep_versions(const Program& current, const Path& cache_dir, const Path& data_dir) {
+    const auto keep = driver_named(current.name).keep_versions;
+    return keep == nullptr ? std::vector<Program>() : keep(current, cache_dir, data_dir);
+}
+
 void RuntimePlan::note_kvm(const Path& data_dir) {
     if (!std::filesystem::exists(kvm_mark(data_dir))) replace_file(kvm_mark(data_dir), "");
 }

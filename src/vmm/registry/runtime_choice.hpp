@@ -33,6 +33,9 @@ struct RuntimePlan {
     /// Throws, naming the cause, if the settings leave none. It blocks.
     static RuntimePlan make(const RuntimeOptions& options, const Path& data_dir);
 
+    /// The other versions of `current` that have to stay for their snapshots, which it joins from now on. It blocks.
+    static std::vector<Program> keep_versions(const Program& current, const Path& cache_dir, const Path& data_dir);
+
     /// From now on the data directory's guests are emulated only if the settings ask for that.
     static void note_kvm(const Path& data_dir);
 

@@ -14,8 +14,6 @@ namespace fs = std::filesystem;
 
 constexpr auto restore_time = 60s;
 constexpr auto probe_time = 30s;
-constexpr std::int64_t least_disk_room = 256 * mib;
-constexpr std::int64_t least_free_memory_mib = 256;
 
 /// Leaves a twentieth, and at least 256 MiB, to the host and the server.
 std::int64_t memory_for_vms() {
@@ -28,10 +26,7 @@ Task<> release_soon(std::weak_ptr<ScopeExit> turn) {
     if (const std::shared_ptr<ScopeExit> held = turn.lock()) held->run();
 }
 
-Placement placement_on(const vmm::Runtime& runtime) {
-    const RuntimeInfo info = runtime.info();
-    return {std::string(local_node), info.name, info.accelerator, info};
-}
+Placement placement_on(const RuntimeInfo& info) { return {std::string(local_node), info.name, info.accelerator, info}; }
 
 template <class Identifier>
 void collect_ids(const Path& directory, std::vector<Identifier>& ids) {
@@ -45,6 +40,7 @@ void collect_ids(const Path& directory, std::vector<Identifier>& ids) {
 LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
     : options_(std::move(options)),
       tasks_(executor),
+      replays_(executor),
       threads_(8 + (2 * core_count())),
       transfers_(options_.objects ? 8 : 1),
       pool_(options_.data_dir, options_.disk_reserve),
@@ -52,10 +48,12 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
       cgroups_(options_.data_dir, options_.cgroup_parent),
       networks_(executor, tasks_, threads_, cgroups_, installation_, options_.network),
       context_{executor, tasks_, threads_, pool_, cgroups_, networks_, options_.guest_timeout, own_vms_},
-      vmm_context_{executor, tasks_, threads_, group_of(installation_), options_.disk_rates},
-      standbys_(context_, options_.standby_vmms, [this] { return !lacks_room(); }),
+      vmm_context_{executor, tasks_, threads_, group_of(installation_), options_.tuning},
+      empty_standbys_(context_, Standbys::Kind::empty, options_.standby_vmms, [this] { return !lacks_room(); }),
+      loaded_standbys_(context_, Standbys::Kind::loaded, options_.standby_vmms, [this] { return !lacks_room(); }),
       starting_(2 * core_count()),
       memory_mib_(memory_for_vms()),
+      available_mib_(available_memory_mib()),
       disk_room_(pool_.make_room()) {
     fs::create_directory(pool_.root() / "vms");
     fs::create_directory(pool_.root() / "snapshots");
@@ -67,6 +65,8 @@ LocalWorker::LocalWorker(const Executor& executor, WorkerOptions options)
     cgroups_.sweep();
     if (!cgroups_.obstacle().empty()) log::warn("VMs have no limits on CPU, memory or tasks: " + cgroups_.obstacle());
     tasks_.spawn("maintain the storage pool", maintain());
+    tasks_.spawn("shrink the storage pool", shrink_pool());
+    tasks_.spawn("watch the host's memory", relieve_memory());
 }
 
 std::map<VmId, Subprocess> LocalWorker::end_all_but(const std::set<VmId>& vms) const {
@@ -91,50 +91,9 @@ storage::SnapshotFiles LocalWorker::files_of(const SnapshotId& snapshot) const {
     return snapshot_files(pool_.root(), snapshot);
 }
 
-void LocalWorker::pace_disks(std::int64_t room) {
-    std::vector<Machine*> all;
-    if (bases_) all.assign(bases_->warming().begin(), bases_->warming().end());
-    // Nobody could delete one that waited.
-    for (Machine* machine : all) machine->give_up_if_stalled();
-    for (const auto& [id, machine] : machines_) all.push_back(machine.get());
-    std::pair<std::int64_t, Machine*> largest;
-    for (Machine* machine : all) largest = std::max(largest, {machine->recent_writes(room), machine});
-    const bool holds = room_steps_.should_hold(room, largest.first);
-    for (Machine* machine : all) machine->pace_disk(room, holds && machine == largest.second);
-}
-
-Task<> LocalWorker::maintain() {
-    while (!detached_) {
-        std::int64_t room = 0;
-        const auto error = co_await attempt(threads_.run([&] { room = pool_.make_room(); }));
-        if (error && disk_room_ != 0) log::error(error->what());
-        disk_room_ = room;
-        pace_disks(room);
-        if (on_room_change_) on_room_change_();
-        co_await sleep_for(250ms);
-    }
-}
-
-std::vector<VmId> LocalWorker::stalled_vms() const {
-    std::vector<VmId> stalled;
-    for (const auto& [id, machine] : machines_) {
-        if (machine->stalled()) stalled.push_back(id);
-    }
-    return stalled;
-}
-
-std::optional<Error> LocalWorker::lacks_room() const {
-    if (disk_room_ < least_disk_room) {
-        return Error(Code::capacity_unavailable, "the host's disk is full, up to its reserve", Reason::disk_full);
-    }
-    if (available_memory_mib() < least_free_memory_mib) {
-        return Error(Code::capacity_unavailable, "the host has almost no free memory", Reason::memory_full);
-    }
-    return std::nullopt;
-}
-
 Task<> LocalWorker::choose_runtimes(vmm::RuntimePlan plan, BaseTemplate base,
                                     std::function<void(std::string)> progress) {
+    std::vector<std::unique_ptr<vmm::Runtime>> others;
     for (const vmm::RuntimePlan::Candidate& candidate : plan.candidates) {
         const vmm::Program& program = candidate.program;
         if (!program.kvm && !runtimes_.empty()) break;
@@ -152,8 +111,14 @@ Task<> LocalWorker::choose_runtimes(vmm::RuntimePlan plan, BaseTemplate base,
             }
         }
         runtimes_.push_back(std::move(runtime));
+        co_await threads_.run([&] {
+            for (const vmm::Program& other :
+                 vmm::RuntimePlan::keep_versions(program, options_.runtimes.cache_dir, options_.data_dir))
+                others.push_back(vmm::make_runtime(vmm_context_, other));
+        });
     }
     if (runtimes_.empty()) throw Error(Code::failed_precondition, "no guest boots: " + plan.why_not_preferred);
+    std::ranges::move(others, std::back_inserter(runtimes_));
     const bool on_kvm = runtimes_[0]->info().accelerator == "kvm";
     if (on_kvm) vmm::RuntimePlan::note_kvm(options_.data_dir);
     if (!on_kvm) {
@@ -176,10 +141,10 @@ Task<NodeInfo> LocalWorker::prepare(std::function<void(std::string)> progress) {
                                      from_thread);
     });
     co_await choose_runtimes(std::move(plan), base, progress);
-    NodeInfo node{placement_on(*runtimes_[0]),
+    NodeInfo node{placement_on(runtimes_[0]->info()),
                   {.name = "base", .tags = {"latest"}, .digest = base.digest, .created_at = base.built_at}};
     for (const auto& runtime : runtimes_) node.runtimes.push_back(runtime->info());
-    standbys_.serve(*runtimes_[0], base.boot.modules);
+    for (Standbys* standbys : {&empty_standbys_, &loaded_standbys_}) standbys->serve(*runtimes_[0], base.boot.modules);
     bases_ = std::make_unique<BaseSnapshots>(context_, *runtimes_[0], std::move(base));
     co_await threads_.run([&] { bases_->drop_stale(); });
     progress("preparing the base snapshot");
@@ -240,9 +205,9 @@ std::shared_ptr<Machine> LocalWorker::live(const VmId& vm) const {
 }
 
 vmm::Runtime& LocalWorker::runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const {
-    const auto saved_it = [&](const auto& runtime) { return runtime->info().name == manifest.runtime.name; };
-    const auto found = std::ranges::find_if(runtimes_, saved_it);
-    vmm::Runtime& runtime = *(found != runtimes_.end() ? *found : runtimes_[0]);
+    std::vector<RuntimeInfo> all;
+    for (const auto& runtime : runtimes_) all.push_back(runtime->info());
+    vmm::Runtime& runtime = *runtimes_.at(&best_for(manifest.runtime, all) - all.data());
     std::optional<std::string> why = incompatibility(manifest.runtime, runtime.info());
     if (std::cmp_not_equal(manifest.agent_version, channel::protocol_version))
         why = "its agent speaks a version that this server does not know";
@@ -261,11 +226,14 @@ Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
     const auto turn = std::make_shared<ScopeExit>(co_await starting_.acquire());
     tasks_.spawn("pace the starts", release_soon(turn));
     vmm::Runtime* runtime = runtimes_[0].get();
+    RuntimeInfo shown = runtime->info();
     if (!request.snapshot.empty()) {
-        runtime = &runtime_for(request.snapshot,
-                               co_await threads_.run([&] { return source.files.verify(SnapshotType::full); }));
+        const storage::Manifest manifest =
+            co_await threads_.run([&] { return source.files.verify(SnapshotType::full); });
+        runtime = &runtime_for(request.snapshot, manifest);
+        shown = carried_over(manifest.runtime, runtime->info());
     }
-    const std::shared_ptr<Machine> machine = co_await launch(request, *runtime, source.files);
+    const std::shared_ptr<Machine> machine = co_await launch(request, *runtime, source, shown);
     // Under emulation, a VMM's first command takes several times as long as the next.
     if (request.spare) co_await attempt(warm_up_commands(*machine, request.release.config));
     enlist(request.vm, machine);
@@ -274,14 +242,20 @@ Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
         co_await run_service(*machine, request.release);
         co_await machine->apply_policy({});
     }
-    placement = placement_on(*runtime);
+    placement = placement_on(shown);
 }
 
 Task<std::shared_ptr<Machine>> LocalWorker::launch(const StartRequest& request, vmm::Runtime& runtime,
-                                                   storage::SnapshotFiles source) {
-    if (auto standby = request.spare ? std::nullopt : standbys_.take(runtime, request.shape, source)) {
-        if (const auto machine = co_await standbys_.restore(std::move(*standby), request.vm, source)) {
-            co_await machine->welcome(runtime.info(), request.identity, restore_time);
+                                                   const BaseSnapshots::Lease& lease, RuntimeInfo shown) {
+    const storage::SnapshotFiles& source = lease.files;
+    const RuntimeInfo usual = runtime.info();
+    const bool is_usual = shown.devices == usual.devices && shown.cpu_baseline == usual.cpu_baseline;
+    for (Standbys* standbys : {&loaded_standbys_, &empty_standbys_}) {
+        if (request.spare || !is_usual || (standbys == &loaded_standbys_ && !lease.is_still)) continue;
+        std::optional<Standbys::Ready> standby = standbys->take(runtime, request.shape, source);
+        if (!standby) continue;
+        if (const auto machine = co_await standbys->restore(std::move(*standby), request.vm, source)) {
+            co_await machine->welcome(std::move(shown), request.identity, restore_time);
             co_return machine;
         }
     }
@@ -294,7 +268,8 @@ Task<std::shared_ptr<Machine>> LocalWorker::launch(const StartRequest& request, 
         // A link, because clones share page cache only through one inode.
         fs::create_hard_link(source.memory(), files.memory());
     });
-    vmm::VmSpec spec{request.vm, request.shape, files.directory, files.disk(), files.memory(), source.state(), {}};
+    vmm::VmSpec spec{request.vm, request.shape,   files.directory, files.disk(), files.memory(), source.state(),
+                     {},         std::move(shown)};
     co_return co_await Machine::launch(context_, runtime, std::move(spec), request.identity, restore_time);
 }
 
@@ -353,10 +328,15 @@ Task<> LocalWorker::destroy(VmId vm) {
     co_await end_vmm(vm);
     // If it has just died, its console may be on its way to the directory.
     co_await threads_.run([files = files_of(vm)] { storage::remove_tree(files.directory); });
+    // Only now can that be done in place.
+    if (auto saved = last_saved_.extract(vm))
+        replays_.spawn("replay a journal", replay_soon(std::move(saved.mapped())));
 }
 
 Task<std::unique_ptr<channel::Stream>> LocalWorker::open(VmId vm, channel::Request request) {
-    co_return live(vm)->open(request);
+    const std::shared_ptr<Machine> machine = live(vm);
+    if (channel::has_agent_write(request.call)) co_await machine->end_trim();
+    co_return machine->open(request);
 }
 
 Task<Stats> LocalWorker::stats(VmId vm) { co_return co_await live(vm)->stats(); }
@@ -376,7 +356,8 @@ void LocalWorker::detach() {
 
 Task<> LocalWorker::close(std::set<VmId> wanted) {
     detach();
-    co_await standbys_.close();
+    co_await both(empty_standbys_.close(), loaded_standbys_.close());
+    co_await replays_.stop();
     const bool any_left = !end_all_but(wanted).empty();
     cgroups_.sweep(!any_left);
     if (any_left) co_return;

@@ -14,12 +14,13 @@ struct WorkerOptions {
     Path data_dir;
     vmm::RuntimeOptions runtimes;
     std::string cgroup_parent;
-    vmm::DiskRates disk_rates;
+    vmm::Tuning tuning;
     std::int64_t disk_reserve = 0;
     Millis guest_timeout{};
     network::Options network;
     std::shared_ptr<storage::SnapshotStore> objects;
     std::size_t standby_vmms = 0;
+    std::optional<std::int64_t> memory_reserve_mib;
 };
 
 class LocalWorker final : public Worker {
@@ -36,6 +37,7 @@ public:
     std::int64_t memory_mib() const override { return memory_mib_; }
     std::optional<Error> lacks_room() const override;
     std::vector<VmId> stalled_vms() const override;
+    std::vector<VmId> dispensable_vms() const override { return dispensable_; }
     Task<Placement> start(StartRequest request) override;
     Task<> unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib, bool with_volumes) override;
     Task<> make_disk(VmId vm, std::int64_t disk_mib, Content content) override;
@@ -77,7 +79,11 @@ private:
     vmm::Runtime& runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const;
     Task<> restore(const StartRequest& request, Placement& placement);
     Task<std::shared_ptr<Machine>> launch(const StartRequest& request, vmm::Runtime& runtime,
-                                          storage::SnapshotFiles source);
+                                          const BaseSnapshots::Lease& source, RuntimeInfo shown);
+    Task<> settle_soon(std::shared_ptr<Machine> machine);
+    Task<> replay_soon(SnapshotId snapshot);
+    Task<> shrink_pool();
+    Task<> relieve_memory();
     Task<> end_vmm(VmId vm);
     Task<> maintain();
     void pace_disks(std::int64_t room);
@@ -92,6 +98,7 @@ private:
 
     WorkerOptions options_;
     TaskGroup tasks_;
+    TaskGroup replays_;  ///< Of journals. They end before the pool is unmounted.
     Threads threads_;
     Threads transfers_;  ///< Apart, so that a slow store holds up nothing else.
     storage::Pool pool_;
@@ -103,13 +110,17 @@ private:
     vmm::Context vmm_context_;
     std::vector<std::unique_ptr<vmm::Runtime>> runtimes_;  ///< New VMs get the first. Others wake what they saved.
     std::unique_ptr<BaseSnapshots> bases_;
-    Standbys standbys_;
+    Standbys empty_standbys_;
+    Standbys loaded_standbys_;
     Semaphore starting_;
     FailureHandler on_failure_;
     std::function<void()> on_room_change_;
     std::map<VmId, std::shared_ptr<Machine>> machines_;
-    std::map<VmId, Subprocess> survivors_;  ///< Left by an earlier server, and neither adopted nor ended yet.
+    std::map<VmId, Subprocess> survivors_;   ///< Left by an earlier server, and neither adopted nor ended yet.
+    std::map<VmId, SnapshotId> last_saved_;  ///< For each VM that a snapshot has left paused.
     std::int64_t memory_mib_;
+    std::int64_t available_mib_;
+    std::vector<VmId> dispensable_;
     std::int64_t disk_room_;
     RoomSteps room_steps_;
     bool detached_ = false;

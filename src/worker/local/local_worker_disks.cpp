@@ -3,6 +3,11 @@
 #include "worker/local/local_worker.hpp"
 
 namespace berth::worker {
+namespace {
+
+constexpr auto replay_delay = 50ms;
+
+}  // namespace
 
 Task<> LocalWorker::unpack_disk(VmId vm, SnapshotId snapshot, std::int64_t disk_mib, bool with_volumes) {
     co_await threads_.run([&, files = files_of(vm), source = files_of(snapshot)] {
@@ -60,12 +65,31 @@ Task<std::string> LocalWorker::warm_release(Release release) {
     co_return (co_await bases_->acquire(release, release.shape, 0)).without_service;
 }
 
-Task<> LocalWorker::forget_release(std::string digest) { co_await bases_->drop_release(std::move(digest)); }
+Task<> LocalWorker::forget_release(std::string digest) {
+    co_await bases_->drop_release(std::move(digest));
+    loaded_standbys_.drop_stale();
+}
+
+/// This and the next leave a moment to the reply, and to what the client does next.
+Task<> LocalWorker::settle_soon(std::shared_ptr<Machine> machine) {
+    co_await sleep_for(replay_delay);
+    // Whoever next needs the snapshot or the baseline tries again, and can report why not.
+    co_await attempt(machine->settle_snapshot());
+}
+
+Task<> LocalWorker::replay_soon(SnapshotId snapshot) {
+    co_await sleep_for(replay_delay);
+    co_await attempt(threads_.run([&] { files_of(snapshot).replay_journal(); }));
+}
 
 Task<SnapshotResult> LocalWorker::snapshot(SnapshotRequest request) {
     const storage::SnapshotFiles target = files_of(request.id);
     if (request.type == SnapshotType::full || machines_.contains(request.vm)) {
-        co_return co_await live(request.vm)->snapshot(target, request);
+        const std::shared_ptr<Machine> machine = live(request.vm);
+        const SnapshotResult result = co_await machine->snapshot(target, request);
+        if (request.leave_paused) last_saved_[request.vm] = request.id;
+        if (!request.leave_paused) replays_.spawn("replay a journal", settle_soon(machine));
+        co_return result;
     }
     co_await threads_.run([&, files = files_of(request.vm)] {
         target.begin();

@@ -1,5 +1,6 @@
-// VMMs that are started ahead, so that a create, a wake or a fork only has to load its snapshot. They take the shape of
-// the latest start, belong to no template and no organization, and run one guest each.
+// VMMs that are started ahead, and run one guest each. Those of one kind are empty, so that a create, a wake or a fork
+// only has to load its snapshot: they take the shape of the latest start, and belong to no template and no
+// organization. Those of the other kind have loaded the base snapshot of the latest create, and only lack an identity.
 #pragma once
 
 #include <deque>
@@ -10,42 +11,58 @@ namespace berth::worker {
 
 class Standbys {
 public:
+    enum class Kind : std::uint8_t { empty, loaded };
+
+    /// What a standby is good for.
+    struct Fit {
+        Shape shape;
+        Path base;  ///< The snapshot that it has loaded, if any.
+
+        bool operator==(const Fit&) const = default;
+    };
+
     struct Ready {
         VmId id;
-        Shape shape;
+        Fit fit;
         network::Namespace space;
         std::unique_ptr<vmm::Standby> vmm;
     };
 
     /// `has_room` is asked before each start.
-    Standbys(MachineContext context, std::size_t target, std::function<bool()> has_room);
+    Standbys(MachineContext context, Kind kind, std::size_t target, std::function<bool()> has_room);
 
     /// Until this there are none. `modules` is the drive that they have open.
     void serve(vmm::Runtime& runtime, Path modules);
 
-    /// One that can restore `source`, if there is any. Either way, more of this shape follow.
+    /// One that can restore `source`, if there is any. Either way, more like it follow.
     std::optional<Ready> take(const vmm::Runtime& runtime, const Shape& shape, const storage::SnapshotFiles& source);
 
     /// Makes it the VM `id`, which has no directory yet. Null if the VMM fails, which then leaves no trace.
     Task<std::shared_ptr<Machine>> restore(Ready ready, VmId id, storage::SnapshotFiles source);
+
+    /// Ends those whose base snapshot has been dropped, or whose VMM has died.
+    void drop_stale();
 
     /// Ends all of them, for good.
     Task<> close();
 
 private:
     Task<> refill();
-    Task<> add(VmId id, Shape shape);
+    Task<> add(VmId id, Fit fit);
+    Task<> load(const Ready& ready, MachineFiles files, storage::SnapshotFiles source);
+    Task<> rehearse(vmm::Vm& vm);
     Task<> discard(Ready ready);
     Task<> remove_traces(VmId id);
     MachineFiles files_of(const VmId& id) const { return {directory_ / id.str()}; }
 
     MachineContext context_;
+    Kind kind_;
     Path directory_;
     std::size_t target_;
     std::function<bool()> has_room_;
     vmm::Runtime* runtime_ = nullptr;
     Path modules_;
-    Shape wanted_;
+    Fit wanted_;
     std::deque<Ready> ready_;
     bool refilling_ = false;
     Signal refilled_;

@@ -26,6 +26,7 @@ constexpr const char* warm_up = "bash -lc 'cat /dev/null; ls /; uname'; python3 
 constexpr auto settle_time = 400ms;
 
 Task<std::unique_ptr<channel::Stream>> open_on(Machine& machine, channel::Request request) {
+    if (channel::has_agent_write(request.call)) co_await machine.end_trim();
     co_return machine.open(request);
 }
 
@@ -44,8 +45,11 @@ Task<> start_services(Machine& machine, channel::Services services, EffectivePol
     co_await channel::start_services(opener_of(machine), std::move(services));
 }
 
+/// Exists if a service runs in the snapshot.
+Path service_file(const storage::SnapshotFiles& files) { return files.directory() / "with-service"; }
+
 /// It saves nothing if there is an `objection` to a copy of the service.
-Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Release release, Shape shape,
+Task<> warm_and_save(Threads& threads, Machine& machine, storage::SnapshotFiles target, Release release, Shape shape,
                      std::string& objection) {
     const channel::Services services = co_await channel::find_services(opener_of(machine), release.config);
     // A template need not have a shell.
@@ -60,7 +64,8 @@ Task<> warm_and_save(Machine& machine, storage::SnapshotFiles target, Release re
             objection_to_copy(release.config, channel::from_guest<std::vector<channel::RunningProgram>>(programs));
         if (!objection.empty()) co_return;
     }
-    co_await machine.snapshot(std::move(target), {.shape = shape, .leave_paused = true});
+    co_await machine.snapshot(target, {.shape = shape, .leave_paused = true});
+    if (services.any()) co_await threads.run([&] { replace_file(service_file(target), ""); });
 }
 
 /// It holds the objection.
@@ -143,17 +148,18 @@ Task<BaseSnapshots::Lease> BaseSnapshots::acquire(Release release, Shape shape, 
     Lease lease{storage::SnapshotFiles(directory_ / name), ScopeExit([&entry] { --entry.leases; })};
 
     const ScopeExit turn = co_await entry.building.acquire();
-    const auto read_objection = [&] {
+    const auto read_marks = [&] {
         lease.without_service = read_file_if_present(objection_file(lease.files)).value_or("");
+        lease.is_still = !fs::exists(service_file(lease.files));
     };
     const auto inspect = [&] {
         lease.files.verify(SnapshotType::full);
-        read_objection();
+        read_marks();
     };
     if (co_await attempt(context_.threads.run(inspect))) {
         co_await drop_least_used();
         co_await build(lease.files, {std::move(release), shape, volumes});
-        co_await context_.threads.run(read_objection);
+        co_await context_.threads.run(read_marks);
     }
     co_return lease;
 }
@@ -191,7 +197,7 @@ Task<> BaseSnapshots::build(storage::SnapshotFiles target, Kind kind) {
     const storage::SnapshotFiles partial(target.directory().string() + ".new");
     std::string objection;
     const auto save = [&](Machine& machine) {
-        return warm_and_save(machine, partial, kind.release, kind.shape, objection);
+        return warm_and_save(context_.threads, machine, partial, kind.release, kind.shape, objection);
     };
     co_await with_booted(runtime_, kind, boot_time, save);
     if (!objection.empty()) {

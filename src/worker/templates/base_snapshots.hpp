@@ -21,6 +21,7 @@ public:
         storage::SnapshotFiles files;
         ScopeExit release;
         std::string without_service;  ///< Why each VM has to start the template's service for itself, if it has to.
+        bool is_still = false;        ///< No service runs in it.
     };
 
     BaseSnapshots(MachineContext context, vmm::Runtime& runtime, BaseTemplate base);

@@ -13,7 +13,6 @@ using channel::Call;
 namespace {
 
 constexpr auto heartbeat_interval = 10s;
-constexpr auto sync_time = 20s;
 
 /// How long the agent waits for services and then other processes to end, before it syncs.
 constexpr auto shutdown_time = 40s;
@@ -21,19 +20,11 @@ constexpr auto shutdown_time = 40s;
 /// A reply that took longer may have carried a stale clock.
 constexpr double clock_tolerance_ms = 300;
 
-/// The size of a snapshot is known only once it is taken. With less room than this it is not worth the pause.
-constexpr std::int64_t snapshot_room = 128 * mib;
+}  // namespace
 
 Error waiting_for_space() {
     return {Code::capacity_unavailable, "the sandbox is waiting for space in the storage pool", Reason::disk_full};
 }
-
-/// The last close of a file without a name frees its cache and its extents, which no client needs to wait for.
-Task<> close_aside(Threads& threads, Fd file) {
-    co_await threads.run([&] { file.reset(); });
-}
-
-}  // namespace
 
 VmId MachineFiles::cgroup() const {
     const std::optional<VmId> first = VmId::try_parse(read_file_if_present(first_id()).value_or(""));
@@ -82,12 +73,13 @@ Task<std::shared_ptr<Machine>> Machine::launch(MachineContext context, vmm::Runt
                                                std::optional<channel::Identity> identity, Millis time_limit) {
     const MachineFiles files{spec.directory};
     const VmId id = spec.id;
+    RuntimeInfo shown = spec.machine.value_or(runtime.info());
     ScopeExit remove_cgroup([&] { context.cgroups.remove(id.str()); });
     network::Namespace space = co_await house(context, spec);
     std::unique_ptr<vmm::Vm> vm = co_await runtime.launch(std::move(spec));
     remove_cgroup.dismiss();
     const auto machine = std::make_shared<Machine>(context, id, files, std::move(vm), std::move(space));
-    co_await machine->welcome(runtime.info(), std::move(identity), time_limit);
+    co_await machine->welcome(std::move(shown), std::move(identity), time_limit);
     co_return machine;
 }
 
@@ -147,6 +139,7 @@ Task<> Machine::thaw(std::shared_ptr<Machine> self) {
 }
 
 Task<> Machine::refresh(std::optional<channel::Identity> identity) {
+    co_await end_trim();
     co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, after(context_.guest_timeout));
 }
 
@@ -191,6 +184,7 @@ Task<> Machine::heartbeat() {
     const std::optional<Error> error = co_await attempt(sample_activity(after(context_.guest_timeout)));
     // Silence is no fault of a guest that was held still.
     if (error && pauses == pauses_ && !stalled()) link_->close(std::string("the guest hangs: ") + error->what());
+    if (!error) give_back(false);
 }
 
 Task<> Machine::sample_activity(Deadline deadline) {
@@ -226,6 +220,7 @@ Task<> Machine::insist(Task<> request) {
 }
 
 Task<> Machine::freeze() {
+    co_await end_trim();
     co_await insist(link_->quiesce(after(context_.guest_timeout)));
     const ScopeExit unplug([this] {
         if (!vm_->keeps_channel()) link_->unplug();
@@ -305,78 +300,15 @@ Task<> Machine::retry_stalled_write(std::shared_ptr<Machine> self) {
     co_await thaw(self);
 }
 
-Task<> Machine::capture(const storage::SnapshotFiles& target, SnapshotType type, vmm::Capture& captured) {
-    if (type == SnapshotType::full) captured = co_await vm_->capture(target.memory());
-}
-
-Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const SnapshotRequest& request,
-                              SnapshotResult& result) {
-    const bool full = request.type == SnapshotType::full;
-    const bool was_paused = paused_;
-    // A disk alone would lack what the guest has yet to write. If it will not, the snapshot is as after a power cut.
-    // A suspended sandbox's volumes should not depend on its memory either.
-    const bool syncs = !full || (request.leave_paused && !storage::volumes_in(files_.directory).empty());
-    if (syncs && !paused_) co_await attempt(discard(link_->call(Call::sync, nullptr, after(sync_time))));
-    storage::Manifest manifest{
-        .type = request.type,
-        .shape = request.shape,
-    };
-    co_await context_.threads.run([&] {
-        context_.pool.require(snapshot_room, "a snapshot");
-        manifest.runtime = decode<RuntimeInfo>(read_file(files_.runtime()));
-        target.begin();
-        if (full) storage::reflink(files_.memory(), target.memory());
-        if (full) storage::share_modules(storage::modules_in(files_.directory), target.directory());
-        storage::write_back(files_.disk());
-        for (const Path& volume : storage::volumes_in(files_.directory)) storage::write_back(volume);
-    });
-
-    const Clock::time_point paused_at = Clock::now();
-    co_await pause();
-    manifest.agent_version = static_cast<int>(co_await link_->greeted({}));
-    vmm::Capture captured;
-    std::vector<Task<>> steps;
-    steps.push_back(capture(target, request.type, captured));
-    steps.push_back(context_.threads.run([&] { files_.copy_disks_to(target, request.with_volumes); }));
-    co_await all_of(std::move(steps));
-    writes_.skip();
-    if (!was_paused && !request.leave_paused) co_await resume();
-    result.pause_micros = static_cast<std::int64_t>(millis_since(paused_at) * 1000);
-
-    Fd old_memory;
-    co_await context_.threads.run([&] {
-        if (full) result.memory_bytes = std::exchange(captured.finish_memory, nullptr)();
-        target.seal(manifest, captured.device_state);
-        if (request.durable) target.make_durable();
-        if (!full) return;
-        const Path link = files_.memory().string() + ".new";
-        std::filesystem::remove(link);
-        std::filesystem::create_hard_link(target.memory(), link);
-        old_memory = open_file(files_.memory(), O_RDONLY);
-        std::filesystem::rename(link, files_.memory());
-        vm_->advance_baseline();
-    });
-    if (old_memory)
-        context_.tasks.spawn("free a guest's old memory", close_aside(context_.threads, std::move(old_memory)));
-}
-
-Task<SnapshotResult> Machine::snapshot(storage::SnapshotFiles target, SnapshotRequest request) {
-    const bool was_paused = paused_;
-    SnapshotResult result;
-    const std::optional<Error> error = co_await attempt(take_snapshot(target, request, result));
-    if (!error) co_return result;
-    if (!was_paused) co_await attempt(resume());
-    co_await context_.threads.run([&] { target.remove(); });
-    throw Error(*error);
-}
-
 Task<> Machine::shut_down() {
     co_await resume();
     if (stalled()) throw waiting_for_space();
+    co_await trim_for_keeping();
     // The agent answers nothing else meanwhile, which the heartbeat must not take for a hang.
     ++pauses_;
     shutting_down_ = true;
     const ScopeExit done([this] { shutting_down_ = false; });
+    co_await end_trim();
     const Deadline deadline = after(context_.guest_timeout + shutdown_time);
     if (const std::optional<Error> error = co_await attempt(discard(link_->call(Call::shutdown, nullptr, deadline)))) {
         throw stalled() ? waiting_for_space() : Error(*error);
@@ -386,6 +318,7 @@ Task<> Machine::shut_down() {
 Task<> Machine::kill() {
     release();
     co_await vm_->kill();
+    co_await end_trim();
     co_await network_->close();
     co_await context_.threads.run([this] {
         for (const std::string& name : {files_.cgroup().str(), network::Networks::gateway_cgroup(id_)})

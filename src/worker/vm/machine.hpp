@@ -49,6 +49,8 @@ struct MachineFiles {
     void clear_run() const;
 };
 
+Error waiting_for_space();
+
 /// Gives `spec` a network namespace and a cgroup, and returns the former.
 Task<network::Namespace> house(MachineContext context, vmm::VmSpec& spec);
 
@@ -84,6 +86,22 @@ public:
     Task<> resume();
     Task<SnapshotResult> snapshot(storage::SnapshotFiles target, SnapshotRequest request);
 
+    /// Replays the journal of its last snapshot, if that has one, and makes the result its baseline.
+    Task<> settle_snapshot();
+
+    /// Frees the blocks of deleted files, ahead of a snapshot or a rest. It does not fail.
+    Task<> trim_for_keeping();
+
+    /// Returns once no trim keeps a filesystem of the guest frozen.
+    Task<> end_trim();
+
+    /// Starts to take back what the guest has freed, and if it is idle or the need is `urgent`, its cache.
+    void give_back(bool urgent);
+
+    /// Whether it is paused, or has been seen to do no real work for that long.
+    bool has_been_idle(Millis time) const { return paused_ || sampled_at_ >= busy_.busy_at + time; }
+    pid_t vmm() const { return vm_->process().pid(); }
+
     /// Asks the guest to end its processes and clean its disk. Throws unless it has.
     Task<> shut_down();
     Task<> kill();
@@ -118,7 +136,11 @@ private:
     Task<> sample_activity(Deadline deadline);
     Task<> send_clock(channel::Resume request, Deadline deadline);
     Task<> freeze();
-    Task<> capture(const storage::SnapshotFiles& target, SnapshotType type, vmm::Capture& captured);
+    static Task<> reclaim(std::shared_ptr<Machine> self, bool urgent);
+    Task<> trim(std::int64_t least, Deadline deadline);
+    Task<> trim_drive(channel::Trim request, Path file, Deadline deadline);
+    Task<> capture(storage::MemoryWriter* memory, std::string& device_state);
+    Fd advance_baseline(const Path& memory);
     Task<> take_snapshot(const storage::SnapshotFiles& target, const SnapshotRequest& request, SnapshotResult& result);
     Task<std::string> explain(std::string what);
 
@@ -135,6 +157,18 @@ private:
     bool shutting_down_ = false;
     std::uint64_t pauses_ = 0;
     bool released_ = false;  ///< Its end is expected.
+
+    struct Journalled {
+        storage::SnapshotFiles snapshot;
+        storage::MemoryChanges changes;
+    };
+    std::optional<Journalled> unsettled_;
+    Semaphore settling_{1};
+
+    Semaphore trimming_{1};
+    std::uint64_t trims_ended_ = 0;
+    bool reclaiming_ = false;
+    Timestamp emptied_at_ = 0;  ///< When it last gave back all that it could.
 
     std::int64_t cpu_micros_ = 0;
     Timestamp sampled_at_ = now();

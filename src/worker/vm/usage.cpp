@@ -40,6 +40,14 @@ std::int64_t bytes_written_by(pid_t vmm) {
     }
 }
 
+std::int64_t private_memory_of(pid_t vmm) {
+    try {
+        return number_after(read_file("/proc/" + std::to_string(vmm) + "/status"), "\nRssAnon:").value_or(0) * kib;
+    } catch (const Error&) {
+        return 0;
+    }
+}
+
 HostUsage usage_of(const VmId& vm, pid_t vmm) {
     const Path proc = "/proc/" + std::to_string(vmm);
     const CgroupUsage used = measure(vm, vmm, proc);

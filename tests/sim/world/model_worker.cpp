@@ -29,6 +29,10 @@ std::optional<Error> ModelWorker::lacks_room() const {
     return Error(Code::capacity_unavailable, "the host's disk is full, up to its reserve", Reason::disk_full);
 }
 
+std::vector<VmId> ModelWorker::dispensable_vms() const {
+    return host_.short_of_memory ? std::vector(attached_.begin(), attached_.end()) : std::vector<VmId>();
+}
+
 void ModelWorker::require_room() const {
     if (const std::optional<Error> lack = lacks_room()) throw Error(*lack);
 }

@@ -22,6 +22,7 @@ public:
     void use_services(network::ControlServices& services) override { services_ = &services; }
     std::int64_t memory_mib() const override { return host_.memory_mib; }
     std::vector<VmId> stalled_vms() const override { return {}; }
+    std::vector<VmId> dispensable_vms() const override;
     void lease_until(Deadline end) override;
     void detach() override { attached_.clear(); }
     Task<worker::NodeInfo> prepare(std::function<void(std::string)> progress) override;

@@ -1,0 +1,63 @@
+// Pages of a guest's memory that have changed, packed together.
+#pragma once
+
+#include <memory>
+
+#include "base/fs/files.hpp"
+#include "base/record.hpp"
+
+namespace berth::storage {
+
+constexpr std::int64_t page_size = 4096;
+
+struct Extent {
+    std::int64_t offset = 0;
+    std::int64_t size = 0;
+
+    std::int64_t end() const { return offset + size; }
+    bool operator==(const Extent&) const = default;
+};
+BERTH_RECORD(Extent, offset, size)
+
+/// Joins it to the last one if it can.
+void append(std::vector<Extent>& extents, Extent next);
+
+/// Frees the blocks that a file has there. It blocks.
+void punch_hole(const Fd& file, Extent extent);
+
+/// Its calls block.
+class MemoryChanges {
+public:
+    static constexpr std::int64_t capacity = 32 * mib;
+
+    std::int64_t room() const { return capacity - size_; }
+
+    /// Where to put the content of `pages`, which has to fit.
+    std::span<char> add(Extent pages);
+
+    /// Pages that the guest has given back. They come after all others.
+    void add_hole(Extent pages) { holes_.push_back(pages); }
+
+    /// Doing it again changes nothing.
+    void apply_to(const Fd& memory) const;
+    void clear();
+
+    void save(const Path& pages, const Path& index) const;
+
+    /// Throws unless the two files agree.
+    static MemoryChanges load(const Path& pages, const Path& index);
+
+private:
+    struct Unmap {
+        void operator()(char* buffer) const;
+    };
+
+    char* buffer();
+
+    std::unique_ptr<char, Unmap> buffer_;
+    std::int64_t size_ = 0;
+    std::vector<Extent> pages_;
+    std::vector<Extent> holes_;
+};
+
+}  // namespace berth::storage
