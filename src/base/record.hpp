@@ -121,10 +121,11 @@ json::value to_json(const T& value) {
     } else if constexpr (std::is_enum_v<T>) {
         return json::value(name_of(value));
     } else if constexpr (boost::describe::has_describe_members<T>::value) {
-        json::object members;
+        json::object members(
+            boost::mp11::mp_size<boost::describe::describe_members<T, boost::describe::mod_public>>::value);
         for_each_member<T>([&](auto member) {
             if (json::value item = to_json(value.*member.pointer); !item.is_null())
-                members[key_of<T>(member.name)] = std::move(item);
+                members.emplace(key_of<T>(member.name), std::move(item));
         });
         return members;
     } else {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
+#include <cstring>
 
 #include "base/error.hpp"
 
@@ -18,6 +20,12 @@ constexpr auto base64_values = [] {
     values.fill(not_base64);
     for (std::uint8_t i = 0; i < 64; ++i) values.at(base64_digits[i]) = i;
     return values;
+}();
+
+constexpr auto base64_pairs = [] {
+    std::array<std::array<char, 2>, 4096> pairs{};
+    for (std::size_t i = 0; i < pairs.size(); ++i) pairs.at(i) = {base64_digits[i / 64], base64_digits[i % 64]};
+    return pairs;
 }();
 
 std::uint32_t byte_at(std::string_view text, std::size_t index) {
@@ -56,6 +64,13 @@ void append_base64(std::string& out, std::string_view bytes) {
     const std::size_t start = out.size();
     out.resize(start + ((bytes.size() + 2) / 3 * 4));
     char* next = out.data() + start;
+    // Six bytes at a time, since all output of all commands comes through here.
+    for (std::uint64_t word = 0; bytes.size() >= sizeof word; bytes.remove_prefix(6), next += 8) {
+        std::memcpy(&word, bytes.data(), sizeof word);
+        word = std::byteswap(word);
+        for (std::size_t i = 0; i < 4; ++i)
+            std::memcpy(next + (2 * i), base64_pairs.at((word >> (52 - (12 * i))) & 4095U).data(), 2);
+    }
     for (std::size_t i = 0; i < bytes.size(); i += 3) {
         const std::uint32_t group = (byte_at(bytes, i) << 16U) | (byte_at(bytes, i + 1) << 8U) | byte_at(bytes, i + 2);
         *next++ = base64_digits[group >> 18U];
@@ -161,7 +176,7 @@ std::string printable(std::string_view bytes, std::size_t limit) {
         const std::uint32_t first = byte_at(bytes, 0);
         const bool control = first < 0x20 || first == 0x7f || (first == 0xc2 && byte_at(bytes, 1) < 0xa0);
         const std::size_t length = control ? 0 : utf8_length(bytes);
-        text += length == 0 ? "\\x" + to_hex(bytes.substr(0, 1)) : std::string(bytes.substr(0, length));
+        length == 0 ? text.append("\\x").append(to_hex(bytes.substr(0, 1))) : text.append(bytes.substr(0, length));
         bytes.remove_prefix(std::max<std::size_t>(length, 1));
     }
     return bytes.empty() ? text : text + "...";

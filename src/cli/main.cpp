@@ -461,6 +461,9 @@ private:
             .add_option("--sandboxes", bench_.sandboxes,
                         "Idle ones to weigh. The crowd is twice as many paused, and 20 times as many suspended [100]")
             ->check(CLI::Range(1, 1000));
+        measure
+            .add_option("--floor-ms", bench_.floor_ms, "Judge by this floor, such as another version's [the measured]")
+            ->check(CLI::PositiveNumber);
         measure.add_option("-o,--output", bench_.output, "Also write bench.json and bench.svg there")->type_name("DIR");
     }
 

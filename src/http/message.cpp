@@ -43,6 +43,7 @@ std::string percent_decode(std::string_view text) {
 }
 
 void append_event(std::string& out, const Event& event) {
+    out.reserve(out.size() + event.name.size() + event.data.size() + 48);
     if (event.id) out.append("id: ").append(std::to_string(*event.id)).append("\n");
     out.append("event: ").append(event.name).append("\ndata: ").append(event.data).append("\n\n");
 }

@@ -179,7 +179,9 @@ public:
         if (unsent_) *unsent_ -= std::ssize(bytes);
         if (unsent_.value_or(0) < 0) throw Error(Code::internal, "a reply is longer than it said");
         if (!in_chunks()) co_return co_await send(bytes, stream_time);
-        co_await send(fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes), stream_time);
+        std::string chunk = fmt::format("{:x}\r\n", bytes.size());
+        chunk.reserve(chunk.size() + bytes.size() + 2);
+        co_await send(chunk.append(bytes).append("\r\n"), stream_time);
     }
 
     void set_trailer(const std::string& name, const std::string& value) override {

@@ -2,7 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
+
 #include "base/format_version.hpp"
+#include "base/time.hpp"
 
 namespace berth::storage {
 namespace {
@@ -15,6 +18,22 @@ struct Index {
     std::vector<Extent> holes;
 };
 BERTH_RECORD(Index, format, pages, holes)
+
+constexpr auto spare_lifetime = 10s;
+
+struct Spare {
+    std::atomic<char*> buffer;
+    std::atomic<Deadline> expires;
+
+    void replace(char* next) {
+        if (char* const old = buffer.exchange(next)) ::munmap(old, MemoryChanges::capacity);
+    }
+};
+
+Spare& spare() {
+    static Spare only;
+    return only;
+}
 
 }  // namespace
 
@@ -34,10 +53,18 @@ void punch_hole(const Fd& file, Extent extent) {
           "free a file's blocks");
 }
 
-void MemoryChanges::Unmap::operator()(char* buffer) const { ::munmap(buffer, capacity); }
+void MemoryChanges::Recycle::operator()(char* buffer) const {
+    spare().expires = after(spare_lifetime);
+    spare().replace(buffer);
+}
+
+void MemoryChanges::release_idle_buffer() {
+    if (Clock::now() > spare().expires.load()) spare().replace(nullptr);
+}
 
 /// A mapping is aligned for direct I/O, and costs only what is used of it.
 char* MemoryChanges::buffer() {
+    if (!buffer_) buffer_.reset(spare().buffer.exchange(nullptr));
     if (buffer_) return buffer_.get();
     void* const mapped = ::mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) throw system_error("make room for a guest's pages");

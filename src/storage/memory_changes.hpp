@@ -47,14 +47,18 @@ public:
     /// Throws unless the two files agree.
     static MemoryChanges load(const Path& pages, const Path& index);
 
+    /// The buffer of the last one is kept for the next, which saves half of its time. This frees one that has long
+    /// been unused.
+    static void release_idle_buffer();
+
 private:
-    struct Unmap {
+    struct Recycle {
         void operator()(char* buffer) const;
     };
 
     char* buffer();
 
-    std::unique_ptr<char, Unmap> buffer_;
+    std::unique_ptr<char, Recycle> buffer_;
     std::int64_t size_ = 0;
     std::vector<Extent> pages_;
     std::vector<Extent> holes_;

@@ -1,11 +1,13 @@
 #include "storage/reflink.hpp"
 
+#include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "storage/memory_changes.hpp"
 
 namespace berth::storage {
 namespace {
@@ -15,6 +17,20 @@ void share_blocks(const Path& from, const Path& to, int flags) {
     const Fd target = open_file(to, O_WRONLY | flags);
     const std::string step = "reflink " + from.string();
     check(::ioctl(target.get(), FICLONE, source.get()), step);
+}
+
+/// The first of them, if there are very many.
+std::vector<Extent> extents_of(const Fd& file) {
+    constexpr std::size_t most = 1024;
+    std::vector<std::uint64_t> buffer((sizeof(fiemap) + (most * sizeof(fiemap_extent))) / sizeof(std::uint64_t));
+    auto* const map = reinterpret_cast<fiemap*>(buffer.data());
+    map->fm_length = FIEMAP_MAX_OFFSET;
+    map->fm_extent_count = most;
+    std::vector<Extent> extents;
+    if (::ioctl(file.get(), FS_IOC_FIEMAP, map) != 0) return extents;
+    for (const fiemap_extent& one : std::span(static_cast<fiemap_extent*>(map->fm_extents), map->fm_mapped_extents))
+        extents.push_back({static_cast<std::int64_t>(one.fe_logical), static_cast<std::int64_t>(one.fe_length)});
+    return extents;
 }
 
 }  // namespace
@@ -36,6 +52,27 @@ void copy_sparse(const Path& from, const Path& to, mode_t mode) {
     }
     check(::ftruncate(target.get(), size), "truncate");
     check(::fsync(target.get()), "sync");
+}
+
+void defragment(const Path& file) {
+    constexpr std::int64_t small = 2 * mib;
+    constexpr std::int64_t largest_gap = 128 * kib;
+    const Fd image = open_file(file, O_RDWR);
+    const std::vector<Extent> extents = extents_of(image);
+    std::int64_t allowance = 32 * mib;
+    for (auto next = extents.begin(); next != extents.end();) {
+        const Extent first = *next;
+        Extent run = first;
+        while (++next != extents.end() && std::max(first.size, next->size) < small &&
+               next->offset - run.end() <= largest_gap)
+            run.size = next->end() - run.offset;
+        if (run == first || run.size > allowance) continue;
+        allowance -= run.size;
+        std::string content(run.size, '\0');
+        read_at(image, content, run.offset);
+        punch_hole(image, run);
+        write_at(image, content, run.offset);
+    }
 }
 
 bool supports_reflinks(const Path& directory) {

@@ -14,6 +14,9 @@ void reflink_into(const Path& from, const Path& to);
 /// Works across filesystems.
 void copy_sparse(const Path& from, const Path& to, mode_t mode);
 
+/// Writes runs of small extents anew, each in one piece. A reflink takes time for every extent.
+void defragment(const Path& file);
+
 bool supports_reflinks(const Path& directory);
 
 /// Writes a file's dirty pages to the filesystem, so that a reflink soon after need not wait for them.

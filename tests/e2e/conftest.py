@@ -2,7 +2,6 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +13,7 @@ from images import Registry
 from roles import UsualServer
 from tenants import Tenant
 
-from server import ROOT, Server, build_template
+from server import ROOT, Server, last_release
 
 
 def scratch_directory():
@@ -86,11 +85,7 @@ def scratch():
 
 @pytest.fixture(scope="session")
 def release():
-    """The sources of the last release, and its program."""
-    root = Path(subprocess.check_output([ROOT / "scripts/last-release"], text=True).strip())
-    program = root / "build/release/bin/berth"
-    build_template(program)
-    return SimpleNamespace(root=root, program=program)
+    return last_release()
 
 
 @pytest.fixture(params=["today", pytest.param("release", marks=pytest.mark.upgrade)])

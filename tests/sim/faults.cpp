@@ -4,7 +4,7 @@ namespace berth::sim {
 namespace {
 
 BERTH_ENUM(Fault, crash, restart, pause, power_cut, replaced_host, partition, reset, database_outage, store_outage,
-           full_disk, vm_death)
+           full_disk, vm_death, memory_shortage)
 
 class Injector {
 public:
@@ -25,7 +25,8 @@ public:
             case Fault::database_outage:
                 return installation_.database.cut_off(world_.one_in(2) ? machine.name : "", duration);
             case Fault::store_outage: installation_.store.out_until = world_.elapsed() + duration; return;
-            case Fault::full_disk: return fill_disk(machine, duration);
+            case Fault::full_disk: return run_short(machine, &Host::disk_full, duration);
+            case Fault::memory_shortage: return run_short(machine, &Host::short_of_memory, duration);
             case Fault::vm_death:
                 return in_worker(machine, {}, [injector = *this, &machine](ModelWorker& worker) {
                     injector.kill_a_vm(machine, worker);
@@ -63,13 +64,13 @@ private:
                         });
     }
 
-    void fill_disk(Machine& machine, Duration duration) const {
+    void run_short(Machine& machine, bool Host::* lack, Duration duration) const {
         if (!machine.host) return;
-        machine.host->disk_full = true;
+        (*machine.host).*lack = true;
         // As the real worker does, it notices a moment late.
         in_worker(machine, world_.between({}, 250ms), &ModelWorker::note_room_change);
-        world_.schedule(duration, nullptr, [injector = *this, &machine, &host = *machine.host] {
-            host.disk_full = false;
+        world_.schedule(duration, nullptr, [injector = *this, &machine, lack, &host = *machine.host] {
+            host.*lack = false;
             injector.in_worker(machine, {}, &ModelWorker::note_room_change);
         });
     }

@@ -181,7 +181,7 @@ void Installation::heal() {
     for (Machine& machine : machines) {
         machine.down_until = {};
         start_when_due(machine);
-        if (machine.host) machine.host->disk_full = false;
+        if (machine.host) machine.host->disk_full = machine.host->short_of_memory = false;
         if (!machine.daemon) continue;
         machine.daemon->process.paused_until = {};
         world_.schedule({}, &machine.daemon->process, [&machine] {

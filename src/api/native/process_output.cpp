@@ -31,6 +31,7 @@ public:
         const std::string type = chunk.descriptor == 1 ? "stdout" : "stderr";
         std::string data =
             R"({"type":")" + type + R"(","seq":)" + std::to_string(chunk.sequence) + R"(,"data_base64":")";
+        data.reserve(data.size() + (chunk.bytes().size() / 3 * 4) + 8);
         append_base64(data, chunk.bytes());
         return {type, chunk.sequence, std::move(data.append("\"}"))};
     }

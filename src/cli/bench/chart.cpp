@@ -18,18 +18,16 @@ std::string escaped(std::string_view text) {
     return safe;
 }
 
-std::string row_of(const Ratio& ratio, bool judged, std::size_t y) {
+std::string row_of(const Ratio& ratio, double target, std::size_t y) {
     const double value = ratio.measured.value();
-    std::string words = fmt::format("{:.2f}", value);
-    if (judged)
-        words += fmt::format(" (target {} {}{})", ratio.is_upper_bound ? "≤" : "≥", ratio.target,
-                             ratio.met() ? "" : ", missed");
+    const std::string words = fmt::format("{:.2f} (target {} {}{})", value, ratio.is_upper_bound ? "≤" : "≥", target,
+                                          ratio.missed() ? ", missed" : "");
     return fmt::format(
         R"(<text x="{0}" y="{1}" text-anchor="end">{2}</text><rect x="{3}" y="{4}" width="{5:.0f}" height="14" )"
         R"(fill="{6}"/><text x="{7}" y="{1}">{8}</text>)"
         "\n",
-        left - 8, y + 12, escaped(ratio.name), left, y, std::clamp(value / ratio.target, 0.0, longest) * target_width,
-        !judged || ratio.met() ? "#2f6fb0" : "#d9822b", left + (longest * target_width) + 8, words);
+        left - 8, y + 12, escaped(ratio.name), left, y, std::clamp(value / target, 0.0, longest) * target_width,
+        ratio.missed() ? "#d9822b" : "#2f6fb0", left + (longest * target_width) + 8, words);
 }
 
 }  // namespace
@@ -37,16 +35,16 @@ std::string row_of(const Ratio& ratio, bool judged, std::size_t y) {
 std::string chart_of(const Results& results) {
     std::string rows;
     std::size_t y = top;
-    for (const Ratio& ratio : results.ratios())
-        rows += row_of(ratio, results.judges(), std::exchange(y, y + row_height));
+    for (const Ratio& ratio : results.ratios()) {
+        if (ratio.target) rows += row_of(ratio, *ratio.target, std::exchange(y, y + row_height));
+    }
     return fmt::format(
         R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {0}" font-family="sans-serif" font-size="12">)"
         R"(<rect width="860" height="{0}" fill="white"/><text x="12" y="20" font-weight="bold">{1}</text>)"
         "\n{2}"
-        R"(<path d="M{3} {4}V{5}" stroke="black"/><text x="{3}" y="{6}" text-anchor="middle">{7}</text></svg>)"
+        R"(<path d="M{3} {4}V{5}" stroke="black"/><text x="{3}" y="{6}" text-anchor="middle">target</text></svg>)"
         "\n",
-        y + 8, escaped(results.setting()), rows, left + target_width, top - 6, y, top - 10,
-        results.judges() ? "target" : "target under emulation");
+        y + 8, escaped(results.setting()), rows, left + target_width, top - 6, y, top - 10);
 }
 
 }  // namespace berth::cli::benchmark

@@ -6,14 +6,13 @@
 #include "cli/bench/containers.hpp"
 #include "cli/bench/rig.hpp"
 #include "cli/terminal/output.hpp"
-#include "vmm/registry/registry.hpp"
 
 namespace berth::cli::benchmark {
 namespace {
 
 constexpr const char* pools_path = "/admin/api/v1/warm-pools";
 
-void sample_creates(Rig& rig, const std::string& series, const std::string& floor, double limit) {
+void sample_creates(Rig& rig, const std::string& series, const std::string& floor, Target limit) {
     rig.remove(rig.create());
     for (std::int64_t round = 0; round < rig.options.rounds; ++round) {
         rig.sample_floor(floor);
@@ -21,16 +20,16 @@ void sample_creates(Rig& rig, const std::string& series, const std::string& floo
     }
     rig.against_floor(series, floor, limit);
     rig.results.at_most(series + ", p90 / p50", {rig.results.percentile(series, 90), rig.results.median(series), "ms"},
-                        1.3);
+                        {1.3});
 }
 
 }  // namespace
 
 void measure_create(Rig& rig) {
     rig.restart(0);
-    sample_creates(rig, "create", "floor", 1.15);
+    sample_creates(rig, "create", "floor", {1.15});
     rig.restart(2);
-    sample_creates(rig, "create, VMM started ahead", "floor beside that", 0.6);
+    sample_creates(rig, "create, VMM started ahead", "floor beside that", {0.6, 0.5});
 }
 
 void measure_pool(Rig& rig) {
@@ -63,7 +62,7 @@ void measure_pool(Rig& rig) {
     }
     rig.api().call("DELETE", std::string(pools_path) + "/" + cell(fill().at("id")));
 
-    rig.against_floor(pooled, floor, 0.08);
+    rig.against_floor(pooled, floor, {0.08, 0.1});
     for (const auto& [runtime, limit] : std::map<std::string, double>{{"runc", 1.5}, {"runsc", 0.5}}) {
         const std::string name = fmt::format("{} / {} run", with_command, runtime);
         if (std::ranges::count(containers.installed(), runtime) == 0) {
@@ -71,7 +70,7 @@ void measure_pool(Rig& rig) {
             continue;
         }
         rig.results.at_most(name, {rig.results.median(with_command), rig.results.median(runtime + " run"), "ms"},
-                            limit);
+                            {limit});
     }
 }
 

@@ -8,6 +8,7 @@
 #include "base/process/owned_process.hpp"
 #include "cli/bench/rig.hpp"
 #include "cli/terminal/output.hpp"
+#include "worker/local/host.hpp"
 
 namespace berth::cli::benchmark {
 namespace {
@@ -51,15 +52,23 @@ void measure_memory(Rig& rig) {
     double bare = 0;
     rig.floor().with_vms(count, [&](const Executor&, std::vector<BareVm>& vms) { return weigh_idle(vms, bare); });
 
-    double total = -memory_mib(rig.server.pid());
+    const auto weigh_all = [&] {
+        std::this_thread::sleep_for(idle_time);
+        double total = memory_mib(rig.server.pid());
+        for (const Subprocess& process : owned_processes(installation_of(rig.server.data_dir())))
+            total += memory_mib(process.pid());
+        return std::pair(total, static_cast<double>(worker::available_memory_mib()));
+    };
+    // So that the server has all that it makes ahead.
+    rig.remove(rig.create());
+    const auto [before, available_before] = weigh_all();
     for (std::int64_t i = 0; i < count; ++i) rig.create();
-    std::this_thread::sleep_for(idle_time);
-    total += memory_mib(rig.server.pid());
-    for (const Subprocess& process : owned_processes(installation_of(rig.server.data_dir())))
-        total += memory_mib(process.pid());
-    const double each = total / static_cast<double>(count);
-    rig.results.at_most("idle sandbox / bare VMM + 2 MiB", {each, (bare / static_cast<double>(count)) + 2, "MiB"}, 1);
-    rig.results.at_most("idle sandbox / 25 MiB", {each, 25, "MiB"}, 1);
+    const auto [total, available] = weigh_all();
+    const auto each = [&](double all) { return all / static_cast<double>(count); };
+    rig.results.at_most("idle sandbox / bare VMM + 2 MiB", {each(total - before), each(bare) + 2, "MiB"}, {1});
+    rig.results.at_most("idle sandbox / 1 MiB", {each(total - before), 1, "MiB"}, {25, 8});
+    rig.results.at_most("idle sandbox, with the kernel's part / 1 MiB", {each(available_before - available), 1, "MiB"},
+                        {});
 }
 
 void measure_crowd(Rig& rig) {
@@ -74,7 +83,7 @@ void measure_crowd(Rig& rig) {
     const double empty = sample("on an empty host");
     populate(rig, 20 * rig.options.sandboxes, "suspend");
     populate(rig, 2 * rig.options.sandboxes, "pause");
-    rig.results.at_most("create in a crowd / on an empty host", {sample("in a crowd"), empty, "ms"}, 1.2);
+    rig.results.at_most("create in a crowd / on an empty host", {sample("in a crowd"), empty, "ms"}, {1.2});
 }
 
 }  // namespace berth::cli::benchmark

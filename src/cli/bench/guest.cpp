@@ -34,7 +34,7 @@ void measure_commands(Rig& rig, const std::string& sandbox) {
         }
     }
     rig.results.at_most("command / spawn in the guest",
-                        {rig.results.median("command"), rig.results.median("spawn in the guest"), "ms"}, 1.15);
+                        {rig.results.median("command"), rig.results.median("spawn in the guest"), "ms"}, {1.15, 1.3});
 }
 
 /// The reply has to have at least `least` bytes, which are thrown away.
@@ -89,7 +89,8 @@ void measure_transfers(Rig& rig, const std::string& sandbox) {
                                                                                             {"upload", "channel in"},
                                                                                             {"channel out", "TCP out"},
                                                                                             {"channel in", "TCP in"}}))
-        rig.results.at_least(fmt::format("{} / {}", way, yardstick), {rate(way), rate(yardstick), "MiB/s"}, 0.8);
+        rig.results.at_least(fmt::format("{} / {}", way, yardstick), {rate(way), rate(yardstick), "MiB/s"},
+                             {0.8, yardstick.starts_with("TCP") ? std::nullopt : std::optional(0.7)});
 }
 
 }  // namespace

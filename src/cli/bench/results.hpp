@@ -13,30 +13,36 @@ struct Fraction {
     double value() const { return numerator / denominator; }
 };
 
+/// A ratio with none is only reported.
+struct Target {
+    std::optional<double> emulated;
+    std::optional<double> kvm;
+};
+
 struct Ratio {
     std::string name;
     Fraction measured;
-    double target;
+    std::optional<double> target;
     bool is_upper_bound;
 
-    bool met() const { return is_upper_bound ? measured.value() <= target : measured.value() >= target; }
+    bool missed() const { return target && (is_upper_bound ? measured.value() > *target : measured.value() < *target); }
 };
 
 class Results {
 public:
     /// Series keep the order of their first samples.
     void add(const std::string& series, double millis);
+    void add_phase(const std::string& series, const std::string& phase, double millis);
     double percentile(const std::string& series, int rank) const;
     double median(const std::string& series) const { return percentile(series, 50); }
 
-    void at_most(std::string name, Fraction measured, double target);
-    void at_least(std::string name, Fraction measured, double target);
+    void at_most(std::string name, Fraction measured, Target target);
+    void at_least(std::string name, Fraction measured, Target target);
     void omit(const std::string& name, const std::string& why) { omitted_[name] = why; }
 
     const std::vector<Ratio>& ratios() const { return ratios_; }
 
-    /// The targets are for emulation. On KVM the figures are only reported.
-    bool judges() const { return accelerator != "kvm"; }
+    bool is_on_kvm() const { return accelerator == "kvm"; }
 
     /// What was measured on, as one line.
     std::string setting() const;
@@ -51,7 +57,10 @@ private:
     struct Series {
         std::string name;
         std::vector<double> sorted;
+        std::map<std::string, double> phases;  ///< The sums over all samples.
     };
+
+    static std::map<std::string, double> mean_phases(const Series& series);
 
     std::vector<Series> series_;
     std::vector<Ratio> ratios_;

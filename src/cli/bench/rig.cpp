@@ -34,16 +34,37 @@ void Rig::sample_floor(const std::string& series) {
     results.add(series, floor_->measure());
 }
 
+std::map<std::string, double> Rig::phase_totals() {
+    const Endpoint& endpoint = api().endpoint();
+    const http::Response metrics =
+        http::Client().send({"GET", endpoint.url + "/metrics", {{"Authorization", "Bearer " + endpoint.key}}});
+    constexpr std::string_view label = "phase=\"";
+    std::map<std::string, double> totals;
+    for (const std::string& line : split(metrics.body, '\n')) {
+        if (!line.contains("_phase_duration_seconds_sum{")) continue;
+        const std::string phase = split(line.substr(line.find(label) + label.size()), '"')[0];
+        totals[phase] += std::stod(line.substr(line.rfind(' '))) * 1000;
+    }
+    return totals;
+}
+
 json::object Rig::timed(const std::string& series, const std::string& path, const json::value& body) {
+    std::map<std::string, double> before;
+    if (!series.empty()) before = phase_totals();
     series.empty() ? ScratchServer::check_interruption() : settle();
     const Clock::time_point start = Clock::now();
     json::object accepted = api().perform("POST", path, body);
-    if (!series.empty()) results.add(series, millis_since(start));
+    if (series.empty()) return accepted;
+    results.add(series, millis_since(start));
+    for (const auto& [phase, total] : phase_totals()) {
+        if (total > before[phase]) results.add_phase(series, phase, total - before[phase]);
+    }
     return accepted;
 }
 
-void Rig::against_floor(const std::string& series, const std::string& floor, double limit) {
-    results.at_most(series + " / floor", {results.median(series), results.median(floor), "ms"}, limit);
+void Rig::against_floor(const std::string& series, const std::string& floor, Target limit, double count) {
+    results.at_most((count == 1 ? "" : "each of ") + series + " / floor",
+                    {results.median(series) / count, options.floor_ms.value_or(results.median(floor)), "ms"}, limit);
 }
 
 json::object Rig::create_request(std::int64_t memory_mib) {

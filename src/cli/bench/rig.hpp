@@ -21,7 +21,7 @@ public:
 
     void sample_floor(const std::string& series);
     json::object timed(const std::string& series, const std::string& path, const json::value& body = nullptr);
-    void against_floor(const std::string& series, const std::string& floor, double limit);
+    void against_floor(const std::string& series, const std::string& floor, Target limit, double count = 1);
 
     static json::object create_request(std::int64_t memory_mib = 512);
     std::string create(const std::string& series = "", std::int64_t memory_mib = 512);
@@ -44,6 +44,9 @@ public:
     Results results;
 
 private:
+    /// The milliseconds that all operations so far have spent in each.
+    std::map<std::string, double> phase_totals();
+
     std::unique_ptr<Floor> floor_;
 };
 

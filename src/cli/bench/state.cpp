@@ -80,12 +80,33 @@ void measure_lifecycle(Rig& rig) {
         for (const std::string& child : rig.fork(forked, 20, "20 forks")) rig.remove(child);
     }
     Results& results = rig.results;
-    rig.against_floor("wake", floor, 1.2);
-    rig.against_floor("fork", floor, 2);
-    results.at_most("each of 20 forks / floor", {results.median("20 forks") / 20, results.median(floor), "ms"}, 1);
-    rig.against_floor("checkpoint, pause", floor, 0.5);
+    rig.against_floor("wake", floor, {1.2, 1});
+    rig.against_floor("checkpoint, pause", floor, {0.5, 0.75});
+    rig.against_floor("checkpoint at 4 GiB, pause", floor, {std::nullopt, 1.25});
+    rig.against_floor("checkpoint", floor, {std::nullopt, 2.5});
+    rig.against_floor("suspend", floor, {std::nullopt, 3});
+    rig.against_floor("fork", floor, {2, 3});
+    rig.against_floor("20 forks", floor, {1, 0.8}, 20);
     results.at_most("checkpoint, 4 GiB / 512 MiB",
-                    {results.median("checkpoint at 4 GiB"), results.median("checkpoint"), "ms"}, 2);
+                    {results.median("checkpoint at 4 GiB"), results.median("checkpoint"), "ms"}, {2});
+}
+
+/// Where a snapshot cannot change its VM's last memory file in place, since something else is using that.
+void measure_shared_memory(Rig& rig) {
+    const std::string floor = "floor beside shared memory";
+    const std::string parent = create_dirtier(rig, 512, 0);
+    std::string child = rig.fork(parent, 1).at(0);
+    for (std::int64_t round = 0; round < rig.options.rounds; round += 2) {
+        rig.sample_floor(floor);
+        dirty(rig, parent);
+        rig.remove(std::exchange(child, rig.fork(parent, 1, "fork beside the last child").at(0)));
+        const std::string sleeper = create_dirtier(rig, 512, 0);
+        rig.timed("first suspend", sleeper + ":suspend");
+        rig.timed("first wake", sleeper + ":wake");
+        rig.remove(sleeper);
+    }
+    for (const char* series : {"fork beside the last child", "first suspend", "first wake"})
+        rig.against_floor(series, floor, {});
 }
 
 void measure_old_guest(Rig& rig) {
@@ -96,7 +117,7 @@ void measure_old_guest(Rig& rig) {
         dirty(rig, sandbox);
         checkpoint(rig, sandbox, number % 5 == 0 ? "checkpoint after 300 MiB" : "");
     }
-    rig.results.at_most("50th checkpoint, new space / changed", {used_mib(rig.pool()) - before, 8, "MiB"}, 2);
+    rig.results.at_most("50th checkpoint, new space / changed", {used_mib(rig.pool()) - before, 8, "MiB"}, {2, 2});
 }
 
 void measure_fork_space(Rig& rig) {
@@ -112,13 +133,13 @@ void measure_fork_space(Rig& rig) {
     const double before = used_mib(rig.pool());
     rig.fork(parent, 10);
     rig.results.at_most("ten forks, new space / parent's disk use", {used_mib(rig.pool()) - before, largest, "MiB"},
-                        0.05);
+                        {0.05, 0.05});
 }
 
 }  // namespace
 
 void measure_state(Rig& rig) {
-    for (const auto step : {measure_lifecycle, measure_old_guest, measure_fork_space}) {
+    for (const auto step : {measure_lifecycle, measure_shared_memory, measure_old_guest, measure_fork_space}) {
         step(rig);
         rig.remove_all();
     }

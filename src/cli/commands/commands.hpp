@@ -190,6 +190,7 @@ struct BenchOptions {
     std::vector<std::string> suites;  ///< None: all.
     std::int64_t rounds = 50;
     std::int64_t sandboxes = 100;
+    std::optional<double> floor_ms;
     std::string output;
 };
 int bench(const Invocation& call, const BenchOptions& options);

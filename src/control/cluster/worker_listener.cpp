@@ -24,7 +24,7 @@ constexpr std::size_t max_policies = 8 * mib;
 void take_status(cluster::WorkerNode& node, const json::value& body, bool is_remote) {
     // Before it is decoded, since each `{}` of a list would become a whole record.
     if (const json::value* description = body.as_object().if_contains("node");
-        description != nullptr && to_text(*description).size() > max_description)
+        is_remote && description != nullptr && to_text(*description).size() > max_description)
         throw Error(Code::too_large, "the worker has described itself at too great a length");
     const std::int64_t before = std::exchange(node.status, from_json<cluster::Status>(body)).fencing_token;
     cluster::Status& status = node.status;

@@ -73,6 +73,7 @@ struct Metrics::Families {
         histograms("berth_operation_duration_seconds", "From the request to an operation's success");
     Histograms& creates = histograms("berth_create_duration_seconds", "From the request to a running sandbox");
     Histograms& phases = histograms("berth_create_phase_duration_seconds", "The phases of successful creates");
+    Histograms& other_phases = histograms("berth_operation_phase_duration_seconds", "Those of other operations");
     Counters& pool_requests = counters("berth_pool_requests_total", "Creates that a warm pool was meant for");
     Counters& snapshots = counters("berth_snapshots_total", "Snapshots taken, for suspends and forks too");
     Counters& memory = counters("berth_snapshot_memory_bytes_total", "Changed memory that snapshots have written");
@@ -107,9 +108,13 @@ void Metrics::count(const Operation& operation, const Timeline& timeline) {
     if (operation.failure) return;
     const Timestamp total = operation.updated_at - operation.created_at;
     observe(families_->durations, {{"action", action}}, total);
-    if (operation.action != Action::create) return;
     std::map<std::string_view, Timestamp> phases;
     for (const Span& span : timeline.spans) phases[span.phase] += span.end - span.start;
+    if (operation.action != Action::create) {
+        for (const auto& [phase, micros] : phases)
+            observe(families_->other_phases, {{"action", action}, {"phase", std::string(phase)}}, micros);
+        return;
+    }
     const std::string path = path_taken(operation, phases);
     observe(families_->creates, {{"path", path}}, total);
     for (const auto& [phase, micros] : phases)

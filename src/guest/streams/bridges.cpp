@@ -51,7 +51,16 @@ void Bridges::connect(StreamId stream, std::uint16_t port) {
 void Bridges::input(StreamId stream, std::string_view bytes) {
     const auto found = bridges_.find(stream);
     if (found == bridges_.end()) return;
-    found->second.input.emplace_back(found->second.peer.process ? "." : "").append(bytes);
+    Bridge& bridge = found->second;
+    // Most of the time a helper has room, and no copy has to wait.
+    std::array<iovec, 2> parts{{{const_cast<char*>("."), 1}, {const_cast<char*>(bytes.data()), bytes.size()}}};
+    const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    if (bridge.peer.process && bridge.input.empty() &&
+        ::sendmsg(bridge.peer.socket.get(), &message, MSG_DONTWAIT) > 0) {
+        bridge.owed += std::ssize(bytes);
+    } else {
+        bridge.input.emplace_back(bridge.peer.process ? "." : "").append(bytes);
+    }
     pump(stream);
 }
 

@@ -77,6 +77,9 @@ void keep_firecracker(const Program& program, const Path& directory) {
 }
 
 std::vector<Program> keep_firecracker_versions(const Program& current, const Path& cache_dir, const Path& data_dir) {
+    if (!is_safe_with_balloon(current.version))
+        log::warn("guests cannot give memory back safely on Firecracker " + current.version +
+                  ", so they keep it; see `berth runtime install firecracker`");
     const Path own = data_dir / "runtimes";
     std::vector<Path> places{installed_firecracker(cache_dir), find_program("firecracker").value_or("")};
     for (const Path& directory : {own, cache_dir}) {

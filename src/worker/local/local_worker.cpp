@@ -254,10 +254,14 @@ Task<std::shared_ptr<Machine>> LocalWorker::launch(const StartRequest& request, 
         if (request.spare || !is_usual || (standbys == &loaded_standbys_ && !lease.is_still)) continue;
         std::optional<Standbys::Ready> standby = standbys->take(runtime, request.shape, source);
         if (!standby) continue;
-        if (const auto machine = co_await standbys->restore(std::move(*standby), request.vm, source)) {
-            co_await machine->welcome(std::move(shown), request.identity, restore_time);
-            co_return machine;
-        }
+        const std::shared_ptr<Machine> machine = co_await standbys->restore(std::move(*standby), request.vm, source);
+        if (!machine) continue;
+        const std::optional<Error> error = co_await attempt(machine->welcome(shown, request.identity, restore_time));
+        if (!error) co_return machine;
+        // A guest that has been waiting may have died of that.
+        if (standbys == &empty_standbys_) throw Error(*error);
+        log::warn(std::string("passing over a guest that was loaded ahead: ") + error->what());
+        co_await threads_.run([&] { storage::remove_tree(files_of(request.vm).directory); });
     }
     const MachineFiles files = files_of(request.vm);
     co_await threads_.run([&] {

@@ -36,6 +36,7 @@ Task<> LocalWorker::maintain() {
         std::int64_t room = 0;
         std::int64_t available = available_mib_;
         const auto error = co_await attempt(threads_.run([&] {
+            storage::MemoryChanges::release_idle_buffer();
             available = available_memory_mib();
             room = pool_.make_room();
         }));

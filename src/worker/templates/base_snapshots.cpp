@@ -206,6 +206,10 @@ Task<> BaseSnapshots::build(storage::SnapshotFiles target, Kind kind) {
         co_await with_booted(runtime_, kind, boot_time, save);
     }
     co_await context_.threads.run([&] {
+        storage::defragment(partial.disk());
+        // The seal must not outlast a power cut that the data does not.
+        sync_path(partial.disk());
+        storage::seal_image(partial.disk());
         if (!objection.empty()) replace_file(objection_file(partial), objection);
         target.remove();
         fs::rename(partial.directory(), target.directory());

@@ -115,6 +115,8 @@ Task<> Machine::settle_snapshot() {
             writer.flush();
             last->changes.apply_to(storage::open_for_pages(own));
             storage::seal_image(own);
+            // Or the next snapshot would have to wait for that.
+            sync_path(own);
         }
         advance_baseline(own);
         fs::remove(own);

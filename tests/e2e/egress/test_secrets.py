@@ -365,7 +365,7 @@ def test_45_a_used_secret_is_in_no_memory_disk_snapshot_database_log_or_reply_an
     assert not memory_holds(server.vmm_of(guest), needles)
     placeholder = [guest.placeholder("T").encode()]
     assert memory_holds(server.vmm_of(guest), placeholder) and holds(
-        server.pool / "snapshots" / snapshot / "memory", placeholder
+        server.replayed(snapshot) / "memory", placeholder
     ), "the search works"
     paths = [
         "/v1/secrets",

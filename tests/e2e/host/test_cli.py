@@ -243,6 +243,8 @@ def test_bench_prints_create_beside_the_floor(own_server, scratch):
         times = report["times"][series]
         assert times["samples"] == 3 and 0 < times["p50_ms"] <= times["p90_ms"] <= times["p99_ms"]
     assert report["ratios"]["create / floor"]["numerator"] == report["times"]["create"]["p50_ms"]
+    phases = report["times"]["create"]["mean_phases_ms"]
+    assert phases.keys() >= {"queue", "restore", "commit", "rest"} and phases["restore"] > 0
     assert not (server.data.exists() or server.vmms() or server.cgroup_subtrees() or server.has_firewall_table())
 
 

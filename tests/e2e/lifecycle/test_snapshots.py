@@ -222,7 +222,7 @@ def test_a_damaged_snapshot_is_refused_by_name(server, api, sandbox, name):
     work = Workload(sandbox)
     snapshot = sandbox.snapshot()
     sandbox.snapshot()
-    DAMAGE[name](server.pool / "snapshots" / snapshot / name)
+    DAMAGE[name](server.replayed(snapshot) / name)
     for operation in (
         api.operate("POST", "/v1/sandboxes", {"snapshot": snapshot}),
         sandbox.attempt("rollback", snapshot_name=snapshot, auto_restart=True),
@@ -236,7 +236,10 @@ def test_a_damaged_snapshot_is_refused_by_name(server, api, sandbox, name):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": "6.0.1"}, f"saved by {RUNTIME} 6.0.1"), ({"cpu_features": ["avx9000"]}, "CPU lacks avx9000")],
+    [
+        ({"version": "6.0.1"}, f"saved by {RUNTIME} 6.0.1"),
+        ({"cpu_features": ["avx9000"]}, "CPU lacks avx9000"),
+    ],
 )
 def test_report_15_a_failed_wake_says_why_and_can_be_retried_or_booted(server, sandbox, change, cause):
     def spoil():
@@ -261,6 +264,29 @@ def test_report_15_a_failed_wake_says_why_and_can_be_retried_or_booted(server, s
     sandbox.do("kill")
     sandbox.do("start")
     assert sandbox.sh("cat file") == "disk"
+
+
+@pytest.mark.smoke
+def test_a_journal_outlives_a_crash_and_a_change_in_place_reaches_no_other_snapshot(server, api, sandbox):
+    work = Workload(sandbox)
+    saved = []
+    for note in ("one", "two", "three"):
+        for verb in ("suspend", "wake"):
+            sandbox.do(verb)
+        work.write(note)
+        sandbox.sh(f"echo {note} >/dev/shm/last")
+        saved.append(sandbox.snapshot())
+        # Its memory is a snapshot's at first, and then its own.
+        api.perform("DELETE", f"/v1/snapshots/{sandbox.snapshot()}")
+        sandbox.fork()[0].delete()
+    child = Workload(sandbox.fork()[0], like=work)
+    child.sandbox.do("checkpoint")
+    sandbox.do("suspend")
+    server.restart()
+    sandbox.do("wake")
+    for one in (work, child):
+        one.check()
+    assert [api.create(snapshot=snapshot).sh("cat /dev/shm/last") for snapshot in saved] == ["one", "two", "three"]
 
 
 def test_a_damaged_base_snapshot_is_made_again(server, api):

@@ -7,9 +7,7 @@ import pytest
 from client import Sandbox, eventually
 from workload import Workload, assert_clock_is_right
 
-from server import RUNTIME, kill_and_wait
-
-pytestmark = pytest.mark.skipif(RUNTIME != "qemu", reason="only QEMU is started ahead")
+from server import RUNTIME, STANDBYS, kill_and_wait
 
 
 def waiting(server):
@@ -51,16 +49,17 @@ def test_a_dead_one_is_passed_over_and_they_follow_the_latest_shape(server, api)
     assert server.vmm_of(api.create(resources=larger)) not in usual
     eventually(lambda: server.standbys() - usual)
     server.await_standbys()
-    (other,) = server.standbys() - usual
+    others = eventually(lambda: len(found := server.standbys() - usual) == STANDBYS / 2 and found)
+    server.await_standbys()
     sandbox = api.create(resources=larger)
-    assert server.vmm_of(sandbox) == other
+    assert server.vmm_of(sandbox) in others
     assert sandbox.sh("nproc; cat /sys/block/vda/size").split() == ["2", str(3000 * 2048)]
 
     server.await_standbys()
     of_both_shapes = waiting(server)
     for pid in of_both_shapes:
         kill_and_wait(pid)
-    assert len(waiting(server)) == 2 and not of_both_shapes & server.children()
+    assert len(waiting(server)) == STANDBYS and not of_both_shapes & server.children()
 
 
 def test_one_that_dies_as_it_is_given_a_guest_is_passed_over(server, api):
@@ -69,12 +68,37 @@ def test_one_that_dies_as_it_is_given_a_guest_is_passed_over(server, api):
         os.kill(pid, signal.SIGSTOP)
     creation = api.call("POST", "/v1/sandboxes", {})["operation_id"]
     (taken,) = eventually(lambda: held & set(server.vmms().values()))
-    os.kill(*held - {taken}, signal.SIGCONT)
+    for pid in held - {taken}:
+        os.kill(pid, signal.SIGCONT)
     kill_and_wait(taken)
     created = api.await_operation(creation)
     assert created["state"] == "succeeded" and Sandbox(api, created["target_id"]).sh("echo up") == "up"
 
 
+@pytest.mark.skipif(RUNTIME != "firecracker", reason="only Firecracker is given its guest ahead")
+def test_loaded_guests_are_distinct_and_go_with_their_template(server, api):
+    api.build("ahead", dockerfile="FROM base\nRUN echo mine >~/mark\n")
+    api.create(template="ahead").delete()
+    loaded = eventually(
+        lambda: [
+            disk.parent
+            for disk in server.pool.glob("standby/*/memory")
+            if any(map(disk.samefile, server.pool.glob("bases/*-t*/memory")))
+        ]
+    )
+    server.await_standbys()
+    assert api.create().exec("cat mark").code == 1
+    pair = [api.create(template="ahead") for _ in range(2)]
+    facts = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id; od -An -tx8 -N8 /dev/urandom"
+    assert all(a != b for a, b in zip(*(sandbox.sh(facts).split() for sandbox in pair), strict=True))
+    assert [sandbox.sh("cat mark; grep -c $(hostname) /etc/hosts") for sandbox in pair] == ["mine\n1"] * 2
+    assert loaded[0].name in {file.read_text() for file in server.pool.glob("vms/*/first-id")}
+    server.await_standbys()
+    api.delete_everything()
+    eventually(lambda: all(file.stat().st_nlink > 1 for file in server.pool.glob("standby/*/memory")))
+
+
+@pytest.mark.smoke
 def test_they_end_with_their_server_and_one_that_has_a_guest_is_adopted(server):
     pids = waiting(server)
     sandbox = server.api.create()

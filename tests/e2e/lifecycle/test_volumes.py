@@ -148,7 +148,7 @@ def test_a_writer_that_cannot_be_stopped_is_not_deleted(server, api):
     sandbox = api.create(volume_mounts=mounts(volume))
     sandbox.put("/v/file", b"synced")
     sandbox.do("suspend")
-    (server.pool / "snapshots" / server.record(sandbox)["saved"] / "memory").unlink()
+    (server.replayed(server.record(sandbox)["saved"]) / "memory").unlink()
     assert "kill it first" in api.operate("DELETE", sandbox.path)["terminal_error"]["message"]
     sandbox.do("kill")
     sandbox.delete()

@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import postgres
 import psycopg
@@ -36,6 +37,8 @@ CLEAN_ENVIRONMENT = {
 HAS_KVM = Path("/dev/kvm").exists() and bool({"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()))
 # What a server or a client needs whose address is in a namespace of the tests, and not on loopback.
 OFF_LOOPBACK = {"BERTH_ALLOW_PLAIN_HTTP": "true"} | ({} if HAS_KVM else {"BERTH_ACCELERATOR": "emulated"})
+# Two are empty. On Firecracker, two more have loaded a guest.
+STANDBYS = 2 if RUNTIME == "qemu" else 4
 
 
 def run_cli(*arguments, env=None, program=BERTH, **more):
@@ -271,6 +274,12 @@ class Server:
     def stored(self, kind):
         return sorted(os.listdir(self.pool / kind))
 
+    def replayed(self, snapshot):
+        """Its directory, once it has its memory in place of a journal."""
+        directory = self.pool / "snapshots" / snapshot
+        eventually(lambda: not list(directory.glob("journal-*")))
+        return directory
+
     def pool_bytes_used(self):
         subprocess.run(["sync", "--file-system", self.pool], check=True)
         status = os.statvfs(self.pool)
@@ -301,9 +310,8 @@ class Server:
         self.await_standbys()
 
     def await_standbys(self):
-        standbys = 2 if RUNTIME == "qemu" else 0
-        held = 4 + standbys + len(self.vmms())
-        eventually(lambda: len(self.standbys()) == standbys and self.spare_namespaces() == held, 120)
+        held = 4 + STANDBYS + len(self.vmms())
+        eventually(lambda: len(self.standbys()) == STANDBYS and self.spare_namespaces() == held, 120)
         eventually(lambda: not self.is_making_namespace())
         eventually(lambda: all(map(is_asleep, self.standbys())))
 
@@ -358,3 +366,11 @@ def build_template(program=BERTH):
             server.start()
         finally:
             server.wipe_out()
+
+
+def last_release():
+    """Its sources, and its program."""
+    root = os.environ.get("TEST_RELEASE") or subprocess.check_output([ROOT / "scripts/last-release"], text=True).strip()
+    program = Path(root, "build/release/bin/berth")
+    build_template(program)
+    return SimpleNamespace(root=Path(root), program=program)

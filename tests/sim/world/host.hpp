@@ -27,6 +27,7 @@ struct Host {
     std::map<VmId, ModelVm> vms;
     std::map<SnapshotId, ModelSnapshot> snapshots;
     bool disk_full = false;
+    bool short_of_memory = false;            ///< All its VMs count as idle then.
     Duration lease_until = Duration::max();  ///< Its gateways let nothing out after this.
     bool changed = false;                    ///< Since the checks last looked.
 
