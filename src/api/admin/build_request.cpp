@@ -111,6 +111,11 @@ Recipe read_recipe(const Field& field) {
 }
 
 Resources read_build_config(const Field& field) {
+    // Every guest reports its free pages.
+    if (const Field balloon = field["balloon"]) {
+        balloon["mode"].one_of();
+        balloon["stats_polling_interval_s"].optional_integer();
+    }
     const auto in_mib = [](const Field& bytes) {
         return bytes.optional_integer().transform([](std::int64_t count) { return (count + mib - 1) / mib; });
     };

@@ -79,6 +79,8 @@ Task<> Staging::upload() {
         if (std::ranges::count(obsolete_, snapshot) == 0)
             keep(co_await services_.snapshots.upload(worker_, transition_.before.org, snapshot));
     }
+    // An earlier run may have uploaded other chunks under the same id.
+    if (transition_.operation.was_requeued()) services_.snapshots.swept.erase(transition_.before.org);
 }
 
 bool Staging::stays(const VmId& vm) const {

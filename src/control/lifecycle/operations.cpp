@@ -11,7 +11,7 @@ constexpr auto rerun_time = 15min;
 /// Whether this is an idle action that is no longer due. One that a crash cut short has to be completed regardless.
 bool overtaken_by_use(const Job& job, Timestamp time) {
     const Operation& operation = job.operation;
-    const bool first_attempt = operation.events.size() == 2;
+    const bool first_attempt = !operation.was_requeued();
     if (operation.input.for_memory) return first_attempt && job.sandbox.activity.access >= operation.created_at;
     if (operation.input.moving) return operation.action == Action::wake && !job.sandbox.evicted;
     const bool for_idleness =

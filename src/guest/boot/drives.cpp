@@ -94,6 +94,8 @@ void load_balloon() {
         return trim(read_file("/sys/bus/virtio/devices/" + device + "/device")) == "0x0005";
     };
     if (std::ranges::none_of(list_directory("/sys/bus/virtio/devices"), is_balloon)) return;
+    // Pages on a CPU's own list are not reported, and by default an eighth of the memory can linger there.
+    write_file("/proc/sys/vm/percpu_pagelist_high_fraction", "256");
     std::string module = "virtio_balloon";
     std::array<char*, 3> argv{nullptr, module.data(), nullptr};
     const pid_t pid = check(::fork(), "fork");

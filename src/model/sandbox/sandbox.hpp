@@ -252,6 +252,9 @@ struct Operation {
 
     bool finished() const { return state != OperationState::queued && state != OperationState::running; }
 
+    /// Once it runs: whether an earlier run was cut short.
+    bool was_requeued() const { return events.size() > 2; }
+
     /// Moves to `next` and records the event.
     void advance(OperationState next, Timestamp time);
 };

@@ -6,6 +6,7 @@ namespace berth::worker {
 namespace {
 
 constexpr auto replay_delay = 50ms;
+constexpr auto unshare_delay = 250ms;
 
 }  // namespace
 
@@ -71,10 +72,10 @@ Task<> LocalWorker::forget_release(std::string digest) {
 }
 
 /// This and the next leave a moment to the reply, and to what the client does next.
-Task<> LocalWorker::settle_soon(std::shared_ptr<Machine> machine) {
-    co_await sleep_for(replay_delay);
+Task<> LocalWorker::settle_soon(std::shared_ptr<Machine> machine, bool has_forked) {
+    co_await sleep_for(has_forked ? unshare_delay : replay_delay);
     // Whoever next needs the snapshot or the baseline tries again, and can report why not.
-    co_await attempt(machine->settle_snapshot());
+    co_await attempt(has_forked ? machine->unshare_baseline() : machine->settle_snapshot());
 }
 
 Task<> LocalWorker::replay_soon(SnapshotId snapshot) {
@@ -88,7 +89,8 @@ Task<SnapshotResult> LocalWorker::snapshot(SnapshotRequest request) {
         const std::shared_ptr<Machine> machine = live(request.vm);
         const SnapshotResult result = co_await machine->snapshot(target, request);
         if (request.leave_paused) last_saved_[request.vm] = request.id;
-        if (!request.leave_paused) replays_.spawn("replay a journal", settle_soon(machine));
+        if (request.type == SnapshotType::full && !request.leave_paused)
+            replays_.spawn("prepare the next snapshot", settle_soon(machine, !request.durable));
         co_return result;
     }
     co_await threads_.run([&, files = files_of(request.vm)] {

@@ -89,6 +89,9 @@ public:
     /// Replays the journal of its last snapshot, if that has one, and makes the result its baseline.
     Task<> settle_snapshot();
 
+    /// If others use its baseline, it takes a reflink of that, so that its next fork need not wait for one.
+    Task<> unshare_baseline();
+
     /// Frees the blocks of deleted files, ahead of a snapshot or a rest. It does not fail.
     Task<> trim_for_keeping();
 
@@ -163,7 +166,7 @@ private:
         storage::MemoryChanges changes;
     };
     std::optional<Journalled> unsettled_;
-    Semaphore settling_{1};
+    Semaphore settling_{1};  ///< For all that uses the baseline.
 
     Semaphore trimming_{1};
     std::uint64_t trims_ended_ = 0;

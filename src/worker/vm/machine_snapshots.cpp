@@ -49,6 +49,7 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
     co_await trim_for_keeping();
     // If that fails, the baseline stays as it was, and the VMM's memory is compared with it.
     if (full) co_await attempt(settle_snapshot());
+    const ScopeExit turn = full ? co_await settling_.acquire() : ScopeExit();
     const bool goes_on = !was_paused && !request.leave_paused;
     storage::Manifest manifest{.type = request.type, .shape = request.shape};
     std::unique_ptr<storage::MemoryWriter> memory;
@@ -120,6 +121,18 @@ Task<> Machine::settle_snapshot() {
         }
         advance_baseline(own);
         fs::remove(own);
+    });
+}
+
+Task<> Machine::unshare_baseline() {
+    const ScopeExit turn = co_await settling_.acquire();
+    co_await context_.threads.run([this] {
+        const Path own = files_.memory().string() + ".next";
+        if (storage::is_unshared(open_file(files_.memory(), O_RDONLY))) return;
+        fs::remove(own);
+        storage::reflink(files_.memory(), own);
+        storage::seal_image(own);
+        fs::rename(own, files_.memory());
     });
 }
 

@@ -277,7 +277,7 @@ def test_a_journal_outlives_a_crash_and_a_change_in_place_reaches_no_other_snaps
         sandbox.sh(f"echo {note} >/dev/shm/last")
         saved.append(sandbox.snapshot())
         # Its memory is a snapshot's at first, and then its own.
-        api.perform("DELETE", f"/v1/snapshots/{sandbox.snapshot()}")
+        api.call("DELETE", f"/v1/snapshots/{sandbox.snapshot()}")
         sandbox.fork()[0].delete()
     child = Workload(sandbox.fork()[0], like=work)
     child.sandbox.do("checkpoint")
