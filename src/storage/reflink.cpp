@@ -63,8 +63,9 @@ void defragment(const Path& file) {
     for (auto next = extents.begin(); next != extents.end();) {
         const Extent first = *next;
         Extent run = first;
-        while (++next != extents.end() && std::max(first.size, next->size) < small &&
-               next->offset - run.end() <= largest_gap)
+        for (++next; next != extents.end() && std::max(first.size, next->size) < small &&
+                     next->offset - run.end() <= largest_gap;
+             ++next)
             run.size = next->end() - run.offset;
         if (run == first || run.size > allowance) continue;
         allowance -= run.size;

@@ -3,6 +3,26 @@
 #include "control/policy/effective_policy.hpp"
 
 namespace berth::control {
+namespace {
+
+void follow_lifetime(const Transition& transition, Sandbox& sandbox, Timestamp time) {
+    const Sandbox& before = transition.before;
+    const Sandbox& next = transition.next;
+    const OperationInput& input = transition.operation.input;
+    const Action action = transition.operation.action;
+    std::optional<Lifetime>& lifetime = sandbox.spec.lifetime;
+    // Whoever wakes the sandbox through Berth's own API has given no timeout, and so has not asked for it to be
+    // deleted.
+    const bool woken = next.state == State::running && before.state != State::running && action != Action::create;
+    if (woken && !input.actor.empty() && !input.term && lifetime && lifetime->action == Action::remove)
+        sandbox.spec.drop_lifetime();
+    const bool keeps_its_end =
+        action == Action::wake &&
+        (input.moving || (before.awaits_use && !input.term && lifetime && lifetime->ends_at > time));
+    if (lifetime && !keeps_its_end) lifetime->follow(before.state, next.state, time, !input.automatic && !input.moving);
+}
+
+}  // namespace
 
 Sandbox Committer::require_current(store::Sql& sql) const {
     const Sandbox& before = transition_.before;
@@ -34,16 +54,7 @@ void Committer::apply(Sandbox& sandbox, Timestamp time) const {
     sandbox.awaits_use = sandbox.evicted && before.awaits_use;
     if (input.for_memory && next.state == State::suspended)
         sandbox.note = "it was idle, and its host was short of memory";
-    std::optional<Lifetime>& lifetime = sandbox.spec.lifetime;
-    // Whoever wakes the sandbox through Berth's own API has given no timeout, and so has not asked for it to be
-    // deleted.
-    const bool woken = next.state == State::running && before.state != State::running && action != Action::create;
-    if (woken && !input.actor.empty() && !input.term && lifetime && lifetime->action == Action::remove)
-        sandbox.spec.drop_lifetime();
-    const bool keeps_its_end =
-        action == Action::wake &&
-        (input.moving || (before.awaits_use && !input.term && lifetime && lifetime->ends_at > time));
-    if (lifetime && !keeps_its_end) lifetime->follow(before.state, next.state, time, !input.automatic && !input.moving);
+    follow_lifetime(transition_, sandbox, time);
     if (next.saved != sandbox.saved) {
         sandbox.woke_from = next.saved.empty() ? sandbox.saved : SnapshotId();
         sandbox.waking.reset();

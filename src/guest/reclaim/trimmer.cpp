@@ -44,7 +44,7 @@ std::int64_t bytes_in_files(const Fd& root, const MountedDrive& drive) {
            status.f_bsize;
 }
 
-/// Calls `take` with the free extents, a batch at a time.
+/// Calls `take` with the free extents, a batch at a time, for as long as the kernel gives any.
 void list_free_extents(const Fd& root, const std::function<void(std::string_view)>& take) {
     constexpr std::size_t batch = 2048;
     std::vector<std::uint64_t> buffer(fsmap_sizeof(batch) / sizeof(std::uint64_t));
@@ -53,8 +53,7 @@ void list_free_extents(const Fd& root, const std::function<void(std::string_view
     head->fmh_keys[1] = {
         .fmr_device = ~0U, .fmr_flags = ~0U, .fmr_physical = ~0ULL, .fmr_owner = ~0ULL, .fmr_offset = ~0ULL};
     for (bool is_last = false; !is_last; fsmap_advance(head)) {
-        check(::ioctl(root.get(), FS_IOC_GETFSMAP, head), "list a filesystem's free blocks");
-        if (head->fmh_entries == 0) return;
+        if (::ioctl(root.get(), FS_IOC_GETFSMAP, head) != 0 || head->fmh_entries == 0) return;
         std::string extents;
         for (const fsmap& record : std::span(static_cast<fsmap*>(head->fmh_recs), head->fmh_entries)) {
             is_last = (record.fmr_flags & FMR_OF_LAST) != 0;
@@ -84,11 +83,8 @@ json::value offer_free_blocks(const MountedDrive& drive, HelperLink& link) {
     const ScopeExit thaw([] { ::ioctl(root.get(), FITHAW, 0); });
     std::ignore = std::signal(SIGALRM, [](int) { ::_exit(::ioctl(root.get(), FITHAW, 0) == 0 ? 0 : 1); });
     ::alarm(channel::trim_lease.count());
-    try {
-        list_free_extents(root, [&](std::string_view extents) { link.send_bytes(extents); });
-    } catch (const Error&) {
-        // The host may be at work on those that it has, so the freeze lasts just as after a whole list.
-    }
+    // From here on, only the end of the stream may throw: the host could be at work on what it has been sent.
+    list_free_extents(root, [&](std::string_view extents) { link.send_bytes(extents); });
     link.send(channel::FrameType::event, "");
     link.read();
     return nullptr;

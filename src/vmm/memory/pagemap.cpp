@@ -131,7 +131,7 @@ std::vector<Extent> Mapping::take_written_pages(bool stands_still) const {
     std::vector<Extent> taken;
     for (auto next = seen.begin(); next != seen.end();) {
         Extent cluster = *next;
-        while (++next != seen.end() && next->offset - cluster.end() < cluster_gap)
+        for (++next; next != seen.end() && next->offset - cluster.end() < cluster_gap; ++next)
             cluster.size = next->end() - cluster.offset;
         // What a running guest has given back just now is not tracked yet, and is passed over.
         scan(cluster, protect_matches | (stands_still ? fail_if_untracked : 0), taken);

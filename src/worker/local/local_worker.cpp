@@ -206,6 +206,7 @@ std::shared_ptr<Machine> LocalWorker::live(const VmId& vm) const {
 
 vmm::Runtime& LocalWorker::runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const {
     std::vector<RuntimeInfo> all;
+    all.reserve(runtimes_.size());
     for (const auto& runtime : runtimes_) all.push_back(runtime->info());
     vmm::Runtime& runtime = *runtimes_.at(&best_for(manifest.runtime, all) - all.data());
     std::optional<std::string> why = incompatibility(manifest.runtime, runtime.info());

@@ -79,8 +79,8 @@ private:
     vmm::Runtime& runtime_for(const SnapshotId& snapshot, const storage::Manifest& manifest) const;
     Task<> restore(const StartRequest& request, Placement& placement);
     Task<std::shared_ptr<Machine>> launch(const StartRequest& request, vmm::Runtime& runtime,
-                                          const BaseSnapshots::Lease& source, RuntimeInfo shown);
-    Task<> settle_soon(std::shared_ptr<Machine> machine, bool has_forked);
+                                          const BaseSnapshots::Lease& lease, RuntimeInfo shown);
+    static Task<> settle_soon(std::shared_ptr<Machine> machine, bool has_forked);
     Task<> replay_soon(SnapshotId snapshot);
     Task<> shrink_pool();
     Task<> relieve_memory();

@@ -56,6 +56,7 @@ Task<> warm_and_save(Threads& threads, Machine& machine, storage::SnapshotFiles 
     co_await attempt(run_script(machine, release.config, warm_up, 60s));
     if (services.any()) co_await machine.set_clock_back(warm_up_clock_lag);
     co_await start_services(machine, services, release.warm_up);
+    co_await machine.trim_for_keeping();
     co_await sleep_for(settle_time);
     if (services.any()) {
         const json::value programs =
