@@ -91,6 +91,8 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
     finish_resume();
     const json::value& arguments = request.arguments;
     json::value result;
+    if (request.call == Call::freeze || request.call == Call::shutdown || channel::has_agent_write(request.call))
+        trimmer_.thaw_orphans();
     switch (request.call) {
         case Call::attach: processes_.attach(stream, from_json<channel::Attach>(arguments)); return;
         case Call::sync: return start_sync(stream, ::sync);
@@ -178,6 +180,7 @@ void Agent::resume(const channel::Resume& request) {
         connections_.abort();
     }
     if (request.identity) {
+        trimmer_.thaw_orphans();
         if (identity_.assume(*request.identity)) systemd_.renew_journal();
         processes_.release_holds();
         usage_.clear();

@@ -38,6 +38,8 @@ public:
     /// Pages that the guest has given back. They come after all others.
     void add_hole(Extent pages) { holes_.push_back(pages); }
 
+    std::size_t hole_count() const { return holes_.size(); }
+
     /// Doing it again changes nothing.
     void apply_to(const Fd& memory) const;
     void clear();

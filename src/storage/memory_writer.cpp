@@ -46,6 +46,13 @@ void MemoryWriter::add(std::int64_t offset, std::string_view page) {
     std::ranges::copy(page, add({offset, page_size}).begin());
 }
 
+void MemoryWriter::add_hole(Extent pages) {
+    // This bounds a journal's index.
+    constexpr std::size_t max_waiting_holes = 50'000;
+    if (waiting_.hole_count() == max_waiting_holes) flush();
+    waiting_.add_hole(pages);
+}
+
 void MemoryWriter::flush() {
     if (!file_) {
         is_unshared(baseline_) ? std::filesystem::create_hard_link(baseline_path_, target_)

@@ -17,7 +17,7 @@ public:
     /// Where to put the content of up to `pages`. It may be shorter, if the rest has to wait for a flush.
     std::span<char> add(Extent pages);
     void add(std::int64_t offset, std::string_view page);
-    void add_hole(Extent pages) { waiting_.add_hole(pages); }
+    void add_hole(Extent pages);
 
     std::int64_t bytes_added() const { return added_; }
     bool has_flushed() const { return static_cast<bool>(file_); }

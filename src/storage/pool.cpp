@@ -7,6 +7,7 @@
 
 #include "base/ids.hpp"
 #include "base/process/subprocess.hpp"
+#include "base/scope_exit.hpp"
 #include "storage/reflink.hpp"
 
 namespace berth::storage {
@@ -139,13 +140,15 @@ std::int64_t Pool::host_room() const {
 }
 
 std::int64_t Pool::make_room(std::int64_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
+    // It cannot grow while it shrinks, and what guards against a full pool must not wait for that.
+    if (shrinking_ && free_in_image() >= bytes) return free_in_image();
+    shrunk_.wait(lock, [this] { return !shrinking_; });
     if (!loop_) return host_room();
     const std::int64_t lacking = bytes + headroom - free_in_image();
     const std::int64_t steps = std::min((lacking + growth_step - 1) / growth_step, host_room() / growth_step);
     if (lacking > -spare_room) needed_until_ = after(shrink_delay);
     if (steps > 0) {
-        const std::scoped_lock resizing(resizing_);
         const Fd file = open_file(image_, O_RDWR);
         allocate(file, file_size(file) + (steps * growth_step));
         loop_->refresh_size();
@@ -157,13 +160,18 @@ std::int64_t Pool::make_room(std::int64_t bytes) {
 void Pool::shrink() {
     std::unique_lock lock(mutex_);
     if (!loop_ || Clock::now() < needed_until_) return;
-    const std::scoped_lock resizing(resizing_);
     const Fd file = open_file(image_, O_RDWR);
     const std::int64_t unused = free_in_image() - headroom - spare_room;
     // A step at a time, since the pool cannot grow meanwhile.
     const std::int64_t cut = std::min({unused, file_size(file) - initial_size, gib}) / growth_step * growth_step;
     if (cut <= 0) return;
+    shrinking_ = true;
+    const ScopeExit done([this] {
+        shrinking_ = false;
+        shrunk_.notify_all();
+    });
     lock.unlock();
+    const ScopeExit relock([&] { lock.lock(); });
     const std::int64_t size = file_size(file) - cut;
     resize_filesystem(std::to_string(size));
     // The filesystem must never believe in blocks that the file lacks.
@@ -182,7 +190,8 @@ void Pool::require(std::int64_t bytes, const std::string& purpose) {
 }
 
 void Pool::close() {
-    const std::scoped_lock lock(mutex_, resizing_);
+    std::unique_lock lock(mutex_);
+    shrunk_.wait(lock, [this] { return !shrinking_; });
     if (!loop_) return;
     if (::umount2(root_.c_str(), 0) != 0) check(::umount2(root_.c_str(), MNT_DETACH), "unmount the pool");
     // Each mount namespace made meanwhile has a copy of the mount, which ends only with the directory under it.

@@ -5,6 +5,7 @@
 // and shrinks when it has long had more than that.
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
 
 #include "base/time.hpp"
@@ -51,7 +52,8 @@ private:
     Path image_;
     std::int64_t host_reserve_;
     std::mutex mutex_;
-    std::mutex resizing_;  ///< Taken after `mutex_`, or alone.
+    bool shrinking_ = false;
+    std::condition_variable shrunk_;
     Deadline needed_until_;
     std::optional<LoopDevice> loop_;
     Path sysfs_;

@@ -40,6 +40,11 @@ Task<> start_or_kill(Vm& vm, Task<> start) {
                 std::string("the VM did not start: ") + error->what() + " (" + printable(words, 300) + ")");
 }
 
+Error lost_memory(const std::function<void()>& on_halt) {
+    if (on_halt) on_halt();
+    return {Code::internal, "the VMM has no mapping of the guest's memory"};
+}
+
 Task<> kill_vmm(const Context& context, const Subprocess& process) {
     process.signal(SIGKILL);
     AsyncFd ended(context.executor, process.end_notifier());

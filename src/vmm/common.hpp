@@ -20,6 +20,9 @@ Subprocess spawn_vmm(SpawnOptions options, const Context& context, const VmSpec&
 /// If `start` fails, the VMM is ended, and the error has its last words.
 Task<> start_or_kill(Vm& vm, Task<> start);
 
+/// For a guest that has made its memory impossible to find. It counts as halted, or it could evade every suspend.
+Error lost_memory(const std::function<void()>& on_halt);
+
 /// Returns once the process is gone.
 Task<> kill_vmm(const Context& context, const Subprocess& process);
 

@@ -19,7 +19,11 @@ void follow_lifetime(const Transition& transition, Sandbox& sandbox, Timestamp t
     const bool keeps_its_end =
         action == Action::wake &&
         (input.moving || (before.awaits_use && !input.term && lifetime && lifetime->ends_at > time));
-    if (lifetime && !keeps_its_end) lifetime->follow(before.state, next.state, time, !input.automatic && !input.moving);
+    // Its owner, or its own timeout, has only now put it to rest.
+    const bool comes_to_rest = before.evicted && !sandbox.evicted && next.state != State::running;
+    if (lifetime && !keeps_its_end)
+        lifetime->follow(comes_to_rest ? State::running : before.state, next.state, time,
+                         !input.automatic && !input.moving);
 }
 
 }  // namespace

@@ -115,6 +115,11 @@ void Trimmer::child_exited(pid_t pid, int status) {
     if (child && WIFSIGNALED(status)) orphans_[child.mapped()] = after(channel::trim_lease);
 }
 
+void Trimmer::thaw_orphans() {
+    for (auto& [drive, due] : orphans_) due = Clock::now();
+    tick();
+}
+
 std::optional<Deadline> Trimmer::tick() {
     std::erase_if(orphans_, [](const auto& orphan) {
         if (Clock::now() < orphan.second) return false;

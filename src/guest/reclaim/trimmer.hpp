@@ -15,6 +15,9 @@ public:
     /// Thaws what a killed child has left frozen, once the host cannot be at work on it. Returns when that will be.
     std::optional<Deadline> tick();
 
+    /// Likewise at once, for a request that the host makes only when it has ended its trim.
+    void thaw_orphans();
+
 private:
     HostLink& host_;
     Bridges& bridges_;

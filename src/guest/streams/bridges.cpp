@@ -134,7 +134,11 @@ void Bridges::pump(StreamId stream) {
 
 void Bridges::abandon(StreamId stream) {
     const auto bridge = bridges_.extract(stream);
-    if (bridge && bridge.mapped().disposable) bridge.mapped().peer.kill();
+    if (!bridge) return;
+    const Helper& peer = bridge.mapped().peer;
+    // A command that has yet to be executed has a copy of the socket, so closing it may not be enough.
+    if (peer.process) ::shutdown(peer.socket.get(), SHUT_RDWR);
+    if (bridge.mapped().disposable) peer.kill();
 }
 
 void Bridges::abandon_all() {

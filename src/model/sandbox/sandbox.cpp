@@ -44,8 +44,11 @@ std::optional<DueAction> Sandbox::next_action(Timestamp time) const {
     // The lost worker may return with what the sandbox has written to its volumes.
     if (before_node_lost && any_writable(spec.mounts)) return std::nullopt;
     if (unsynced) return std::nullopt;
-    const std::optional<DueAction> idle = spec.idle.next(state, activity, time);
-    std::optional<DueAction> end = spec.lifetime ? spec.lifetime->next(state) : std::nullopt;
+    // For its owner, one that is suspended only for memory still runs.
+    const State seen = awaits_use ? State::running : state;
+    std::optional<DueAction> idle = spec.idle.next(seen, activity, time);
+    if (idle && idle->action == Action::pause && state == State::suspended) idle->action = Action::suspend;
+    std::optional<DueAction> end = spec.lifetime ? spec.lifetime->next(seen) : std::nullopt;
     // Its owner has not put it to rest, so the time that it may rest does not count.
     if (spec.lifetime && end && (evicted || before_node_lost == State::running) && end->at != spec.lifetime->ends_at)
         end.reset();

@@ -122,9 +122,10 @@ Task<> FirecrackerVm::resume() {
     phase_ = Phase::running;
 }
 
-std::vector<Mapping> FirecrackerVm::find_memory(std::int64_t size) const {
-    return (fs::exists(files_.booted()) ? find_anonymous_memory : find_mapped_memory)(process_.pid(),
-                                                                                      memory_regions(size));
+std::vector<Mapping> FirecrackerVm::find_memory(std::int64_t size) {
+    if (!fs::exists(files_.booted())) return find_mapped_memory(process_.pid(), memory_regions(size));
+    if (anonymous_memory_.empty()) anonymous_memory_ = find_anonymous_memory(process_.pid(), memory_regions(size));
+    return anonymous_memory_;
 }
 
 Fd FirecrackerVm::userfaults() const {
@@ -162,17 +163,20 @@ Task<std::string> FirecrackerVm::capture(storage::MemoryWriter& writer) {
     // The second is in case a later version opens both files first.
     if (method_ != Method::tracked || fs::file_size(files_.state()) == 0) co_await save_changes();
     phase_ = Phase::saved;
+    bool is_lost = false;
     std::string state = co_await context_.threads.run([&] {
         // Only now, since saving the devices writes to the guest's memory.
         const std::vector<Mapping> memory = find_memory(writer.memory_size());
         freed_.clear();
         if (method_ == Method::tracked) {
-            memory_.finish(memory, userfaults(), writer);
+            is_lost = memory.empty();
+            if (!is_lost) memory_.finish(memory, userfaults(), writer);
         } else {
             for (const Mapping& mapping : memory) std::ranges::copy(mapping.freed_pages(), std::back_inserter(freed_));
         }
         return read_file(files_.state(), max_device_state);
     });
+    if (is_lost) throw lost_memory(on_halt_);
     // A process that has died shows no written pages, so the scan counts only if Firecracker has outlived it.
     co_await api_.call("GET", "/");
     co_return state;

@@ -66,7 +66,7 @@ private:
     Task<> save(const char* type, Path state, Path memory);
     Task<> save_devices(Path state);
     Task<> save_changes();
-    std::vector<Mapping> find_memory(std::int64_t size) const;
+    std::vector<Mapping> find_memory(std::int64_t size);
     Fd userfaults() const;
 
     Context context_;
@@ -76,6 +76,7 @@ private:
     std::shared_ptr<Console> console_;
     std::function<void()> on_halt_;
     DirtyMemory memory_{false};
+    std::vector<Mapping> anonymous_memory_;  ///< Once found, since its neighbours come and go.
     Method method_ = Method::whole;
     std::vector<Extent> freed_;  ///< At the last capture, unless that was tracked.
     Semaphore turn_{1};

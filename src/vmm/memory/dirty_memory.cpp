@@ -44,7 +44,6 @@ void add_if_changed(storage::MemoryWriter& writer, std::int64_t offset, std::str
 }
 
 bool track_writes(const std::vector<Mapping>& memory, const Fd& userfaults) {
-    if (memory.empty()) throw Error(Code::internal, "the VMM has no mapping of the guest's memory");
     return std::ranges::all_of(memory, [&](const Mapping& mapping) { return mapping.track_writes(userfaults); });
 }
 

@@ -1,6 +1,7 @@
 #include "vmm/memory/guest_memory.hpp"
 
 #include <charconv>
+#include <set>
 
 namespace berth::vmm {
 namespace {
@@ -20,11 +21,21 @@ std::uint64_t from_hex_number(std::string_view digits) {
     return number;
 }
 
+/// Empty if a guest has cut its memory into more pieces than Linux ever would.
+std::string read_maps(pid_t pid) {
+    const Fd file = open_file("/proc/" + std::to_string(pid) + "/maps", O_RDONLY);
+    try {
+        return read_all(file, 16 * mib);
+    } catch (const Error&) {
+        return "";
+    }
+}
+
 /// Those that are anonymous, or of a memory file.
 std::vector<Area> areas_of(pid_t pid) {
     constexpr std::string_view access = " rw-p ";
     std::vector<Area> areas;
-    for (const std::string& text : split(read_file("/proc/" + std::to_string(pid) + "/maps"), '\n')) {
+    for (const std::string& text : split(read_maps(pid), '\n')) {
         const std::string_view line = text;
         const std::size_t mark = line.find(access);
         if (mark != line.find(' ') || line.empty()) continue;
@@ -77,25 +88,22 @@ std::vector<Mapping> find_mapped_memory(pid_t pid, const std::vector<Extent>& re
 }
 
 std::vector<Mapping> find_anonymous_memory(pid_t pid, const std::vector<Extent>& regions) {
-    if (regions.size() > 2) return {};
     const Extent low = regions.front();
     const Extent high = regions.size() == 2 ? regions.back() : Extent{low.end(), 0};
+    // The second has no mark, and is known by its size. That must be more than any of the VMM's heaps and stacks has.
+    if (regions.size() > 2 || (high.size != 0 && high.size <= 64 * mib)) return {};
     std::vector<Mapping> lows;
     std::vector<Mapping> highs;
-    const auto consider = [&](std::uint64_t address, std::optional<std::uint64_t> neighbour) {
-        const Mapping mapping{pid, address, low, {low}};
-        if (!has_root_pointer(mapping)) return false;
-        lows.push_back(mapping);
-        if (neighbour) highs.push_back({pid, *neighbour, high, {high}});
-        return true;
-    };
     for (const Area& area : areas_of(pid)) {
-        if (area.size() == low.size && consider(area.start, std::nullopt)) continue;
-        if (area.size() == high.size) highs.push_back({pid, area.start, high, {high}});
-        if (high.size == 0 || area.size() != high.end()) continue;
-        // The kernel joins neighbours.
-        consider(area.start, area.start + low.size);
-        consider(area.start + high.size, area.start);
+        // The kernel joins neighbours: a heap may follow the first region, and the second may come before it.
+        const std::size_t known = lows.size();
+        for (const std::int64_t before : std::set<std::int64_t>{0, high.size}) {
+            const Mapping candidate{pid, area.start + before, low, {low}};
+            if (area.size() < before + low.size || !has_root_pointer(candidate)) continue;
+            lows.push_back(candidate);
+            if (before != 0) highs.push_back({pid, area.start, high, {high}});
+        }
+        if (lows.size() == known && area.size() == high.size) highs.push_back({pid, area.start, high, {high}});
     }
     if (lows.size() != 1 || highs.size() != regions.size() - 1) return {};
     lows.insert(lows.end(), highs.begin(), highs.end());

@@ -83,18 +83,23 @@ std::vector<Mapping> QemuVm::find_memory(std::int64_t size) const {
 
 void QemuVm::begin_capture(storage::MemoryWriter& writer, bool copy_ahead) {
     memory_.begin();
-    if (copy_ahead)
-        memory_.copy_ahead(find_memory(writer.memory_size()), qemu_.process.borrow(qemu_fd::userfaults), writer);
+    const std::vector<Mapping> memory = copy_ahead ? find_memory(writer.memory_size()) : std::vector<Mapping>();
+    if (!memory.empty()) memory_.copy_ahead(memory, qemu_.process.borrow(qemu_fd::userfaults), writer);
 }
 
 Task<std::string> QemuVm::capture(storage::MemoryWriter& writer) {
     if (stalled_) throw Error(Code::capacity_unavailable, "the sandbox is waiting for space on the host's disk");
     std::string state;
     std::vector<Task<>> steps;
-    steps.push_back(context_.threads.run(
-        [&] { memory_.finish(find_memory(writer.memory_size()), qemu_.process.borrow(qemu_fd::userfaults), writer); }));
+    bool found = false;
+    steps.push_back(context_.threads.run([&] {
+        const std::vector<Mapping> memory = find_memory(writer.memory_size());
+        found = !memory.empty();
+        if (found) memory_.finish(memory, qemu_.process.borrow(qemu_fd::userfaults), writer);
+    }));
     steps.push_back(save_devices(state));
     co_await all_of(std::move(steps));
+    if (!found) throw lost_memory(on_halt_);
     // A process that has died shows no written pages, so the scan counts only if QEMU has outlived it.
     co_await await_machine();
     co_return state;

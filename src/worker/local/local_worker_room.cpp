@@ -94,7 +94,8 @@ Task<> LocalWorker::relieve_memory() {
         if (seconds_short <= seconds_for_reclaim && available_mib_ > reserve / 2) continue;
         std::vector<std::pair<std::int64_t, VmId>> idle;
         for (const auto& [id, machine] : machines_) {
-            if (machine->has_been_idle(idle_time)) idle.emplace_back(machine->vmm(), id);
+            if (machine->has_been_idle(idle_time) && machine->used_at() + idle_time <= now())
+                idle.emplace_back(machine->vmm(), id);
         }
         co_await threads_.run([&] {
             for (auto& [weight, id] : idle) weight = private_memory_of(static_cast<pid_t>(weight));

@@ -318,7 +318,9 @@ Task<> Machine::shut_down() {
 Task<> Machine::kill() {
     release();
     co_await vm_->kill();
+    // Nothing may be at work in its directory afterwards, which the next boot takes over.
     co_await end_trim();
+    (co_await settling_.acquire()).run();
     co_await network_->close();
     co_await context_.threads.run([this] {
         for (const std::string& name : {files_.cgroup().str(), network::Networks::gateway_cgroup(id_)})
@@ -336,6 +338,9 @@ void Machine::release() {
     if (link_) link_->close("the sandbox's VM is gone");
 }
 
-std::unique_ptr<channel::Stream> Machine::open(const channel::Request& request) { return link_->open(request); }
+std::unique_ptr<channel::Stream> Machine::open(const channel::Request& request) {
+    if (request.call != Call::usage) used_at_ = now();
+    return link_->open(request);
+}
 
 }  // namespace berth::worker

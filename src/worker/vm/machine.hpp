@@ -103,6 +103,9 @@ public:
 
     /// Whether it is paused, or has been seen to do no real work for that long.
     bool has_been_idle(Millis time) const { return paused_ || sampled_at_ >= busy_.busy_at + time; }
+
+    /// When a client last made a call on the guest, which one replica may know sooner than another.
+    Timestamp used_at() const { return used_at_; }
     pid_t vmm() const { return vm_->process().pid(); }
 
     /// Asks the guest to end its processes and clean its disk. Throws unless it has.
@@ -175,6 +178,7 @@ private:
 
     std::int64_t cpu_micros_ = 0;
     Timestamp sampled_at_ = now();
+    Timestamp used_at_ = 0;
     Worker::Busy busy_{now(), 0};
 };
 

@@ -103,10 +103,10 @@ Task<> Machine::settle_snapshot() {
     const ScopeExit turn = co_await settling_.acquire();
     std::optional<Journalled> last = std::exchange(unsettled_, std::nullopt);
     if (!last) co_return;
+    if (released_) co_return co_await context_.threads.run([&] { last->snapshot.replay_journal(); });
     const Path own = files_.memory().string() + ".next";
     co_await context_.threads.run([&] {
         last->snapshot.replay_journal();
-        // The VM may be destroyed at any time.
         std::error_code missing;
         fs::remove(own, missing);
         fs::create_hard_link(last->snapshot.memory(), own, missing);
@@ -126,6 +126,7 @@ Task<> Machine::settle_snapshot() {
 
 Task<> Machine::unshare_baseline() {
     const ScopeExit turn = co_await settling_.acquire();
+    if (released_) co_return;
     co_await context_.threads.run([this] {
         const Path own = files_.memory().string() + ".next";
         if (storage::is_unshared(open_file(files_.memory(), O_RDONLY))) return;

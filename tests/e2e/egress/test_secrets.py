@@ -353,6 +353,7 @@ def test_45_a_used_secret_is_in_no_memory_disk_snapshot_database_log_or_reply_an
     assert "****" in pages and "refused" in pages
     assert internet.take()[0]["authorization"] == basic(f"me:{secret.value}")
     snapshot = guest.snapshot()
+    server.replayed(snapshot)
     encoded = [base64.b64encode(b"x" * offset + secret.value.encode())[4:-4] for offset in range(3)]
     needles = [secret.value.encode(), *encoded]
 

@@ -148,7 +148,7 @@ def test_a_cpu_baseline_hides_what_lies_beyond_it_for_good(server, sandbox):
     beyond = flags_of(sandbox) & {"avx512f", "pku", "vaes", "sha_ni", "la57", "umip"}
     server.restart_with(*server.flags, "--cpu-baseline", "x86-64-v3")
     modest = server.api.create()
-    assert beyond and "avx2" in flags_of(modest) and not beyond & flags_of(modest)
+    assert beyond and not beyond & flags_of(modest) and {"sse4_2", "bmi2", "aes"} <= flags_of(modest)
     modest.do("suspend")
     server.restart_with(*server.flags[:-2])
     modest.do("wake")

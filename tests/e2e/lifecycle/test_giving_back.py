@@ -66,9 +66,10 @@ def ballooned(api):
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("booted", [False, True])
+@pytest.mark.parametrize("booted", [None, 1024, pytest.param(4096, marks=pytest.mark.slow)])
 def test_freed_memory_leaves_the_vmm_and_later_snapshots(server, ballooned, booted):
     if booted:
+        ballooned.patch(resources={"memory_mib": booted})
         ballooned.do("stop")
         ballooned.do("start")
     _, stream = ballooned.start(["python3", "-uc", "import time; held = b'x' * (300 << 20); print(); time.sleep(9999)"])
@@ -76,14 +77,16 @@ def test_freed_memory_leaves_the_vmm_and_later_snapshots(server, ballooned, boot
     stream.close()
     held = memory_mib(server, ballooned)
     large = allocated_mib(server.replayed(ballooned.snapshot()) / "memory")
-    ballooned.sh("pkill python3")
+    work = Workload(ballooned)
+    ballooned.sh(["pkill", "-f", "held"])
     eventually(lambda: memory_mib(server, ballooned) < held - 240, 30, lambda: (held, memory_mib(server, ballooned)))
     assert allocated_mib(server.replayed(ballooned.snapshot()) / "memory") < large - 240
+    Workload(ballooned.fork()[0], like=work).check()
 
 
 @pytest.mark.smoke
-@pytest.mark.parametrize("memory", [1024, 4096])
-def test_checksums_survive_forks_and_wakes_while_memory_is_given_back(api, ballooned, memory):
+@pytest.mark.parametrize("memory", [1024, pytest.param(4096, marks=pytest.mark.slow)])
+def test_chemd5sums_survive_forks_and_wakes_while_memory_is_given_back(api, ballooned, memory):
     def assert_goes_on(sandbox):
         def turn():
             return int(sandbox.sh("pgrep python3 >/dev/null && { cat /dev/shm/turn || echo 0; }"))
@@ -107,12 +110,12 @@ def test_checksums_survive_forks_and_wakes_while_memory_is_given_back(api, ballo
 
 def test_an_idle_guest_gives_back_its_cache_and_its_deleted_files(server, ballooned):
     before = memory_mib(server, ballooned), allocated_mib(disk_of(server, ballooned))
-    digest = ballooned.sh(f"head -c 200M /dev/zero >kept; {write_blocks('gone', 100)}; rm gone; cksum kept")
+    digest = ballooned.sh(f"head -c 200M /dev/zero >kept; {write_blocks('gone', 100)}; rm gone; md5sum kept")
     assert memory_mib(server, ballooned) > before[0] + 150
     eventually(lambda: allocated_mib(disk_of(server, ballooned)) < before[1] + 220, 30)
     # An emulator's own memory has grown too.
     eventually(lambda: memory_mib(server, ballooned) < before[0] + 70, 45, lambda: memory_mib(server, ballooned))
-    assert ballooned.sh("cksum kept") == digest
+    assert ballooned.sh("md5sum kept") == digest
 
 
 @pytest.mark.smoke
@@ -122,13 +125,13 @@ def test_deleted_files_stay_out_of_snapshots(server, api, kind):
     names = {"disk": "/home/user", "volume-0": "/v"}
     before = {name: allocated_mib(disk_of(server, sandbox, name)) for name in names}
     for folder in names.values():
-        sandbox.sh(f"cd {folder}; {write_blocks('gone', 40)}; {write_blocks('kept', 2)}; cksum kept >sum; rm gone")
+        sandbox.sh(f"cd {folder}; {write_blocks('gone', 40)}; {write_blocks('kept', 2)}; md5sum kept >sum; rm gone")
     snapshot = sandbox.snapshot(kind)
     for name in names:
         assert allocated_mib(server.pool / "snapshots" / snapshot / name) < before[name] + 12
     sandbox.do("rollback", snapshot_name=snapshot, auto_restart=True, revert_volumes=True)
     for folder in names.values():
-        sandbox.sh(f"cd {folder}; cksum kept | cmp - sum; touch more")
+        sandbox.sh(f"cd {folder}; md5sum kept | cmp - sum; touch more")
 
 
 @pytest.mark.smoke
@@ -164,7 +167,7 @@ def test_the_pool_and_its_image_shrink_when_files_are_deleted(own_server):
     image = server.data / "pool.img"
     sandbox = server.api.create()
     used, size = server.pool_bytes_used(), image.stat().st_size
-    digest = sandbox.sh(f"{write_blocks('gone', 2400)}; {write_blocks('kept', 20)}; cksum kept")
+    digest = sandbox.sh(f"{write_blocks('gone', 2400)}; {write_blocks('kept', 20)}; md5sum kept")
     assert image.stat().st_size > size + 1500 * MIB
     sandbox.sh("rm gone")
     eventually(lambda: server.pool_bytes_used() < used + 100 * MIB, 60)
@@ -173,13 +176,13 @@ def test_the_pool_and_its_image_shrink_when_files_are_deleted(own_server):
     sandbox.do("stop")
     server.reboot_host()
     sandbox.do("start")
-    assert sandbox.sh("cksum kept") == digest
+    assert sandbox.sh("md5sum kept") == digest
 
 
 def test_a_host_that_is_short_of_memory_suspends_idle_sandboxes_and_any_use_wakes_them(server, api):
     idle, busy = api.create(), api.create()
     idle.sh("echo kept >/dev/shm/file")
-    busy.sh(["sh", "-c", "while :; do head -c 1M /dev/zero | cksum; sleep 0.2; done >/dev/null 2>&1 &"])
+    busy.sh(["sh", "-c", "while :; do head -c 1M /dev/zero | md5sum; sleep 0.2; done >/dev/null 2>&1 &"])
     total = int(Path("/proc/meminfo").read_text().split()[1]) // 1024
     server.restart_with(*server.flags, "--memory-reserve-mib", str(total))
     idle.reach("suspended", 60)

@@ -77,7 +77,7 @@ def test_one_that_dies_as_it_is_given_a_guest_is_passed_over(server, api):
 
 @pytest.mark.skipif(RUNTIME != "firecracker", reason="only Firecracker is given its guest ahead")
 def test_loaded_guests_are_distinct_and_go_with_their_template(server, api):
-    api.build("ahead", dockerfile="FROM base\nRUN echo mine >~/mark\n")
+    api.build("ahead", dockerfile="FROM base\nRUN echo mine >/mark\n")
     api.create(template="ahead").delete()
     loaded = eventually(
         lambda: [
@@ -87,11 +87,11 @@ def test_loaded_guests_are_distinct_and_go_with_their_template(server, api):
         ]
     )
     server.await_standbys()
-    assert api.create().exec("cat mark").code == 1
+    assert api.create().exec("cat /mark").code == 1
     pair = [api.create(template="ahead") for _ in range(2)]
     facts = "hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id; od -An -tx8 -N8 /dev/urandom"
     assert all(a != b for a, b in zip(*(sandbox.sh(facts).split() for sandbox in pair), strict=True))
-    assert [sandbox.sh("cat mark; grep -c $(hostname) /etc/hosts") for sandbox in pair] == ["mine\n1"] * 2
+    assert [sandbox.sh("cat /mark; grep -c $(hostname) /etc/hosts") for sandbox in pair] == ["mine\n1"] * 2
     assert loaded[0].name in {file.read_text() for file in server.pool.glob("vms/*/first-id")}
     server.await_standbys()
     api.delete_everything()

@@ -277,7 +277,7 @@ class Server:
     def replayed(self, snapshot):
         """Its directory, once it has its memory in place of a journal."""
         directory = self.pool / "snapshots" / snapshot
-        eventually(lambda: not list(directory.glob("journal-*")))
+        eventually(lambda: not [*directory.glob("journal-*"), *self.pool.glob("vms/*/memory.n*")])
         return directory
 
     def pool_bytes_used(self):

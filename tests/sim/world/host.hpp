@@ -15,6 +15,7 @@ struct ModelVm {
     bool slow = false;    ///< Its guest takes seconds to say whether it is busy.
     EffectivePolicy effective;
     Duration worked_at{};
+    Duration used_at{};
 
     // Of the template's start command, in a VM that has booted.
     std::optional<Duration> service_since;
@@ -27,7 +28,7 @@ struct Host {
     std::map<VmId, ModelVm> vms;
     std::map<SnapshotId, ModelSnapshot> snapshots;
     bool disk_full = false;
-    bool short_of_memory = false;            ///< All its VMs count as idle then.
+    bool short_of_memory = false;
     Duration lease_until = Duration::max();  ///< Its gateways let nothing out after this.
     bool changed = false;                    ///< Since the checks last looked.
 

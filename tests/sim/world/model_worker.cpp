@@ -30,7 +30,12 @@ std::optional<Error> ModelWorker::lacks_room() const {
 }
 
 std::vector<VmId> ModelWorker::dispensable_vms() const {
-    return host_.short_of_memory ? std::vector(attached_.begin(), attached_.end()) : std::vector<VmId>();
+    std::vector<VmId> idle;
+    for (const VmId& vm : attached_) {
+        if (host_.short_of_memory && host_.vms.contains(vm) && host_.vms.at(vm).used_at + 10s <= world_.elapsed())
+            idle.push_back(vm);
+    }
+    return idle;
 }
 
 void ModelWorker::require_room() const {
@@ -310,6 +315,7 @@ Task<> ModelWorker::download_snapshot(TenantPrefix /*prefix*/, SnapshotId snapsh
 }
 
 Task<std::unique_ptr<channel::Stream>> ModelWorker::open(VmId vm, channel::Request request) {
+    live(vm).used_at = world_.elapsed();
     live(vm);
     co_return open_model_stream(world_, process_, host_, std::move(vm), std::move(request));
 }
