@@ -18,12 +18,13 @@ from server import BERTH, Server
 
 @contextlib.contextmanager
 def running_server(program: Path = BERTH) -> Iterator[Any]:
-    """Yields its API's client."""
+    """Yields its API's client, whose `server` it is."""
     with tempfile.TemporaryDirectory(prefix="berth-bench-", dir="/var/tmp") as directory:
-        server = Server(Path(directory) / "data")
+        server = Server(Path(directory) / "data", "--memory-overcommit", "64")
         server.program = program
         try:
             server.start()
+            server.api.server = server
             yield server.api
         finally:
             server.wipe_out()

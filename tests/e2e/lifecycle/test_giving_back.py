@@ -72,21 +72,22 @@ def test_freed_memory_leaves_the_vmm_and_later_snapshots(server, ballooned, boot
         ballooned.patch(resources={"memory_mib": booted})
         ballooned.do("stop")
         ballooned.do("start")
+    work = Workload(ballooned)
     _, stream = ballooned.start(["python3", "-uc", "import time; held = b'x' * (300 << 20); print(); time.sleep(9999)"])
     stream.until("stdout")
     stream.close()
     held = memory_mib(server, ballooned)
     large = allocated_mib(server.replayed(ballooned.snapshot()) / "memory")
-    work = Workload(ballooned)
     ballooned.sh(["pkill", "-f", "held"])
     eventually(lambda: memory_mib(server, ballooned) < held - 240, 30, lambda: (held, memory_mib(server, ballooned)))
-    assert allocated_mib(server.replayed(ballooned.snapshot()) / "memory") < large - 240
+    # The guest may still be reporting.
+    eventually(lambda: allocated_mib(server.replayed(ballooned.snapshot()) / "memory") < large - 240, 5)
     Workload(ballooned.fork()[0], like=work).check()
 
 
 @pytest.mark.smoke
 @pytest.mark.parametrize("memory", [1024, pytest.param(4096, marks=pytest.mark.slow)])
-def test_chemd5sums_survive_forks_and_wakes_while_memory_is_given_back(api, ballooned, memory):
+def test_checksums_survive_forks_and_wakes_while_memory_is_given_back(api, ballooned, memory):
     def assert_goes_on(sandbox):
         def turn():
             return int(sandbox.sh("pgrep python3 >/dev/null && { cat /dev/shm/turn || echo 0; }"))

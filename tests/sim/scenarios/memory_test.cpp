@@ -6,13 +6,24 @@ namespace {
 
 Task<> evict(Scenario& s, SandboxId id) {
     Machine& home = s.home_of(id);
+    auto& daemon = *home.daemon;
+    if (!home.host) co_return;
+    Host& host = *home.host;
     // The real worker reports four times a second.
     for (const Duration end = s.world.elapsed() + 1min; s.world.elapsed() < end; co_await sleep_for(250ms)) {
-        const bool is_short = home.host->short_of_memory = s.state_of(id) != "suspended";
-        s.world.schedule({}, &home.daemon->process, [&home] { home.daemon->worker->note_room_change(); });
+        const bool is_short = host.short_of_memory = s.state_of(id) != "suspended";
+        s.world.schedule({}, &daemon.process, [&daemon] { daemon.worker->note_room_change(); });
         if (!is_short) co_return;
     }
     ADD_FAILURE() << "it was not suspended";
+}
+
+Task<> keep_using(Scenario& s, SandboxId id) {
+    for (int round = 0; round < 8; ++round) {
+        co_await s.read(id);
+        co_await sleep_for(4s);
+        EXPECT_EQ(s.state_of(id), "running");
+    }
 }
 
 Sandbox row_of(Scenario& s, const SandboxId& id) {
@@ -25,14 +36,7 @@ TEST(Memory, OneThatIsInUseStaysAndAnIdleOneSleepsUntilItIsUsed) {
     play({single_server, small_cluster}, [](Scenario& s) -> Task<> {
         const SandboxId id = co_await s.make(living_for(1h, Action::remove));
         const Timestamp end = row_of(s, id).spec.lifetime.value_or(Lifetime()).ends_at;
-        const auto use = [&]() -> Task<> {
-            for (int round = 0; round < 8; ++round) {
-                co_await s.read(id);
-                co_await sleep_for(4s);
-                EXPECT_EQ(s.state_of(id), "running");
-            }
-        };
-        co_await both(evict(s, id), use());
+        co_await both(evict(s, id), keep_using(s, id));
         co_await sleep_for(10min);
         EXPECT_EQ(s.state_of(id), "suspended");
         co_await s.read(id);

@@ -316,7 +316,6 @@ Task<> ModelWorker::download_snapshot(TenantPrefix /*prefix*/, SnapshotId snapsh
 
 Task<std::unique_ptr<channel::Stream>> ModelWorker::open(VmId vm, channel::Request request) {
     live(vm).used_at = world_.elapsed();
-    live(vm);
     co_return open_model_stream(world_, process_, host_, std::move(vm), std::move(request));
 }
 
