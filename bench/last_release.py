@@ -106,7 +106,7 @@ def main() -> None:
         compare(fresh(), checkpoint_space, ROUNDS // 5)
         compare(fresh(), lambda sandbox: {verb: timed_verb(sandbox, verb)[0] for verb in ("suspend", "wake")})
         compare(fresh(), lambda sandbox: timed_fork(sandbox, 1))
-        compare(fresh(), lambda sandbox: timed_fork(sandbox, 20), ROUNDS // 5)
+        compare(fresh(), lambda sandbox: timed_fork(sandbox, 20), ROUNDS // 2)
         compare(apis, idle_memory, 1)
         for api in apis:
             api.delete_everything()

@@ -11,7 +11,8 @@ struct Identity {
 };
 BERTH_RECORD(Identity, hostname, machine_id)
 
-/// Sets the clock, applies whatever else is given, and only then thaws the workload.
+/// Sets the clock, applies whatever else is given, and only then thaws the workload. After one with an identity, a
+/// frozen workload stays so until the host's next message.
 ///
 /// It travels as words with spaces between, because every start waits for it, and an emulated guest takes longer to
 /// enter a JSON parser for the first time than to do the work.

@@ -73,7 +73,7 @@ void Agent::run() {
     for (;;) {
         try {
             host_.flush();
-            finish_resume();
+            if (new_hostname_ && !frozen_at_) thaw();
             std::optional<Deadline> due = sooner(host_.tick(), trimmer_.tick());
             if (!frozen_at_) due = sooner(sooner(due, processes_.tick()), usage_.tick(processes_.idle()));
             if (!frozen_at_ && !has_shut_down_) due = sooner(sooner(due, supervisor_.tick()), thrashing_.tick());
@@ -88,7 +88,7 @@ void Agent::run() {
 }
 
 void Agent::serve(StreamId stream, const channel::Request& request) {
-    finish_resume();
+    if (new_hostname_) thaw();
     const json::value& arguments = request.arguments;
     json::value result;
     if (request.call == Call::freeze || request.call == Call::shutdown || channel::has_agent_write(request.call))
@@ -110,6 +110,7 @@ void Agent::serve(StreamId stream, const channel::Request& request) {
             // If the server ended before it could stop the VM, the next one's heartbeat ends it.
             if (has_shut_down_) throw Error(Code::conflict, "it has shut down");
             result = to_json(channel::Status{workload_.cpu_micros()});
+            balloon_.load_if_needed();
             break;
         case Call::list_processes:
             result = to_json(processes_.list(from_json<channel::ListProcesses>(arguments)));
@@ -172,8 +173,6 @@ void Agent::serve_files(StreamId stream, const channel::Request& request) {
 
 void Agent::resume(const channel::Resume& request) {
     set_clock(request.clock);
-    // Under some VMMs the monotonic clock runs on through a pause.
-    if (const auto since = std::exchange(frozen_at_, std::nullopt)) processes_.postpone(Clock::now() - *since);
     // Entropy comes with a new VM.
     if (!request.entropy.empty()) {
         random_.reseed(request.entropy);
@@ -187,14 +186,15 @@ void Agent::resume(const channel::Resume& request) {
         new_hostname_ = request.identity->hostname;
         return;
     }
-    workload_.set_frozen(false);
+    thaw();
 }
 
-/// A write to the disk is slow after a restore, so it comes after the reply, though before anything else.
-void Agent::finish_resume() {
-    if (!new_hostname_) return;
-    const ScopeExit thaw([this] { workload_.set_frozen(false); });
-    name_in_hosts(std::exchange(new_hostname_, std::nullopt).value_or(""));
+/// A write to the disk is slow after a restore, so the one for a new identity comes here, after the reply.
+void Agent::thaw() {
+    // Under some VMMs the monotonic clock runs on through a pause.
+    if (const auto since = std::exchange(frozen_at_, std::nullopt)) processes_.postpone(Clock::now() - *since);
+    const ScopeExit let_run([this] { workload_.set_frozen(false); });
+    if (const auto hostname = std::exchange(new_hostname_, std::nullopt)) name_in_hosts(*hostname);
 }
 
 void Agent::shut_down_all() {

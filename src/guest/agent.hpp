@@ -11,6 +11,7 @@
 #include "guest/process/process_table.hpp"
 #include "guest/process/supervisor.hpp"
 #include "guest/process/usage_log.hpp"
+#include "guest/reclaim/balloon.hpp"
 #include "guest/reclaim/trimmer.hpp"
 #include "guest/streams/bridges.hpp"
 #include "guest/streams/zeros.hpp"
@@ -29,7 +30,7 @@ private:
     void serve(StreamId stream, const channel::Request& request);
     void serve_files(StreamId stream, const channel::Request& request);
     void resume(const channel::Resume& request);
-    void finish_resume();
+    void thaw();
     void shut_down_all();
     void start_sync(StreamId stream, void (*work)());
     void reap();
@@ -52,6 +53,7 @@ private:
     StepMounts step_mounts_;
     Bridges bridges_;
     Trimmer trimmer_{host_, bridges_};
+    Balloon balloon_;
     ChangeMonitor monitor_;
     PolledWatchers watchers_{poller_, host_};
     Zeros zeros_{host_};

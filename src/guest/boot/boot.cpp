@@ -116,7 +116,6 @@ Trust boot() {
     mount_system();
     raise_limits();
     mount_modules();
-    load_balloon();
     set_device_modes();
     raise_network();
     provide_standard_files();

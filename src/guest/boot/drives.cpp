@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
 
 #include <thread>
 
@@ -87,20 +86,6 @@ void run_modprobe(char** argv) {
     argv[0] = name.data();
     if (::chroot(modules_drive) == 0 && ::chdir("/") == 0) ::execv("/modprobe", argv);
     ::_exit(1);
-}
-
-void load_balloon() {
-    const auto is_balloon = [](const std::string& device) {
-        return trim(read_file("/sys/bus/virtio/devices/" + device + "/device")) == "0x0005";
-    };
-    if (std::ranges::none_of(list_directory("/sys/bus/virtio/devices"), is_balloon)) return;
-    // Pages on a CPU's own list are not reported, and by default an eighth of the memory can linger there.
-    write_file("/proc/sys/vm/percpu_pagelist_high_fraction", "256");
-    std::string module = "virtio_balloon";
-    std::array<char*, 3> argv{nullptr, module.data(), nullptr};
-    const pid_t pid = check(::fork(), "fork");
-    if (pid == 0) run_modprobe(argv.data());
-    ::waitpid(pid, nullptr, 0);
 }
 
 const std::vector<MountedDrive>& mounted_drives() { return drives(); }

@@ -17,9 +17,6 @@ void mount_modules();
 
 void mount_volumes(const std::vector<channel::Mount>& mounts);
 
-/// Lets the kernel report its free pages to the host, if the VM has a balloon.
-void load_balloon();
-
 struct MountedDrive {
     std::string name;  ///< As in `vda`.
     std::string path;

@@ -42,9 +42,17 @@ Fd cover_boot_id() {
     return file;
 }
 
-std::string random_uuid() {
+std::string random_bytes() {
     std::string bytes(16, '\0');
     check(::getrandom(bytes.data(), bytes.size(), 0), "getrandom");
+    return bytes;
+}
+
+/// One for each pair of a boot and a machine, without a draw from the kernel, which every start would wait for.
+std::string boot_id_of(std::string bytes, std::string_view machine_id) {
+    const auto digit = [](unsigned char hex) { return hex <= '9' ? hex - '0' : hex - 'a' + 10; };
+    for (std::size_t i = 0; i < std::min(machine_id.size(), 2 * bytes.size()); ++i)
+        bytes[i / 2] = static_cast<char>(bytes[i / 2] ^ digit(machine_id[i]) << (i % 2 == 0 ? 4 : 0));
     bytes[6] = static_cast<char>(0x40U | (static_cast<unsigned char>(bytes[6]) & 0x0fU));
     bytes[8] = static_cast<char>(0x80U | (static_cast<unsigned char>(bytes[8]) & 0x3fU));
     return format_uuid(bytes);
@@ -71,7 +79,8 @@ bool IdentityFiles::assume(const channel::Identity& identity) {
     overwrite(machine_id_, identity.machine_id + "\n");
     // After a rollback it is the same machine, with the same processes.
     if (std::exchange(assumed_, identity.machine_id) == identity.machine_id) return false;
-    overwrite(boot_id_, random_uuid() + "\n");
+    if (boot_.empty()) boot_ = random_bytes();
+    overwrite(boot_id_, boot_id_of(boot_, identity.machine_id) + "\n");
     return true;
 }
 

@@ -20,6 +20,7 @@ private:
     Fd machine_id_;
     Fd boot_id_;
     std::string assumed_;  ///< The machine id.
+    std::string boot_;     ///< Random, and the same in all clones.
 };
 
 /// Puts this machine's boot id over the kernel's, in a new /proc.

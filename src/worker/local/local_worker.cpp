@@ -223,6 +223,7 @@ Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
         source = co_await bases_->acquire(request.release, request.shape,
                                           storage::volumes_in(files_of(request.vm).directory).size());
     }
+    const ScopeExit with_siblings = siblings_.enter(request.snapshot);
     // The turn only keeps a burst from thrashing the CPUs. A guest that dawdles must not keep it from others.
     const auto turn = std::make_shared<ScopeExit>(co_await starting_.acquire());
     tasks_.spawn("pace the starts", release_soon(turn));
@@ -235,6 +236,11 @@ Task<> LocalWorker::restore(const StartRequest& request, Placement& placement) {
         shown = carried_over(manifest.runtime, runtime->info());
     }
     const std::shared_ptr<Machine> machine = co_await launch(request, *runtime, source, shown);
+    if (request.identity && siblings_.has_others(request.snapshot)) {
+        tasks_.spawn("let a clone run", siblings_.let_run_together(request.snapshot, machine));
+    } else {
+        machine->let_run();
+    }
     // Under emulation, a VMM's first command takes several times as long as the next.
     if (request.spare) co_await attempt(warm_up_commands(*machine, request.release.config));
     enlist(request.vm, machine);

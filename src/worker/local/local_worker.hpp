@@ -5,6 +5,7 @@
 
 #include "storage/objects/snapshot_store.hpp"
 #include "vmm/registry/runtime_choice.hpp"
+#include "worker/local/siblings.hpp"
 #include "worker/local/standbys.hpp"
 #include "worker/templates/base_snapshots.hpp"
 
@@ -113,6 +114,7 @@ private:
     Standbys empty_standbys_;
     Standbys loaded_standbys_;
     Semaphore starting_;
+    Siblings siblings_;
     FailureHandler on_failure_;
     std::function<void()> on_room_change_;
     std::map<VmId, std::shared_ptr<Machine>> machines_;

@@ -113,7 +113,10 @@ Task<std::shared_ptr<Machine>> boot_machine(MachineContext context, vmm::Runtime
         fs::resize_file(files.memory(), shape.memory_mib * mib);
     });
     vmm::VmSpec spec{id, shape, files.directory, files.disk(), files.memory(), std::nullopt, std::move(boot)};
-    co_return co_await Machine::launch(std::move(context), runtime, std::move(spec), std::move(identity), time_limit);
+    const auto machine =
+        co_await Machine::launch(std::move(context), runtime, std::move(spec), std::move(identity), time_limit);
+    machine->let_run();
+    co_return machine;
 }
 
 BaseSnapshots::BaseSnapshots(MachineContext context, vmm::Runtime& runtime, BaseTemplate base)

@@ -110,7 +110,11 @@ Task<> Machine::first_contact(std::optional<channel::Identity> identity, Deadlin
     co_await connect(deadline);
     // Right behind the greeting, which saves a round trip. The clock is then as old as the VMM, so it is set once more.
     co_await send_clock({.entropy = random_hex(32), .identity = std::move(identity)}, deadline);
-    context_.tasks.spawn("set a guest's clock", thaw(shared_from_this()));
+    awaits_run_ = true;
+}
+
+void Machine::let_run() {
+    if (std::exchange(awaits_run_, false)) context_.tasks.spawn("thaw " + id_.str(), thaw(shared_from_this()));
 }
 
 Task<> Machine::reconnect(bool paused) {
@@ -220,6 +224,7 @@ Task<> Machine::insist(Task<> request) {
 }
 
 Task<> Machine::freeze() {
+    awaits_run_ = false;
     co_await end_trim();
     co_await insist(link_->quiesce(after(context_.guest_timeout)));
     const ScopeExit unplug([this] {
@@ -339,6 +344,7 @@ void Machine::release() {
 }
 
 std::unique_ptr<channel::Stream> Machine::open(const channel::Request& request) {
+    let_run();
     if (request.call != Call::usage) used_at_ = now();
     return link_->open(request);
 }

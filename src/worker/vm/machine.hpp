@@ -68,6 +68,9 @@ public:
     /// The rest of that, for a VMM that has just been given its guest.
     Task<> welcome(RuntimeInfo runtime, std::optional<channel::Identity> identity, Millis time_limit);
 
+    /// Has to follow either. A workload with a new identity is frozen until then, or until the first call.
+    void let_run();
+
     /// For a VM that an earlier server left in any state.
     Task<> reconnect(bool paused);
 
@@ -157,6 +160,7 @@ private:
     std::shared_ptr<network::Supervisor> network_;
     std::shared_ptr<channel::Link> link_;
     Millis clock_lag_{};
+    bool awaits_run_ = false;
     bool paused_ = false;
     WriteMeter writes_;
     bool held_ = false;  ///< It was stalled as a large writer.

@@ -56,6 +56,10 @@ def write_blocks(path, mib):
     return f"yes $RANDOM | dd of={path} bs=1M count={mib} iflag=fullblock oflag=direct conv=fsync status=none"
 
 
+def is_reporting(sandbox):
+    return "virtio_balloon" in sandbox.sh("cat /proc/modules")
+
+
 @pytest.fixture
 def ballooned(api):
     sandbox = api.create(resources=LARGE)
@@ -97,6 +101,7 @@ def test_checksums_survive_forks_and_wakes_while_memory_is_given_back(api, ballo
 
     sandbox = api.create(resources={"memory_mib": memory})
     sandbox.sh(["python3", "-c", CHURN])
+    eventually(lambda: is_reporting(sandbox), 30)
     for delay in (2.1, 0.3, 1.2):
         time.sleep(delay)
         sandbox.do("checkpoint")
@@ -107,6 +112,20 @@ def test_checksums_survive_forks_and_wakes_while_memory_is_given_back(api, ballo
         parent.delete()
     assert_goes_on(sandbox)
     assert sandbox.sh("sudo dmesg | grep -cE 'BUG|Oops|Bad page|orrupt'; true") == "0"
+
+
+@pytest.mark.smoke
+def test_reporting_starts_in_a_woken_guest_that_had_freed_memory_before(server, ballooned):
+    def saved_mib():
+        return allocated_mib(server.replayed(ballooned.snapshot()) / "memory")
+
+    before = saved_mib()
+    assert not is_reporting(ballooned)
+    ballooned.sh(USE_AND_FREE)
+    for verb in ("suspend", "wake"):
+        ballooned.do(verb)
+    eventually(lambda: is_reporting(ballooned), 30)
+    eventually(lambda: saved_mib() < before + 80, 30, lambda: (before, saved_mib()))
 
 
 def test_an_idle_guest_gives_back_its_cache_and_its_deleted_files(server, ballooned):

@@ -313,3 +313,16 @@ def test_a_rollback_that_waits_keeps_its_snapshot(api, sandbox):
     rollback = api.call("POST", f"{sandbox.path}:rollback", {"snapshot_name": "target"})
     assert api.request("DELETE", f"/v1/snapshots/{snapshot}").status == 409
     assert api.await_operation(rollback["operation_id"])["state"] == "succeeded"
+
+
+@pytest.mark.smoke
+def test_the_children_of_a_fork_run_before_any_call_and_find_their_names(sandbox):
+    watcher = """
+    while [ "$(hostname)" = "$0" ]; do sleep 0.05; done
+    grep -cw "$(hostname)" /etc/hosts >/dev/shm/named
+    sleep 1; touch /dev/shm/ran
+    """
+    sandbox.sh(["sh", "-c", f"({watcher}) >/dev/null 2>&1 &", sandbox.sh("hostname")])
+    children = sandbox.fork(6)
+    time.sleep(5)
+    assert [child.read("/dev/shm/ran") + child.read("/dev/shm/named") for child in children] == [b"1\n"] * 6
