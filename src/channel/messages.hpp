@@ -135,6 +135,9 @@ BERTH_RECORD(Trim, drive, allocated, least)
 
 constexpr auto trim_lease = 45s;
 
+/// Smaller holes would cost the host's filesystem more than they save.
+constexpr std::uint64_t least_trimmed_extent = 65'536;
+
 /// The lifecycle makes those before `attach`, and clients cause the rest.
 ///
 /// `drop_cache` has the guest write and forget the files that it has read or written, if that frees much.

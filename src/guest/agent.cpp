@@ -33,6 +33,16 @@ std::optional<Deadline> sooner(std::optional<Deadline> a, std::optional<Deadline
     return a && (!b || *a < *b) ? a : b;
 }
 
+pid_t start_child(const std::function<void()>& work) {
+    const pid_t pid = check(::fork(), "fork");
+    if (pid != 0) return pid;
+    // Not even an exception may lead it back into the agent's loop.
+    const ScopeExit end([] { ::_exit(0); });
+    ::close_range(3, ~0U, 0);
+    work();
+    return 0;
+}
+
 }  // namespace
 
 Agent::Agent(Trust trust)
@@ -88,7 +98,7 @@ void Agent::run() {
 }
 
 void Agent::serve(StreamId stream, const channel::Request& request) {
-    if (new_hostname_) thaw();
+    if (new_hostname_) request.call == Call::freeze ? write_hostname() : thaw();
     const json::value& arguments = request.arguments;
     json::value result;
     if (request.call == Call::freeze || request.call == Call::shutdown || channel::has_agent_write(request.call))
@@ -189,12 +199,20 @@ void Agent::resume(const channel::Resume& request) {
     thaw();
 }
 
-/// A write to the disk is slow after a restore, so the one for a new identity comes here, after the reply.
+/// A write to the disk is slow after a restore, so the one for a new identity comes after the reply.
+void Agent::write_hostname() {
+    const auto hostname = std::exchange(new_hostname_, std::nullopt);
+    if (!hostname) return;
+    if (!may_be_frozen(mounted_drives().front())) return name_in_hosts(*hostname);
+    // The write waits for whoever has frozen the filesystem, who may need this agent.
+    start_child([&] { name_in_hosts(*hostname); });
+}
+
 void Agent::thaw() {
     // Under some VMMs the monotonic clock runs on through a pause.
     if (const auto since = std::exchange(frozen_at_, std::nullopt)) processes_.postpone(Clock::now() - *since);
     const ScopeExit let_run([this] { workload_.set_frozen(false); });
-    if (const auto hostname = std::exchange(new_hostname_, std::nullopt)) name_in_hosts(*hostname);
+    write_hostname();
 }
 
 void Agent::shut_down_all() {
@@ -210,15 +228,7 @@ void Agent::shut_down_all() {
 }
 
 /// In a child, because it lasts as long as the workload keeps writing.
-void Agent::start_sync(StreamId stream, void (*work)()) {
-    const pid_t pid = check(::fork(), "fork");
-    if (pid == 0) {
-        ::close_range(3, ~0U, 0);
-        work();
-        ::_exit(0);
-    }
-    syncs_[pid] = stream;
-}
+void Agent::start_sync(StreamId stream, void (*work)()) { syncs_[start_child(work)] = stream; }
 
 void Agent::reap() {
     signalfd_siginfo ignored{};

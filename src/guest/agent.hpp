@@ -30,6 +30,7 @@ private:
     void serve(StreamId stream, const channel::Request& request);
     void serve_files(StreamId stream, const channel::Request& request);
     void resume(const channel::Resume& request);
+    void write_hostname();
     void thaw();
     void shut_down_all();
     void start_sync(StreamId stream, void (*work)());

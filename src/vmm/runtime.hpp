@@ -163,7 +163,6 @@ struct Driver {
     std::string_view name;
     std::string_view short_name;  ///< The API takes it too.
     bool can_emulate = false;
-    bool loads_ahead = false;  ///< A standby may be given its guest before anybody asks for that.
 
     /// `chosen` is the path that the settings give, if any. Throws if there is no usable program.
     Program (*find)(const Path& chosen, const Path& cache_dir);

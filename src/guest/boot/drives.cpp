@@ -90,6 +90,16 @@ void run_modprobe(char** argv) {
 
 const std::vector<MountedDrive>& mounted_drives() { return drives(); }
 
+/// No call asks for this. But ext4's superblock says that its journal needs recovery for as long as it takes writes.
+bool may_be_frozen(const MountedDrive& drive) {
+    constexpr off_t incompatible_features = 1024 + 0x60;
+    constexpr std::uint32_t needs_recovery = 0x4;
+    const Fd device(::open(("/dev/" + drive.name).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    std::uint32_t features = 0;
+    return ::pread(device.get(), &features, sizeof features, incompatible_features) > 0 &&
+           (features & needs_recovery) == 0;
+}
+
 void mount_volumes(const std::vector<channel::Mount>& mounts) {
     for (std::size_t i = 0; i < mounts.size(); ++i) {
         const channel::Mount& mount = mounts[i];

@@ -25,6 +25,9 @@ struct MountedDrive {
 /// The root, and then the volumes.
 const std::vector<MountedDrive>& mounted_drives();
 
+/// It does not block. True also if the filesystem is read-only, or has no journal.
+bool may_be_frozen(const MountedDrive& drive);
+
 /// Leaves each of them clean. No process may be left.
 void close_drives();
 

@@ -22,16 +22,17 @@ std::int64_t pages_allocated() {
 
 }  // namespace
 
-Balloon::Balloon() : can_load_(has_balloon()), pages_at_boot_(pages_allocated()) {
+Balloon::Balloon() : tries_left_(has_balloon() ? 5 : 0), pages_at_boot_(pages_allocated()) {
     // Pages on a CPU's own list are not reported, and by default an eighth of the memory can linger there.
-    if (can_load_) write_file("/proc/sys/vm/percpu_pagelist_high_fraction", "256");
+    if (tries_left_ != 0) write_file("/proc/sys/vm/percpu_pagelist_high_fraction", "256");
 }
 
 void Balloon::load_if_needed() {
-    if (!can_load_ || pages_allocated() - pages_at_boot_ < many_pages) return;
-    const pid_t pid = ::fork();
-    can_load_ = pid < 0;
-    if (pid != 0) return;
+    if (tries_left_ == 0 || pages_allocated() - pages_at_boot_ < many_pages) return;
+    // A try can fail for the very shortage of memory that has led to it.
+    const bool is_loaded = ::access("/sys/bus/virtio/drivers/virtio_balloon", F_OK) == 0;
+    tries_left_ = is_loaded ? 0 : tries_left_ - 1;
+    if (is_loaded || ::fork() != 0) return;
     std::string module = "virtio_balloon";
     std::array<char*, 3> argv{nullptr, module.data(), nullptr};
     run_modprobe(argv.data());

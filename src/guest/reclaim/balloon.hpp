@@ -15,7 +15,7 @@ public:
     void load_if_needed();
 
 private:
-    bool can_load_;
+    int tries_left_;
     std::int64_t pages_at_boot_;
 };
 

@@ -19,9 +19,6 @@
 namespace berth::guest {
 namespace {
 
-/// Smaller holes would cost the host's filesystem more than they save.
-constexpr std::uint64_t least_extent = 64 * kib;
-
 /// Empty if root has unmounted or covered it. The cached lookup asks no filesystem that could fail to answer.
 Fd open_root_of(const MountedDrive& drive) {
     open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_CACHED};
@@ -58,7 +55,7 @@ void list_free_extents(const Fd& root, const std::function<void(std::string_view
         for (const fsmap& record : std::span(static_cast<fsmap*>(head->fmh_recs), head->fmh_entries)) {
             is_last = (record.fmr_flags & FMR_OF_LAST) != 0;
             if ((record.fmr_flags & FMR_OF_SPECIAL_OWNER) == 0 || record.fmr_owner != FMR_OWN_FREE ||
-                record.fmr_length < least_extent)
+                record.fmr_length < channel::least_trimmed_extent)
                 continue;
             channel::append_big_endian(extents, record.fmr_physical, 8);
             channel::append_big_endian(extents, record.fmr_length, 8);

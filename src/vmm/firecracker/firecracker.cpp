@@ -115,7 +115,6 @@ std::unique_ptr<Vm> adopt_firecracker(const Context& context, Subprocess process
 const Driver& firecracker_driver() {
     static const Driver driver{.name = "firecracker",
                                .short_name = "fc",
-                               .loads_ahead = true,
                                .find = find_firecracker,
                                .keep_versions = keep_firecracker_versions,
                                .make_runtime = make_firecracker_runtime,

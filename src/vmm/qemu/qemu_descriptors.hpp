@@ -17,7 +17,8 @@ constexpr int tap = 11;
 constexpr int handover = 12;  ///< If QEMU is started ahead: a socket on which the shim waits for the real memory.
 constexpr int count = 13;
 
-/// Sent on `handover` with the memory file attached. One byte comes back once that is mapped there.
+/// Sent on `handover` with the memory file attached. One byte comes back once that is mapped there, and one goes
+/// out when the QEMU becomes a sandbox's.
 struct MemoryPlace {
     std::uint64_t address;
     std::uint64_t size;

@@ -89,7 +89,8 @@ void* await_memory(void* /*unused*/) {
     for (const int advice : {MADV_DONTDUMP, MADV_DONTFORK}) madvise(address, place.size, advice);
     dup2(file, memory);
     close(file);
-    if (write(handover, ".", 1) != 1) _exit(1);
+    char claim = 0;
+    if (write(handover, ".", 1) != 1 || read(handover, &claim, 1) != 1) _exit(1);
     close(handover);
     return nullptr;
 }

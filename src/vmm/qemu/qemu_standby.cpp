@@ -1,5 +1,7 @@
 #include "vmm/qemu/qemu_standby.hpp"
 
+#include <sys/socket.h>
+
 #include <bit>
 
 #include "vmm/common.hpp"
@@ -27,6 +29,12 @@ Task<> QemuStandby::hand_over(Path memory, Path state) {
 
 Task<> QemuStandby::load(Path memory, Path state) {
     co_await start_or_kill(*vm_, hand_over(std::move(memory), std::move(state)));
+}
+
+/// Without this byte it ends when the socket is closed. Only a QEMU that has died cannot take it.
+std::unique_ptr<Vm> QemuStandby::release() {
+    std::ignore = ::send(handover_.get(), ".", 1, MSG_NOSIGNAL);
+    return std::move(vm_);
 }
 
 }  // namespace berth::vmm

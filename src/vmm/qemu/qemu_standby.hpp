@@ -17,7 +17,7 @@ public:
     Vm& vm() override { return *vm_; }
     void follow_directory(Path directory) override { vm_->follow_directory(std::move(directory)); }
     Task<> load(Path memory, Path state) override;
-    std::unique_ptr<Vm> release() override { return std::move(vm_); }
+    std::unique_ptr<Vm> release() override;
 
 private:
     Task<> hand_over(Path memory, Path state);

@@ -263,7 +263,8 @@ Task<std::shared_ptr<Machine>> LocalWorker::launch(const StartRequest& request, 
         if (!standby) continue;
         const std::shared_ptr<Machine> machine = co_await standbys->restore(std::move(*standby), request.vm, source);
         if (!machine) continue;
-        const std::optional<Error> error = co_await attempt(machine->welcome(shown, request.identity, restore_time));
+        const Millis time_limit = standbys == &loaded_standbys_ ? Standbys::answer_time : restore_time;
+        const std::optional<Error> error = co_await attempt(machine->welcome(shown, request.identity, time_limit));
         if (!error) co_return machine;
         // A guest that has been waiting may have died of that.
         if (standbys == &empty_standbys_) throw Error(*error);

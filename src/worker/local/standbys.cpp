@@ -4,7 +4,6 @@
 #include "base/log.hpp"
 #include "storage/reflink.hpp"
 #include "storage/removal.hpp"
-#include "vmm/registry/registry.hpp"
 #include "worker/templates/base_snapshots.hpp"
 
 namespace berth::worker {
@@ -25,7 +24,7 @@ Standbys::Standbys(MachineContext context, Kind kind, std::size_t target, std::f
       has_room_(std::move(has_room)) {}
 
 void Standbys::serve(vmm::Runtime& runtime, Path modules) {
-    if (kind_ == Kind::empty || vmm::driver_named(runtime.info().name).loads_ahead) runtime_ = &runtime;
+    runtime_ = &runtime;
     modules_ = std::move(modules);
 }
 
@@ -73,6 +72,7 @@ Task<std::shared_ptr<Machine>> Standbys::restore(Ready ready, VmId id, storage::
         co_await attempt(context_.threads.run([&] { fs::rename(files_of(ready.id).directory, files.directory); }));
     ready.vmm->follow_directory(files.directory);
     if (!error && kind_ == Kind::empty) error = co_await attempt(load(ready, files, std::move(source)));
+    if (!error && kind_ == Kind::loaded) error = co_await attempt(ready.vmm->vm().resume());
     if (!error) co_return std::make_shared<Machine>(context_, id, files, ready.vmm->release(), std::move(ready.space));
     log::warn(std::string("passing over a VMM that was started ahead: ") + error->what());
     co_await discard(std::move(ready));
@@ -106,15 +106,17 @@ Task<> Standbys::refill() {
     }
 }
 
-/// Has the guest touch the pages that a start needs. Its snapshot has no service that this would set going.
+/// Has the guest's kernel and agent touch the pages that a start needs, and then pauses the VM. The workload stays
+/// frozen: whatever a template has left running must not run without a sandbox to account for it.
 Task<> Standbys::rehearse(vmm::Vm& vm) {
-    const Deadline deadline = after(context_.guest_timeout);
+    const Deadline deadline = after(answer_time);
     const auto link = std::make_shared<channel::Link>(context_.executor, context_.tasks);
     const ScopeExit hang_up([&] { link->close("the guest waits for its sandbox"); });
     link->plug(co_await vm.connect_guest(deadline));
     const channel::Identity nobody{"sbx-000000000000", random_hex(16)};
     co_await link->resume({.clock = now(), .entropy = random_hex(32), .identity = nobody}, deadline);
-    co_await link->call(channel::Call::status, nullptr, deadline);
+    co_await link->quiesce(deadline);
+    co_await vm.pause();
 }
 
 Task<> Standbys::add(VmId id, Fit fit) {

@@ -1,6 +1,7 @@
 // VMMs that are started ahead, and run one guest each. Those of one kind are empty, so that a create, a wake or a fork
 // only has to load its snapshot: they take the shape of the latest start, and belong to no template and no
-// organization. Those of the other kind have loaded the base snapshot of the latest create, and only lack an identity.
+// organization. Those of the other kind have loaded the base snapshot of the latest create, and wait, paused, for
+// an identity.
 #pragma once
 
 #include <deque>
@@ -12,6 +13,9 @@ namespace berth::worker {
 class Standbys {
 public:
     enum class Kind : std::uint8_t { empty, loaded };
+
+    /// A loaded guest that is slower holds up other starts for longer than it could save its own.
+    static constexpr Millis answer_time = 10s;
 
     /// What a standby is good for.
     struct Fit {

@@ -33,8 +33,8 @@ void punch_listed(const Fd& disk, std::string_view list, std::int64_t& next, Dea
     for (; list.size() >= entry_size && Clock::now() < deadline; list.remove_prefix(entry_size)) {
         const std::uint64_t offset = channel::read_big_endian(list.substr(0, 8));
         const std::uint64_t length = channel::read_big_endian(list.substr(8, 8));
-        if (std::cmp_less(offset, next) || offset > size || length == 0 || length > size - offset ||
-            (offset | length) % storage::page_size != 0)
+        if (std::cmp_less(offset, next) || offset > size || length < channel::least_trimmed_extent ||
+            length > size - offset || (offset | length) % storage::page_size != 0)
             throw Error(Code::internal, "the guest listed free blocks that its disk cannot have");
         const storage::Extent free{static_cast<std::int64_t>(offset), static_cast<std::int64_t>(length)};
         storage::punch_hole(disk, free);

@@ -178,7 +178,9 @@ def test_a_filesystem_that_root_has_frozen_stays_so(sandbox):
     sandbox.sh(f"{write_blocks('gone', 20)}; rm gone")
     sandbox.sh(["fsfreeze", "--freeze", "/"], user="root")
     sandbox.do("checkpoint")
-    sandbox.sh(["fsfreeze", "--unfreeze", "/"], user="root")
+    for frozen in [*sandbox.fork(), sandbox]:
+        frozen.sh(["fsfreeze", "--unfreeze", "/"], user="root")
+        eventually(lambda frozen=frozen: frozen.exec("grep -q $(hostname) /etc/hosts").code == 0)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from client import Sandbox, eventually
 from workload import Workload, assert_clock_is_right
 
-from server import RUNTIME, STANDBYS, kill_and_wait
+from server import STANDBYS, kill_and_wait
 
 
 def waiting(server):
@@ -75,17 +75,15 @@ def test_one_that_dies_as_it_is_given_a_guest_is_passed_over(server, api):
     assert created["state"] == "succeeded" and Sandbox(api, created["target_id"]).sh("echo up") == "up"
 
 
-@pytest.mark.skipif(RUNTIME != "firecracker", reason="only Firecracker is given its guest ahead")
+def loaded_with_a_built_template(server):
+    built = list(server.pool.glob("bases/*-t*/memory"))
+    return [memory.parent for memory in server.pool.glob("standby/*/memory") if any(map(memory.samefile, built))]
+
+
 def test_loaded_guests_are_distinct_and_go_with_their_template(server, api):
     api.build("ahead", dockerfile="FROM base\nRUN echo mine >/mark\n")
     api.create(template="ahead").delete()
-    loaded = eventually(
-        lambda: [
-            disk.parent
-            for disk in server.pool.glob("standby/*/memory")
-            if any(map(disk.samefile, server.pool.glob("bases/*-t*/memory")))
-        ]
-    )
+    loaded = eventually(lambda: loaded_with_a_built_template(server))
     server.await_standbys()
     assert api.create().exec("cat /mark").code == 1
     pair = [api.create(template="ahead") for _ in range(2)]
@@ -96,6 +94,20 @@ def test_loaded_guests_are_distinct_and_go_with_their_template(server, api):
     server.await_standbys()
     api.delete_everything()
     eventually(lambda: all(file.stat().st_nlink > 1 for file in server.pool.glob("standby/*/memory")))
+
+
+def test_what_a_template_has_left_running_does_not_run_before_its_sandbox(server, api):
+    loop = "while :; do cat /etc/machine-id >>/tmp/ids; sleep 0.05; done"
+    profile = f'[ -e /tmp/ids ] || {{ : >/tmp/ids; setsid sh -c "{loop}" >/dev/null 2>&1 </dev/null & }}'
+    api.build("restless", dockerfile=f"FROM base\nUSER root\nRUN echo '{profile}' >/etc/profile.d/loop.sh\n")
+    api.create(template="restless").delete()
+    loaded = eventually(lambda: loaded_with_a_built_template(server))
+    server.await_standbys()
+    sandbox = api.create(template="restless")
+    assert loaded[0].name in {file.read_text() for file in server.pool.glob("vms/*/first-id")}
+    eventually(lambda: sandbox.exec("grep -qf /etc/machine-id /tmp/ids").code == 0)
+    # The first is the one under which the base snapshot was made.
+    assert len(sandbox.sh("uniq /tmp/ids").split()) == 2
 
 
 @pytest.mark.smoke

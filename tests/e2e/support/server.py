@@ -37,8 +37,8 @@ CLEAN_ENVIRONMENT = {
 HAS_KVM = Path("/dev/kvm").exists() and bool({"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()))
 # What a server or a client needs whose address is in a namespace of the tests, and not on loopback.
 OFF_LOOPBACK = {"BERTH_ALLOW_PLAIN_HTTP": "true"} | ({} if HAS_KVM else {"BERTH_ACCELERATOR": "emulated"})
-# Two are empty. On Firecracker, two more have loaded a guest.
-STANDBYS = 2 if RUNTIME == "qemu" else 4
+# Two are empty, and two more have loaded a guest.
+STANDBYS = 4
 
 
 def run_cli(*arguments, env=None, program=BERTH, **more):
@@ -59,10 +59,21 @@ def process_status(pid, field):
     return next(line.split(":")[1].split() for line in lines if line.startswith(f"{field}:"))
 
 
+def work_of(pid):
+    """The main thread counts by its faults and I/O. That of a paused QEMU can wake for a timer that is never due."""
+    process = Path(f"/proc/{pid}")
+    faults = (process / "stat").read_text().rpartition(")")[2].split()[7:11]
+    others = {}
+    for thread in set((process / "task").iterdir()) - {process / "task" / str(pid)}:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            others[thread] = (thread / "schedstat").read_text()
+    return faults, (process / "io").read_text(), others
+
+
 def is_asleep(pid):
-    before = Path(f"/proc/{pid}/schedstat").read_text()
+    before = work_of(pid)
     time.sleep(0.1 * SLOWDOWN)
-    return Path(f"/proc/{pid}/schedstat").read_text() == before and process_status(pid, "State")[0] == "S"
+    return work_of(pid) == before and process_status(pid, "State")[0] == "S"
 
 
 def own_command(process):
