@@ -52,11 +52,12 @@ def timed_fork(sandbox: Any, count: int) -> Sample:
 
 def timed_transfers(sandbox: Any) -> Sample:
     content, marks = bytes(16 * MIB), [time.monotonic()]
-    for step in (
+    steps: list[Callable[[], Any]] = [
         lambda: sandbox.put("/dev/shm/data", content),
         lambda: sandbox.read("/dev/shm/data"),
         lambda: sandbox.exec(["cat", "/dev/shm/data"]),
-    ):
+    ]
+    for step in steps:
         step()
         marks.append(time.monotonic())
     return {way: 1000 * (marks[i + 1] - marks[i]) for i, way in enumerate(["upload", "download", "output"])}
