@@ -91,10 +91,13 @@ def unpack_entry(tar: tarfile.TarFile, entry: tarfile.TarInfo, place: Path, dest
             os.link(place_of(entry.linkname, destination), partial, follow_symlinks=False)
 
 
-def unpack(source: IO[bytes], destination: Path, max_bytes: int | None) -> None:
-    """Makes `destination` a copy of the one file or tree in the tar. Devices and pipes are left out."""
+def unpack(source: IO[bytes], destination: Path, has_root: bool, max_bytes: int | None) -> None:
+    """Makes `destination` a copy of the tar's root entry, or without `has_root` of its whole content.
+
+    Devices and pipes are left out.
+    """
     destination = destination.resolve()
-    destination.parent.mkdir(parents=True, exist_ok=True)
+    (destination.parent if has_root else destination).mkdir(parents=True, exist_ok=True)
     directories: dict[Path, tarfile.TarInfo] = {}
     total = 0
     source.flush()
@@ -107,6 +110,9 @@ def unpack(source: IO[bytes], destination: Path, max_bytes: int | None) -> None:
                     total += entry.size
                     if max_bytes is not None and total > max_bytes:
                         raise TooLargeError(f"the download has more than {max_bytes} bytes")
+                    if not has_root:
+                        entry.name = f"root/{entry.name}"
+                        entry.linkname = f"root/{entry.linkname}" if entry.islnk() else entry.linkname
                     place = place_of(entry.name, destination)
                     if entry.isdir() and not os.path.lexists(place):
                         directories[place] = entry

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import ssl
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,22 @@ LOGIN_FORMAT = 1
 class Endpoint:
     url: str
     token: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Link:
+    """All that it takes to connect to the server."""
+
+    endpoint: Endpoint
+    tls: ssl.SSLContext | None
+    retry_timeout: float
+
+
+def tls_for(endpoint: Endpoint, ca_file: LocalPath | None) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if endpoint.url.startswith("https:") else None
+    except OSError as error:
+        raise ConfigurationError(f"cannot read the certificates in {ca_file}: {error}") from None
 
 
 def read_text(path: Path) -> str:

@@ -267,6 +267,8 @@ class Build:
     error: str | None
     steps_run: int
     steps_cached: int
+    source: str | None
+    source_type: str | None
     sandbox_id: str
     created_at: datetime
     updated_at: datetime
@@ -501,6 +503,9 @@ class ProcessInfo:
     state: str
     exit_code: int | None
     exit_status: str | None
+    oom_killed: bool | None
+    cpu_time_ms: int | None
+    peak_memory_bytes: int | None
     signal: int | None
     ended_at: datetime | None
 
@@ -674,6 +679,7 @@ class Release:
 @dataclass(frozen=True, kw_only=True)
 class Template:
     name: str
+    build_progress: str | None
     description: str | None
     variants: list[Release]
     network_policy: NetworkPolicy

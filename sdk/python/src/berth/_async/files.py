@@ -28,7 +28,7 @@ from .._wire import (
 from ..models import FileEntry, Modified
 from ..values import FileEvent, GuestPath, LocalPath
 from . import runtime
-from .transport import AsyncBackoff, AsyncTransport, cleaning_up, is_transient, new_key
+from .transport import AsyncBackoff, AsyncTransport, is_transient, new_key
 
 MAX_READ = 256 * MIB
 # The server's limits for one request.
@@ -50,7 +50,7 @@ class AsyncWatch:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with cleaning_up("end a watch"):
+        with runtime.shielded():
             await self.close()
 
     def __aiter__(self) -> Self:
@@ -63,10 +63,6 @@ class AsyncWatch:
         return FileEvent("missed", self._path)
 
     async def close(self) -> None:
-        await self._disconnect()
-        await self._transport.call("DELETE", self._session_path)
-
-    async def _disconnect(self) -> None:
         events, self._events = self._events, None
         if events is not None:
             await events.aclose()
@@ -85,7 +81,7 @@ class AsyncWatch:
                         return event.data
                 raise errors.UnavailableError("the server ended the watch's stream")
             except errors.BerthError as error:
-                await self._disconnect()
+                await self.close()
                 if not is_transient(error) and error.reason != "session_already_attached":
                     raise
                 await backoff.pause_or_raise(error)
@@ -173,7 +169,9 @@ class AsyncFiles:
         """
         with tempfile.TemporaryFile() as tar:
             await self.download_archive(source, tar, user=user, max_bytes=max_bytes)
-            await runtime.blocking(lambda: unpack(tar, Path(destination), max_bytes))
+            # The server leaves out the top directory of a path that does not end in a name.
+            has_root = str(source).rstrip("/").rpartition("/")[2] not in ("", ".", "..")
+            await runtime.blocking(lambda: unpack(tar, Path(destination), has_root, max_bytes))
 
     async def download_archive(
         self, source: GuestPath, tar: IO[bytes], *, user: str | None = None, max_bytes: int | None = None

@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from functools import partial
 
-from .. import errors
+from .. import _cleanup, errors
 from .._wire import Json, decode, duration, error_from, json_of, segment
 from ..models import Operation, OperationEvent
 from . import runtime
@@ -14,7 +15,6 @@ from .transport import (
     CONNECT_TIME,
     AsyncBackoff,
     AsyncTransport,
-    cleaning_up,
     is_transient,
     log,
     new_key,
@@ -22,8 +22,6 @@ from .transport import (
 
 POLL_TIME = 30
 MAX_QUEUE_TIME = 24 * 3600
-# How long an interrupted call waits to learn whether the server had accepted it, and for a delete to end.
-UNDO_TIME = 20
 
 
 def require_success(operation: Operation) -> Operation:
@@ -107,9 +105,9 @@ class AsyncRunner:
                 return await self.finish(accepted)
             except BaseException as error:
                 # A refusal made nothing, and a server that stays away cannot be asked.
-                if makes_sandboxes and (accepted or not isinstance(error, Exception)):
-                    with cleaning_up("delete what an unfinished create or fork has made"):
-                        await self._undo(path, accepted or await self._recall(path, body, key))
+                if makes_sandboxes and (accepted or not isinstance(error, errors.BerthError)):
+                    link = self._transport.link
+                    await runtime.to_the_end(partial(_cleanup.undo_create, link, path, body, key, accepted))
                 # In a cluster, the room that a request was accepted for can be gone when its operation runs.
                 if not (accepted and isinstance(error, errors.NoRoomError) and time.monotonic() + 1 < deadline):
                     raise
@@ -130,6 +128,8 @@ class AsyncRunner:
                 if longest == 1:
                     self._on_wait(error.message)
                 longest = MAX_QUEUE_TIME
+                if isinstance(error, errors.RateLimitError):
+                    await runtime.sleep(1)
 
     async def _submit(self, path: str, body: object, key: dict[str, str], deadline: float) -> Json:
         backoff = AsyncBackoff(self._transport)
@@ -145,34 +145,10 @@ class AsyncRunner:
                     accepted: Json = json_of(response)
                     return accepted
             except errors.BerthError as error:
-                if not is_transient(error):
+                is_queue_full = isinstance(error, errors.RateLimitError) and error.reason != "request_rate"
+                if is_queue_full or not is_transient(error):
                     raise
                 # A request that had been waiting shows that the server was up until now.
                 if time.monotonic() - started > CONNECT_TIME + 1:
                     backoff.reset()
                 await backoff.pause_or_raise(error)
-
-    async def _recall(self, path: str, body: object, key: dict[str, str]) -> Json | None:
-        """Learns the ids of an interrupted request by repeating it. If that makes them only now, they go too."""
-        try:
-            async with self._transport.exchange("POST", path, body, headers=key, timeout=UNDO_TIME) as response:
-                await response.aread()
-                accepted: Json = json_of(response)
-                return accepted
-        except errors.BerthError as error:
-            if is_transient(error):
-                raise
-            return None
-
-    async def _undo(self, path: str, accepted: Json | None) -> None:
-        if accepted is None:
-            return
-        made = [accepted["sandbox_id"]]
-        if path.endswith(":fork"):
-            result = (await self._operations.wait(accepted["operation_id"])).result
-            made = (result and result.sandbox_ids) or []
-        for sandbox_id in made:
-            with cleaning_up(f"delete the sandbox {sandbox_id}"):
-                # An accepted delete is durable, so the wait may end before it does.
-                headers = new_key() | {"Prefer": f"wait={UNDO_TIME}"}
-                await self._transport.call("DELETE", f"/v1/sandboxes/{sandbox_id}", headers=headers)

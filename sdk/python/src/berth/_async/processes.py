@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing_extensions import Self
 from websockets.exceptions import ConnectionClosed
 
-from .. import errors
+from .. import _cleanup, errors
 from .._output import OutputBuffer
 from .._wire import MIB, Json, ServerEvent, argv, error_from, given, segment, to_base64, to_bytes
 from ..models import ProcessInfo, Service
 from ..values import Command, GuestPath, Output, Result
 from . import runtime
-from .transport import AsyncBackoff, AsyncTransport, cleaning_up, is_transient, new_key
+from .transport import AsyncBackoff, AsyncTransport, is_transient, new_key
 
 MAX_OUTPUT = 16 * MIB
 # In base64, it fits the server's limit of 1 MiB for a frame.
@@ -70,11 +70,12 @@ class AsyncProcess:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with cleaning_up(f"kill the process {self.id}"):
-            await self.detach()
+        try:
             if self._ending is None:
-                with suppress(errors.SandboxNotRunningError):
-                    await self.kill()
+                link, what = self._transport.link, f"kill the process {self.id}"
+                await runtime.to_the_end(lambda: _cleanup.post(link, what, f"{self._path}:kill"))
+        finally:
+            await self.detach()
 
     def __aiter__(self) -> Self:
         return self
@@ -130,7 +131,7 @@ class AsyncProcess:
         try:
             await self._until(lambda: self._has_started)
         except BaseException as error:
-            if not isinstance(error, Exception):
+            if not isinstance(error, errors.BerthError):
                 await self.__aexit__()
             raise
 

@@ -1,6 +1,7 @@
 """What the asynchronous client needs from its event loop. `_sync/runtime.py` has the same names."""
 
 import ssl
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
@@ -22,8 +23,16 @@ async def blocking(work: Callable[[], T]) -> T:
 
 
 def shielded() -> AbstractContextManager[object]:
-    """Lets a task that was cancelled clean up."""
+    """Lets a task that was cancelled close its connections."""
     return anyio.CancelScope(shield=True)
+
+
+async def to_the_end(work: Callable[[], object]) -> None:
+    """No cancellation stops the work, and the interpreter waits for it before it exits."""
+    thread = threading.Thread(target=work, name="berth-cleanup", daemon=False)
+    thread.start()
+    with shielded():
+        await blocking(thread.join)
 
 
 async def open_socket(url: str, token: str, tls: ssl.SSLContext | None, timeout: float, max_size: int) -> Socket:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from typing_extensions import Self
 
-from .. import errors
+from .. import _cleanup, errors
 from .._wire import MIB, Json, argv, decode, duration, given, json_of, segment, to_base64, to_bytes
 from ..models import (
     AutoLifecycle,
@@ -25,7 +25,7 @@ from .files import AsyncFiles
 from .operations import AsyncRunner
 from .ports import AsyncPorts, AsyncSessions
 from .processes import MAX_OUTPUT, AsyncProcess, AsyncProcesses
-from .transport import AsyncTransport, cleaning_up, new_key
+from .transport import AsyncTransport, new_key
 
 # More input than this would not fit in the request that starts the command.
 MAX_INLINE_INPUT = MIB // 2
@@ -70,8 +70,16 @@ class AsyncSandbox:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with cleaning_up(f"delete the sandbox {self.id}") if kind else runtime.shielded():
-            await self.delete()
+        is_interrupted = kind is not None
+        try:
+            if not is_interrupted:
+                await self.delete()
+        except BaseException as error:
+            is_interrupted = not isinstance(error, errors.BerthError)
+            raise
+        finally:
+            if is_interrupted:
+                await runtime.to_the_end(lambda: _cleanup.delete_sandbox(self._transport.link, segment(self.id)))
 
     async def info(self) -> SandboxInfo:
         """The sandbox's record, as it is now."""

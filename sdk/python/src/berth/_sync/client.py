@@ -2,7 +2,6 @@
 """The way in: a connection to one server, with one key."""
 
 import builtins
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Literal
@@ -10,7 +9,7 @@ from typing import Literal
 from typing_extensions import Self
 
 from .. import errors
-from .._endpoint import find_endpoint
+from .._endpoint import Link, find_endpoint, tls_for
 from .._wire import decode, duration, given, metadata_filter
 from ..models import AutoLifecycle, Caller, Event, NetworkPolicy, SandboxInfo, Snapshot, SnapshotSchedule, VolumeMount
 from ..values import LocalPath, Metadata
@@ -46,7 +45,7 @@ class Client:
     ) -> None:
         endpoint = find_endpoint(url, token, data_dir, allow_plain_http)
         self.url = endpoint.url
-        self._transport = Transport(endpoint, None if ca_file is None else os.fspath(ca_file), retry_timeout)
+        self._transport = Transport(Link(endpoint, tls_for(endpoint, ca_file), retry_timeout))
         self._runner = Runner(self._transport, queue_timeout, on_wait)
         self.snapshots = Snapshots(self._transport)
         self.volumes = Volumes(self._transport, self._runner)

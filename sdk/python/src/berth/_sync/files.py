@@ -29,7 +29,7 @@ from .._wire import (
 from ..models import FileEntry, Modified
 from ..values import FileEvent, GuestPath, LocalPath
 from . import runtime
-from .transport import Backoff, Transport, cleaning_up, is_transient, new_key
+from .transport import Backoff, Transport, is_transient, new_key
 
 MAX_READ = 256 * MIB
 # The server's limits for one request.
@@ -51,7 +51,7 @@ class Watch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with cleaning_up("end a watch"):
+        with runtime.shielded():
             self.close()
 
     def __iter__(self) -> Self:
@@ -64,10 +64,6 @@ class Watch:
         return FileEvent("missed", self._path)
 
     def close(self) -> None:
-        self._disconnect()
-        self._transport.call("DELETE", self._session_path)
-
-    def _disconnect(self) -> None:
         events, self._events = self._events, None
         if events is not None:
             events.close()
@@ -86,7 +82,7 @@ class Watch:
                         return event.data
                 raise errors.UnavailableError("the server ended the watch's stream")
             except errors.BerthError as error:
-                self._disconnect()
+                self.close()
                 if not is_transient(error) and error.reason != "session_already_attached":
                     raise
                 backoff.pause_or_raise(error)
@@ -172,7 +168,9 @@ class Files:
         """
         with tempfile.TemporaryFile() as tar:
             self.download_archive(source, tar, user=user, max_bytes=max_bytes)
-            runtime.blocking(lambda: unpack(tar, Path(destination), max_bytes))
+            # The server leaves out the top directory of a path that does not end in a name.
+            has_root = str(source).rstrip("/").rpartition("/")[2] not in ("", ".", "..")
+            runtime.blocking(lambda: unpack(tar, Path(destination), has_root, max_bytes))
 
     def download_archive(
         self, source: GuestPath, tar: IO[bytes], *, user: str | None = None, max_bytes: int | None = None

@@ -11,13 +11,13 @@ from contextlib import suppress
 from typing_extensions import Self
 from websockets.exceptions import ConnectionClosed
 
-from .. import errors
+from .. import _cleanup, errors
 from .._output import OutputBuffer
 from .._wire import MIB, Json, ServerEvent, argv, error_from, given, segment, to_base64, to_bytes
 from ..models import ProcessInfo, Service
 from ..values import Command, GuestPath, Output, Result
 from . import runtime
-from .transport import Backoff, Transport, cleaning_up, is_transient, new_key
+from .transport import Backoff, Transport, is_transient, new_key
 
 MAX_OUTPUT = 16 * MIB
 # In base64, it fits the server's limit of 1 MiB for a frame.
@@ -71,11 +71,12 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with cleaning_up(f"kill the process {self.id}"):
-            self.detach()
+        try:
             if self._ending is None:
-                with suppress(errors.SandboxNotRunningError):
-                    self.kill()
+                link, what = self._transport.link, f"kill the process {self.id}"
+                runtime.to_the_end(lambda: _cleanup.post(link, what, f"{self._path}:kill"))
+        finally:
+            self.detach()
 
     def __iter__(self) -> Self:
         return self
@@ -131,7 +132,7 @@ class Process:
         try:
             self._until(lambda: self._has_started)
         except BaseException as error:
-            if not isinstance(error, Exception):
+            if not isinstance(error, errors.BerthError):
                 self.__exit__()
             raise
 

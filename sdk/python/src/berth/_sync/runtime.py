@@ -25,6 +25,10 @@ def shielded() -> AbstractContextManager[object]:
     return nullcontext()
 
 
+def to_the_end(work: Callable[[], object]) -> None:
+    work()
+
+
 def open_socket(url: str, token: str, tls: ssl.SSLContext | None, timeout: float, max_size: int) -> Socket:
     return connect(
         url,

@@ -8,7 +8,7 @@ from typing import Literal
 
 from typing_extensions import Self
 
-from .. import errors
+from .. import _cleanup, errors
 from .._wire import MIB, Json, argv, decode, duration, given, json_of, segment, to_base64, to_bytes
 from ..models import (
     AutoLifecycle,
@@ -26,7 +26,7 @@ from .files import Files
 from .operations import Runner
 from .ports import Ports, Sessions
 from .processes import MAX_OUTPUT, Process, Processes
-from .transport import Transport, cleaning_up, new_key
+from .transport import Transport, new_key
 
 # More input than this would not fit in the request that starts the command.
 MAX_INLINE_INPUT = MIB // 2
@@ -71,8 +71,16 @@ class Sandbox:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with cleaning_up(f"delete the sandbox {self.id}") if kind else runtime.shielded():
-            self.delete()
+        is_interrupted = kind is not None
+        try:
+            if not is_interrupted:
+                self.delete()
+        except BaseException as error:
+            is_interrupted = not isinstance(error, errors.BerthError)
+            raise
+        finally:
+            if is_interrupted:
+                runtime.to_the_end(lambda: _cleanup.delete_sandbox(self._transport.link, segment(self.id)))
 
     def info(self) -> SandboxInfo:
         """The sandbox's record, as it is now."""

@@ -9,14 +9,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Literal
 
-from .. import errors
+from .. import _cleanup, errors
 from .._archive import pack
 from .._build_inputs import docker_logins, ignore_rules, read_source
 from .._wire import ADMIN, MIB, Json, decode, duration, given, segment, to_json
 from ..models import AutoLifecycle, Build, BuildLine, Login, NetworkPolicy, Recipe, Release, Template
 from ..values import Command, FinishedBuild, LocalPath
 from . import runtime
-from .transport import BUILT_IN_TIME, Transport, cleaning_up, new_key
+from .transport import BUILT_IN_TIME, Transport, new_key
 
 KEPT_LINES = 50
 
@@ -159,8 +159,8 @@ class Templates:
             return self._builds.wait(build, on_log=on_log)
         except BaseException as error:
             if not isinstance(error, errors.BerthError):
-                with cleaning_up(f"cancel the build {build.job_id}"):
-                    self._builds.cancel(build)
+                link, what = self._transport.link, f"cancel the build {build.job_id}"
+                runtime.to_the_end(lambda: _cleanup.post(link, what, f"{build_path(build)}:cancel"))
             raise
 
     def create(

@@ -14,7 +14,7 @@ import httpx
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from .. import errors
-from .._endpoint import Endpoint
+from .._endpoint import Link
 from .._wire import MAX_EVENT, MIB, EventParser, ServerEvent, decode, json_of, query_string, refusal, to_json
 from . import runtime
 
@@ -40,18 +40,6 @@ def is_transient(error: BaseException) -> bool:
     return isinstance(error, errors.UnavailableError | errors.RateLimitError)
 
 
-@contextmanager
-def cleaning_up(what: str) -> Iterator[None]:
-    """For work after a failure or an interruption, whose own failure must not hide the first."""
-    with runtime.shielded():
-        try:
-            yield
-        except errors.NotFoundError:
-            pass
-        except errors.BerthError as error:
-            log.warning("Berth could not %s: %s", what, error)
-
-
 def pieces_of(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     while piece := runtime.blocking(lambda: file.read(MIB)):
@@ -70,7 +58,7 @@ class Backoff:
         self._delay = 0.05
 
     def pause_or_raise(self, error: errors.BerthError) -> None:
-        self._deadline = self._deadline or time.monotonic() + self._transport.retry_timeout
+        self._deadline = self._deadline or time.monotonic() + self._transport.link.retry_timeout
         # A server that has never answered is more likely a wrong address than one that is restarting.
         is_unknown = isinstance(error, errors.ConnectionFailedError) and not self._transport.has_connected
         if is_unknown or time.monotonic() >= self._deadline:
@@ -81,15 +69,12 @@ class Backoff:
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint, ca_file: str | None, retry_timeout: float) -> None:
-        self.url = endpoint.url
-        self.retry_timeout = retry_timeout
-        self.has_connected = False
-        self._token = endpoint.token
-        try:
-            self._tls = ssl.create_default_context(cafile=ca_file) if self.url.startswith("https:") else None
-        except OSError as error:
-            raise errors.ConfigurationError(f"cannot read the certificates in {ca_file}: {error}") from None
+    def __init__(self, link: Link, has_connected: bool = False) -> None:
+        self.link = link
+        self.url = link.endpoint.url
+        self.has_connected = has_connected
+        self._token = link.endpoint.token
+        self._tls = link.tls
         self._http = self.http_client("", {})
 
     def http_client(self, path: str, headers: Mapping[str, str]) -> httpx.Client:
