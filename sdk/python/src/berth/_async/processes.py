@@ -120,6 +120,14 @@ class AsyncProcess:
 
     async def detach(self) -> None:
         """Closes the connection and leaves the command running. Reading or writing connects again."""
+        # Whoever is receiving right now would only connect again.
+        if self._receiving.acquire(blocking=False):
+            try:
+                await self._disconnect()
+            finally:
+                self._receiving.release()
+
+    async def _disconnect(self) -> None:
         events, socket, self._events, self._socket = self._events, self._socket, None, None
         with runtime.shielded():
             if events is not None:
@@ -172,7 +180,7 @@ class AsyncProcess:
         try:
             output = self._handle(await self._receive())
         except errors.BerthError as error:
-            await self.detach()
+            await self._disconnect()
             # An open stream lasts through a pause or a suspend, so one that was cut waits for the wake too.
             if self._was_cut and error.details.get("state", "").startswith(("paus", "suspend")):
                 self._backoff.reset()
@@ -184,7 +192,7 @@ class AsyncProcess:
             await self._backoff.pause_or_raise(error)
             return
         except BaseException:
-            await self.detach()
+            await self._disconnect()
             raise
         if self._ending is not None:
             await self._drain()
@@ -197,7 +205,7 @@ class AsyncProcess:
             with suppress(errors.BerthError):
                 async for _ in self._events:
                     pass
-        await self.detach()
+        await self._disconnect()
 
     async def _receive(self) -> Json:
         if self._is_interactive:

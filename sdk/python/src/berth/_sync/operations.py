@@ -115,9 +115,8 @@ class Runner:
         """The first wait is short, so that its refusal can tell the user what the longer one is for."""
         longest: float = 1
         while True:
-            wait = min(deadline - time.monotonic(), longest)
             try:
-                return self._submit(path, body, key, time.monotonic() + wait)
+                return self._submit(path, body, key, deadline, longest)
             except (errors.NoRoomError, errors.RateLimitError) as error:
                 can_wait = "waited" in error.details or isinstance(error, errors.RateLimitError)
                 if not can_wait or time.monotonic() >= deadline:
@@ -128,11 +127,11 @@ class Runner:
                 if isinstance(error, errors.RateLimitError):
                     runtime.sleep(1)
 
-    def _submit(self, path: str, body: object, key: dict[str, str], deadline: float) -> Json:
+    def _submit(self, path: str, body: object, key: dict[str, str], deadline: float, longest: float) -> Json:
         backoff = Backoff(self._transport)
         while True:
             started = time.monotonic()
-            wait = max(deadline - started, 0)
+            wait = min(max(deadline - started, 0), longest)
             query = {"queue_timeout": duration(math.ceil(wait)) if wait else None}
             try:
                 with self._transport.exchange(

@@ -121,6 +121,14 @@ class Process:
 
     def detach(self) -> None:
         """Closes the connection and leaves the command running. Reading or writing connects again."""
+        # Whoever is receiving right now would only connect again.
+        if self._receiving.acquire(blocking=False):
+            try:
+                self._disconnect()
+            finally:
+                self._receiving.release()
+
+    def _disconnect(self) -> None:
         events, socket, self._events, self._socket = self._events, self._socket, None, None
         with runtime.shielded():
             if events is not None:
@@ -173,7 +181,7 @@ class Process:
         try:
             output = self._handle(self._receive())
         except errors.BerthError as error:
-            self.detach()
+            self._disconnect()
             # An open stream lasts through a pause or a suspend, so one that was cut waits for the wake too.
             if self._was_cut and error.details.get("state", "").startswith(("paus", "suspend")):
                 self._backoff.reset()
@@ -185,7 +193,7 @@ class Process:
             self._backoff.pause_or_raise(error)
             return
         except BaseException:
-            self.detach()
+            self._disconnect()
             raise
         if self._ending is not None:
             self._drain()
@@ -198,7 +206,7 @@ class Process:
             with suppress(errors.BerthError):
                 for _ in self._events:
                     pass
-        self.detach()
+        self._disconnect()
 
     def _receive(self) -> Json:
         if self._is_interactive:

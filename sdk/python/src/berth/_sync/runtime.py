@@ -30,7 +30,7 @@ def to_the_end(work: Callable[[], object]) -> None:
 
 
 def open_socket(url: str, token: str, tls: ssl.SSLContext | None, timeout: float, max_size: int) -> Socket:
-    return connect(
+    opening = connect(
         url,
         additional_headers={"Authorization": f"Bearer {token}"},
         ssl=tls,
@@ -42,3 +42,5 @@ def open_socket(url: str, token: str, tls: ssl.SSLContext | None, timeout: float
         close_timeout=1,
         max_size=max_size,
     )
+    # The library wants to be entered, but the socket outlives this call, and its owner closes it.
+    return opening.__enter__()
