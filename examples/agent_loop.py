@@ -3,7 +3,7 @@
 
 Usage: MODEL_URL=http://127.0.0.1:8000/v1 MODEL=NAME [MODEL_KEY=KEY] agent_loop.py TASK
 
-MODEL_URL is any server with the chat completions API and tool calls.
+MODEL_URL is any server with the chat completions API and tool calls. This needs the Python SDK: see docs/python.md.
 """
 
 import json
@@ -12,7 +12,7 @@ import sys
 import urllib.request
 from typing import Any
 
-from berth_client import Sandbox
+from berth import Client
 
 MAX_TURNS = 20
 SHELL = {
@@ -32,7 +32,7 @@ def ask_model(messages: list[Any]) -> Any:
 
 def main(task: str) -> None:
     messages: list[Any] = [{"role": "user", "content": task}]
-    with Sandbox.create() as sandbox:
+    with Client() as client, client.create() as sandbox:
         for _ in range(MAX_TURNS):
             messages.append(reply := ask_model(messages))
             if not reply.get("tool_calls"):
@@ -41,8 +41,8 @@ def main(task: str) -> None:
             for wish in reply["tool_calls"]:
                 command = json.loads(wish["function"]["arguments"])["command"]
                 print(f"$ {command!r}", file=sys.stderr)
-                code, output = sandbox.run(command)
-                result = f"exit code {code}\n{output[-8000:]}"
+                done = sandbox.run(f"exec 2>&1\n{command}", timeout=300)
+                result = f"exit code {done.exit_code}\n{done.stdout[-8000:]}"
                 messages.append({"role": "tool", "tool_call_id": wish["id"], "content": result})
     sys.exit(f"no answer after {MAX_TURNS} turns")
 

@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
-"""Sets a sandbox up once, tries each candidate in a fork of it, and names the one that passes most checks."""
+"""Sets a sandbox up once, tries each candidate in a fork of it, and names the one that passes most checks.
+
+This needs the Python SDK: see docs/python.md.
+"""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
-from berth_client import Sandbox
+from berth import Client, Sandbox
 
 CHECKS = """
 from solution import is_leap
@@ -22,12 +25,12 @@ CANDIDATES = [
 
 def score(fork: Sandbox, candidate: str) -> int:
     fork.write("solution.py", candidate)
-    code, output = fork.run("python3 checks.py")
-    return int(output) if code == 0 and output.strip().isdecimal() else 0
+    done = fork.run("python3 checks.py", timeout=300)
+    return int(done.stdout) if done.ok and done.stdout.strip().isdecimal() else 0
 
 
 def main() -> None:
-    with Sandbox.create() as prepared, contextlib.ExitStack() as cleanup, ThreadPoolExecutor() as threads:
+    with Client().create() as prepared, contextlib.ExitStack() as cleanup, ThreadPoolExecutor() as threads:
         prepared.write("checks.py", CHECKS)
         forks = [cleanup.enter_context(fork) for fork in prepared.fork(len(CANDIDATES))]
         scores = list(threads.map(score, forks, CANDIDATES))

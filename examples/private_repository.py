@@ -2,6 +2,8 @@
 """Clones a private repository into a sandbox that never sees the token, and can reach no other host.
 
 Usage: GIT_TOKEN=TOKEN private_repository.py https://HOST/OWNER/NAME.git
+
+This needs the Python SDK: see docs/python.md.
 """
 
 import os
@@ -9,7 +11,7 @@ import secrets
 import sys
 from urllib.parse import urlsplit
 
-from berth_client import Sandbox, call
+from berth import Client, NetworkPolicy
 
 # $TOKEN is a placeholder. The gateway puts the real one in, on the way to this host alone.
 SCRIPT = """set -e
@@ -22,15 +24,19 @@ ls project
 def main(url: str, token: str) -> int:
     where = urlsplit(url)
     name = f"git-{secrets.token_hex(4)}"
-    secret = call("POST", "/secrets", {"name": name, "value": token, "hosts": [where.netloc]})
-    policy = {"egress": {"default_action": "deny", "allow": [{"domain": where.hostname, "port": where.port or 443}]}}
-    try:
-        with Sandbox.create(network_policy=policy, secrets={"TOKEN": name}) as sandbox:
-            code, output = sandbox.run(SCRIPT, where.netloc + where.path)
-    finally:
-        call("DELETE", f"/secrets/{secret['id']}")
-    print(output, end="")
-    return code
+    policy: NetworkPolicy = {
+        "egress": {"default_action": "deny", "allow": [{"domain": where.hostname or "", "port": where.port or 443}]}
+    }
+    with Client() as client:
+        secret = client.secrets.create(name, token, hosts=[where.netloc])
+        try:
+            with client.create(network_policy=policy, secrets={"TOKEN": name}) as sandbox:
+                done = sandbox.run(["sh", "-c", SCRIPT, "sh", where.netloc + where.path], timeout=300)
+        finally:
+            client.secrets.delete(secret.id)
+    print(done.stdout, end="")
+    print(done.stderr, end="", file=sys.stderr)
+    return done.exit_code
 
 
 if __name__ == "__main__":

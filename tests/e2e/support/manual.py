@@ -12,8 +12,9 @@ def blocks(page, language):
 
 
 def run_example(server, script, *arguments, **variables):
-    command = [sys.executable, "-S", "-B", script, *arguments]
-    done = subprocess.run(command, env=server.environment | variables, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-B", script, *arguments]
+    env = server.environment | {"PYTHONPATH": str(ROOT / "sdk/python/src")} | variables
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert server.api.sandboxes() == []
     return done.stdout
