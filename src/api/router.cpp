@@ -72,8 +72,9 @@ std::optional<Parameters> match(const std::vector<std::string>& pattern, const s
 
 }  // namespace
 
-Router::Router(control::ControlPlane& control, std::string domain, bool serves_tls, std::function<void()> shut_down)
-    : services_{control, routes_, std::move(domain), serves_tls, std::move(shut_down)} {
+Router::Router(control::ControlPlane& control, std::string domain, bool serves_tls, Millis e2b_queue_timeout,
+               std::function<void()> shut_down)
+    : services_{control, routes_, std::move(domain), serves_tls, e2b_queue_timeout, std::move(shut_down)} {
     for (const auto add :
          {add_sandbox_routes, add_command_routes,  add_session_routes,     add_file_routes,     add_transfer_routes,
           add_port_routes,    add_snapshot_routes, add_volume_routes,      add_template_routes, add_build_routes,

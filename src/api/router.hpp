@@ -8,7 +8,8 @@ namespace berth::api {
 class Router final : public http::Handler {
 public:
     /// `shut_down` ends the server.
-    Router(control::ControlPlane& control, std::string domain, bool serves_tls, std::function<void()> shut_down);
+    Router(control::ControlPlane& control, std::string domain, bool serves_tls, Millis e2b_queue_timeout,
+           std::function<void()> shut_down);
 
     Task<> handle(http::Exchange& exchange) override;
     http::Response refuse(const Error& error) const override;

@@ -253,11 +253,29 @@ private:
             .add_option("sandbox", name_, sandbox_help)
             ->required();
         CLI::App& remove = add(app_, "rm", "Delete sandboxes", [this] {
-            return list_.all_orgs ? remove_from_any_org(call_, names_, switch_) : apply_verb(call_, "delete", names_);
+            return list_.all_orgs ? remove_from_any_org(call_, names_, switch_) : apply_to_chosen("delete");
         });
-        remove.add_option("sandbox", names_, sandbox_help)->required();
-        CLI::Option* any = remove.add_flag("--any-org", list_.all_orgs, "As an operator, in whichever organization");
+        CLI::Option* matching = add_selection(remove);
+        CLI::Option* any = remove.add_flag("--any-org", list_.all_orgs, "As an operator, in whichever organization")
+                               ->excludes(matching)
+                               ->needs("sandbox");
         remove.add_flag("--force", switch_, "Kill them first, and lose their unsynced writes to volumes")->needs(any);
+    }
+
+    /// Sandboxes by name or by metadata. Returns the option for the latter.
+    CLI::Option* add_selection(CLI::App& command) {
+        CLI::Option* named = command.add_option("sandbox", names_, sandbox_help);
+        return repeatable(
+                   command.add_option("-m,--metadata", list_.metadata, "All that have this label, in place of names"),
+                   "KEY=VALUE")
+            ->excludes(named);
+    }
+
+    int apply_to_chosen(const std::string& verb) const {
+        if (!list_.metadata.empty()) return apply_verb_to_matches(call_, verb, list_.metadata);
+        if (!names_.empty()) return apply_verb(call_, verb, names_);
+        note("name a sandbox, or give --metadata");
+        return 2;
     }
 
     CLI::App& add_verb(const std::string& name, const std::string& verb, const std::string& help) {
@@ -268,15 +286,22 @@ private:
 
     void add_state_commands() {
         add_verb("pause", "pause", "Stop sandboxes' CPUs, and keep them in memory");
-        add_verb("suspend", "suspend", "Save sandboxes to disk, and free their memory");
+        add_selection(add(app_, "suspend", "Save sandboxes to disk, and free their memory",
+                          [this] { return apply_to_chosen("suspend"); }));
         add_verb("wake", "wake", "Run paused, suspended or stopped sandboxes again").alias("resume");
         add_verb("stop", "stop", "Shut sandboxes down, and keep their disks");
         add_verb("kill", "kill", "Cut sandboxes' power, and keep their disks");
         add_verb("start", "start", "Boot stopped or failed sandboxes from their disks");
         CLI::App& copy = add(app_, "fork", "Copy a sandbox with its live processes, and print the new ids",
-                             [this] { return fork(call_, name_, count_); });
+                             [this] { return fork(call_, name_, count_, sandbox_); });
         copy.add_option("sandbox", name_, sandbox_help)->required();
         copy.add_option("-n,--count", count_, "How many copies, up to 100 [1]")->type_name("N");
+        copy.add_option("--name", sandbox_.name, "The copy's name; several are NAME-1, NAME-2 and so on");
+        repeatable(copy.add_option("-m,--metadata", sandbox_.metadata, "A label besides the parent's"), "KEY=VALUE");
+        repeatable(copy.add_option("-e,--env", sandbox_.env, "Set a variable for every new command"), "NAME=VALUE");
+        repeatable(copy.add_option("--env-file", sandbox_.env_files, "Likewise, for those of this file"), "FILE");
+        add_policy_options(copy);
+        copy.footer("The copies have the parent's network policy, unless these options replace it.");
     }
 
     void add_snapshot_commands() {
@@ -305,7 +330,7 @@ private:
             .add_option("snapshot", names_, "Their ids or labels")
             ->required();
 
-        CLI::App& back = add(app_, "rollback", "Return a sandbox to one of its snapshots",
+        CLI::App& back = add(app_, "rollback", "Return a sandbox to a snapshot of itself or of an ancestor",
                              [this] { return roll_back(call_, name_, label_.value_or(""), rollback_); });
         back.add_option("sandbox", name_, sandbox_help)->required();
         back.add_option("snapshot", label_, "The snapshot's id or label")->required();

@@ -114,6 +114,14 @@ void WorkspaceOptions::add_template_commands(CLI::App& app) {
     shared_.add_command(all, "ls", "List templates and their releases", show);
     add_build_options(shared_.add_command(all, "build", "Build a template, and print its digest",
                                           [this] { return build_template(call_, build_, sandbox_); }));
+    shared_.add_command(all, "builds", "List builds, newest first", [this] { return list_builds(call_, optional_); })
+        .add_option("template", optional_, "Only this template's");
+    CLI::App& logs = shared_.add_command(all, "logs", "Print a build's log",
+                                         [this] { return show_build_log(call_, first_, build_log_); });
+    logs.add_option("build", first_, "Its id, or a template's name for its newest")->required();
+    CLI::Option* follow =
+        logs.add_flag("-f,--follow", build_log_.follow, "Keep printing until it ends, and exit with 1 if it fails");
+    logs.add_flag("--source", build_log_.source, "Print its Dockerfile or recipe instead")->excludes(follow);
     CLI::App& tag = shared_.add_command(all, "tag", "Move a tag to a release",
                                         [this] { return tag_template(call_, first_, second_); });
     tag.add_option("release", first_, "NAME:TAG or NAME@sha256:HEX")->required();

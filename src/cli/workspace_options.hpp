@@ -24,6 +24,7 @@ private:
     CommandOptions& command_;
     CopyOptions copy_;
     BuildOptions build_;
+    BuildLogOptions build_log_;
     std::string first_;
     std::string second_;
     std::vector<std::string> names_;

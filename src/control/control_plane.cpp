@@ -67,6 +67,7 @@ Task<std::string> ControlPlane::metrics_text(Caller caller) {
     if (caller.org != default_org_ || caller.scope != "/")
         throw Error(Code::forbidden, "the metrics need a key of the organization default, with the scope /");
     Census census{co_await context_.database.read(store::sandboxes_by_state)};
+    census.waiting = static_cast<std::int64_t>(capacity_.size());
     census.nodes = co_await fleet_.nodes();
     for (const auto& [pool, counts] : pools_.counts()) {
         census.pooled.ready += counts.ready;

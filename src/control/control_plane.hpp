@@ -26,7 +26,8 @@ struct Options {
     Millis sweep_interval{};
     Millis worker_lease = 30s;
     Millis inspection_interval = 5min;
-    std::size_t suspends_at_once = 8;  ///< By `berth down`.
+    std::optional<std::int64_t> builds_at_once;  ///< Absent: as many as the workers have cores.
+    std::size_t suspends_at_once = 8;            ///< By `berth down`.
 };
 
 /// It is called with whether there has been an API key named `admin`, and returns that key. If there has been one, it
@@ -116,6 +117,7 @@ private:
     SecretUses secret_uses_{context_, claims_, options_.credentials, options_.egress.audit_max_records};
     Tokens tokens_{context_, secrets_};
     Fleet fleet_{context_, lease_};
+    CapacityQueue capacity_{context_, fleet_};
     Releases releases_{context_, fleet_};
     SnapshotRepository snapshots_{context_, claims_, options_.bucket};
     SharedBases bases_{context_, claims_, snapshots_};
@@ -127,7 +129,7 @@ private:
     OperationFeeds operation_feeds_{context_};
     Scheduler scheduler_{context_, fleet_, activity_};
     Volumes volumes_{context_, limits_, claims_, fleet_, snapshots_, operations_};
-    Sandboxes sandboxes_{context_, limits_, fleet_, releases_, operations_, activity_, volumes_};
+    Sandboxes sandboxes_{context_, limits_, fleet_, capacity_, releases_, operations_, activity_, volumes_};
     Egress egress_{context_, operations_, metrics_, options_.egress};
     GuestAccess access_{context_, fleet_, operations_, activity_};
     Sessions sessions_{context_, claims_, access_};
@@ -136,8 +138,9 @@ private:
     VolumeFiles volume_files_{context_, claims_, volumes_, sandboxes_, access_, activity_};
     Templates templates_{context_, fleet_, snapshots_, pools_};
     Uploads uploads_{context_, snapshots_, options_.scratch};
-    Builds builds_{
-        {context_, limits_, claims_, fleet_, snapshots_, releases_, operations_, sandboxes_, templates_, uploads_}};
+    Builds builds_{{context_, limits_, claims_, fleet_, capacity_, snapshots_, releases_, operations_, sandboxes_,
+                    templates_, uploads_},
+                   options_.builds_at_once};
     BuiltIns built_ins_{context_, claims_, builds_};
     Reconciler reconciler_{context_, operations_, pools_, options_.inspection_interval, snapshots_.enabled()};
     GatewayCalls gateway_calls_{context_, secrets_, secret_uses_, egress_};

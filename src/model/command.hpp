@@ -51,8 +51,13 @@ struct Exit {
     std::optional<int> signal;
     Timestamp ended_at = 0;
     bool output_open = false;  ///< A process that it left running could still write, and that would be discarded.
+    bool oom_killed = false;   ///< It has failed, and the kernel has killed one of its processes for lack of memory.
+
+    // Of all its processes together. The agent of 0.1.0 gives neither.
+    std::optional<std::int64_t> cpu_micros;
+    std::optional<std::int64_t> peak_memory_bytes;
 };
-BERTH_RECORD(Exit, status, code, signal, ended_at, output_open)
+BERTH_RECORD(Exit, status, code, signal, ended_at, output_open, oom_killed, cpu_micros, peak_memory_bytes)
 
 struct ProcessInfo {
     std::string id;

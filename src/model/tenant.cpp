@@ -69,20 +69,20 @@ Charge Charge::beyond(const Charge& other) const {
             excess(&Charge::storage_mib)};
 }
 
-void Quota::admit(const Charge& used, const Charge& more) const {
-    const auto admit_part = [&](const std::string& name, std::optional<std::int64_t> limit,
-                                std::int64_t Charge::* part) {
-        if (!limit || more.*part <= 0 || used.*part + more.*part <= *limit) return;
-        throw Error(Code::quota_exceeded,
-                    "the organization's quota of " + name + " is " + std::to_string(*limit) + ", of which it uses " +
-                        std::to_string(used.*part) + ", and this needs " + std::to_string(more.*part) + " more" +
-                        (part == &Charge::sandboxes ? "" : "; warm pools and builds count too"),
-                    {{"quota", name}});
-    };
-    admit_part("sandboxes", sandboxes, &Charge::sandboxes);
-    admit_part("vcpu", vcpu, &Charge::vcpu);
-    admit_part("memory_mib", memory_mib, &Charge::memory_mib);
-    admit_part("storage_mib", storage_mib, &Charge::storage_mib);
+std::optional<Error> Quota::objection(const Charge& used, const Charge& more) const {
+    for (const auto& [name, limit, part] :
+         {std::tuple("sandboxes", sandboxes, &Charge::sandboxes), std::tuple("vcpu", vcpu, &Charge::vcpu),
+          std::tuple("memory_mib", memory_mib, &Charge::memory_mib),
+          std::tuple("storage_mib", storage_mib, &Charge::storage_mib)}) {
+        if (!limit || more.*part <= 0 || used.*part + more.*part <= *limit) continue;
+        return Error(Code::quota_exceeded,
+                     std::string("the organization's quota of ") + name + " is " + std::to_string(*limit) +
+                         ", of which it uses " + std::to_string(used.*part) + ", and this needs " +
+                         std::to_string(more.*part) + " more" +
+                         (part == &Charge::sandboxes ? "" : "; warm pools and builds count too"),
+                     {{"quota", name}});
+    }
+    return std::nullopt;
 }
 
 Caller ApiKey::caller(Dialect dialect, Timestamp time) const {

@@ -72,9 +72,9 @@ struct Quota {
     std::optional<std::int64_t> memory_mib;
     std::optional<std::int64_t> storage_mib;
 
-    /// Throws `quota_exceeded`. A part that does not grow passes, so a lowered quota never blocks the way back under
-    /// it.
-    void admit(const Charge& used, const Charge& more) const;
+    /// A `quota_exceeded`, or nothing. A part that does not grow passes, so a lowered quota never blocks the way back
+    /// under it.
+    std::optional<Error> objection(const Charge& used, const Charge& more) const;
     bool operator==(const Quota&) const = default;
 };
 BERTH_RECORD(Quota, sandboxes, vcpu, memory_mib, storage_mib)

@@ -47,6 +47,7 @@ control::Options control_options(const Config& config, const network::Options& n
             .bucket = std::move(bucket),
             .sweep_interval = config.object_sweep_interval,
             .worker_lease = config.cluster.lease,
+            .builds_at_once = config.builds_at_once,
             .suspends_at_once = std::max<std::size_t>(8, core_count())};
 }
 
@@ -62,7 +63,7 @@ public:
           bucket_(process.open_bucket()),
           database_(open_database(executor, config_)),
           deployment_(config_.role == "all" ? single_server(executor, process) : cluster_replica(executor)),
-          router_(control_, config_.domain, config_.tls, [this] { signals_.close(); }),
+          router_(control_, config_.domain, config_.tls, config_.e2b_queue_timeout, [this] { signals_.close(); }),
           server_(executor, std::move(process.listener.socket), router_, tls_) {}
 
     Task<int> run() {

@@ -76,6 +76,9 @@ struct Config {
     std::string accelerator;
     bool strict_runtime = false;
     std::int64_t warm_pool = 0;
+    Millis queue_timeout{};
+    Millis e2b_queue_timeout{};
+    std::optional<std::int64_t> builds_at_once;
     std::int64_t standby_vmms = 0;
     std::string cpu_baseline;
     bool vmm_diffs = false;

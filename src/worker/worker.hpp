@@ -17,8 +17,9 @@ struct NodeInfo {
     Release base;
     std::vector<RuntimeInfo> runtimes;  ///< All whose memory it can restore.
     bool has_packs = false;             ///< A worker of version 0.1.0 stores an object for each chunk.
+    std::int64_t cores = 0;
 };
-BERTH_RECORD(NodeInfo, placement, base, runtimes, has_packs)
+BERTH_RECORD(NodeInfo, placement, base, runtimes, has_packs, cores)
 
 /// With what a VMM uses besides the guest's memory. An emulator also keeps up to 128 MiB of translated code.
 inline std::int64_t memory_cost(const Shape& shape, const Placement& placement) {

@@ -148,7 +148,9 @@ BuildRequest read_build_request(const Field& body, std::string name) {
         .apps = read_apps(recipe["steps"]),
         .network = read_new_network(body),
         .scope = canonical_scope(body["scope"].optional_text().value_or("/"), "scope"),
-        .force = body["force"].boolean_or(false)};
+        .force = body["force"].boolean_or(false),
+        .source = recipe ? BuildSource{SourceType::recipe, to_text(recipe.raw())}
+                         : BuildSource{SourceType::dockerfile, body["dockerfile"].text()}};
     for (const Field& tag : body["publish_tags"].items()) request.tags.push_back(read_name(tag));
     if (request.tags.empty()) request.tags = {"latest"};
     if (body["timeout"]) request.timeout = body["timeout"].duration();

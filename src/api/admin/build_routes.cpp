@@ -36,7 +36,11 @@ Task<> reply_build(Call& call, Build build) {
         build = (co_await call.control().builds().follow(call.caller(), build.id, 0, 0, std::min(deadline, after(1s))))
                     .build;
     }
-    co_await call.reply(build_json(build));
+    json::object body = build_json(build);
+    const std::optional<BuildSource> source = co_await call.control().builds().source_of(build);
+    body["source"] = source ? to_json(source->source_text) : nullptr;
+    body["source_type"] = source ? to_json(source->type) : nullptr;
+    co_await call.reply(std::move(body));
 }
 
 Task<> start_build(Call& call) {
@@ -52,6 +56,16 @@ Task<> start_build(Call& call) {
 }
 
 Task<> get_build(Call& call) { co_await reply_build(call, co_await build_in_path(call)); }
+
+Task<> get_any_build(Call& call) {
+    co_await reply_build(call,
+                         co_await call.control().builds().get(call.caller(), BuildId::parse(call.parameter("job_id"))));
+}
+
+Task<> list_all_builds(Call& call) {
+    co_await call.reply_page(co_await call.control().builds().list(call.caller(), call.query("template"), call.page()),
+                             build_json);
+}
 
 Task<> cancel_build(Call& call) {
     co_await reply_build(call,
@@ -115,6 +129,19 @@ void add_build_routes(Routes& routes) {
             {admin, "POST", one + ":cancel", "cancelBuild", "End a build", waits, "", 200, "Build", cancel_build},
             {admin, "GET", one + "/logs", "getBuildLog", "List or stream a build's log", paged | streams, "", 200,
              "BuildLine page", get_log},
+            {admin,
+             "GET",
+             "/builds",
+             "listAllBuilds",
+             "List the organization's builds, newest first",
+             paged,
+             "",
+             200,
+             "Build page",
+             list_all_builds,
+             {"template"}},
+            {admin, "GET", "/builds/{job_id}", "getBuildById", "Get a build of any template", waits, "", 200, "Build",
+             get_any_build},
             {admin, "POST", "/uploads", "createUpload", "Keep a build context or an image archive for a day", 0,
              "application/x-tar", 201, "Upload", add_upload},
             {admin, "DELETE", "/build-cache", "clearBuildCache", "Forget every cached step", 0, "", 200, "CacheCleared",

@@ -76,8 +76,11 @@ Task<> list_releases(Call& call) {
 }
 
 Task<> get_template(Call& call) {
-    co_await call.reply(
-        template_json(call, co_await call.control().templates().get(call.caller(), call.parameter("name"))));
+    const std::string& name = call.parameter("name");
+    json::object body = template_json(call, co_await call.control().templates().get(call.caller(), name));
+    if (const std::optional<std::string> line = co_await call.control().built_ins().progress(call.caller(), name))
+        body["build_progress"] = *line;
+    co_await call.reply(std::move(body));
 }
 
 Task<> put_template(Call& call, bool is_new) {

@@ -71,6 +71,7 @@ Task<> Call::prepare() {
     // Whatever is wrong must be refused before the request has had any effect.
     route_.refuse_unknown(target_.query);
     if ((route_.traits & trait::waits) != 0) wait_until();
+    if ((route_.traits & trait::needs_room) != 0) patience();
     if (route_.request.contains('/')) co_return;
     co_await read_json();
     if (route_.has_schema()) {
@@ -189,6 +190,21 @@ std::optional<Deadline> Call::wait_until() const {
         return after(std::chrono::seconds(std::min(seconds, max_wait_seconds)));
     }
     return std::nullopt;
+}
+
+control::Patience Call::patience() {
+    const auto check = [this] { return require_wanted(); };
+    if (is_e2b(route_.surface)) return {services_.e2b_queue_timeout, check};
+    const std::optional<std::string> text = query("queue_timeout");
+    if (!text) return {};
+    const std::optional<Millis> timeout = parse_duration(*text);
+    if (!timeout || *timeout > 24h) throw invalid_field("queue_timeout", "must be a duration such as 90s, up to 24h");
+    return {*timeout, check};
+}
+
+Task<> Call::require_wanted() {
+    if (client_gone()) throw Error(Code::invalid_request, "the client closed its side of the connection");
+    if (!is_e2b(route_.surface)) co_await confirm_key();
 }
 
 bool Call::accepts_events() const { return to_lower(header("accept").value_or("")).contains("text/event-stream"); }

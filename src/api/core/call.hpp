@@ -14,6 +14,7 @@ struct Services {
     const Routes& routes;
     std::string domain;  ///< Of the host names of ports.
     bool serves_tls = false;
+    Millis e2b_queue_timeout{};
     std::function<void()> shut_down;
     Semaphore signature_search{1};
     std::size_t body_bytes = 0;         ///< Held by all calls together.
@@ -78,6 +79,9 @@ public:
 
     /// From `Prefer: wait=SECONDS`.
     std::optional<Deadline> wait_until() const;
+
+    /// How long it waits for room: as `queue_timeout` says, or on E2B's routes as the operator has set.
+    control::Patience patience();
     bool accepts_events() const;
     std::int64_t last_event_id() const;
 
@@ -113,6 +117,7 @@ public:
 private:
     Task<> authenticate(Role least);
     Task<> read_json();
+    Task<> require_wanted();
 
     Services& services_;
     http::Exchange& exchange_;

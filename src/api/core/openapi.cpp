@@ -44,6 +44,7 @@ json::array parameters_of(const Route& route) {
         add("limit", "query", "integer");
         add("cursor", "query", "string");
     }
+    if ((route.traits & trait::needs_room) != 0) add("queue_timeout", "query", "string");
     if ((route.traits & trait::idempotent) != 0) add("Idempotency-Key", "header", "string");
     if ((route.traits & trait::waits) != 0) add("Prefer", "header", "string");
     if ((route.traits & trait::streams) != 0 && route.method == "GET") add("Last-Event-ID", "header", "integer");

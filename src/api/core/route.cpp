@@ -25,6 +25,7 @@ Route Route::with_fields(std::vector<std::string> names) && {
 void Route::refuse_unknown(const std::multimap<std::string, std::string>& parameters) const {
     std::vector<std::string> known = query;
     if ((traits & trait::paged) != 0) known.insert(known.end(), {"limit", "cursor"});
+    if ((traits & trait::needs_room) != 0) known.emplace_back("queue_timeout");
     for (const auto& [name, value] : parameters) {
         const auto covers = [&](const std::string& other) {
             return other.ends_with('.') ? name.starts_with(other) : name == other;

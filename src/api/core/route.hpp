@@ -31,6 +31,7 @@ namespace trait {
 constexpr unsigned stable = 1;  ///< One of SPACE's 14 stable operations.
 constexpr unsigned idempotent = 2;
 constexpr unsigned waits = 4;
+constexpr unsigned needs_room = 4096;  ///< It takes `queue_timeout`.
 constexpr unsigned paged = 8;
 constexpr unsigned streams = 16;
 constexpr unsigned large = 32;           ///< Its JSON may hold a file of 16 MiB.

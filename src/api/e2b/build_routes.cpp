@@ -81,6 +81,9 @@ Task<> start_build(Call& call) {
     const Build build = co_await build_in_path(call);
     BuildRequest request{.reserved = build.id, .name = build.name, .tags = build.tags, .resources = build.resources};
     read_recipe(call.body(), request);
+    json::object source = call.body() ? call.body().raw().as_object() : json::object();
+    source.erase("fromImageRegistry");
+    request.source = {SourceType::e2b, to_text(source)};
     if (Stage& stage = request.recipe.stages[0]; stage.kind == OriginKind::template_ref) {
         const TemplateRef origin = read_reference(stage.origin);
         co_await find_template(call, origin.name, true);

@@ -7,7 +7,8 @@ namespace berth::api::e2b {
 namespace {
 
 Task<Operation> act(Call& call, Action action, OperationInput input = {}, store::Idempotency key = {}) {
-    return call.control().sandboxes().perform(call.caller(), call.sandbox(), action, std::move(input), std::move(key));
+    return call.control().sandboxes().perform(call.caller(), call.sandbox(), action, std::move(input), std::move(key),
+                                              call.patience());
 }
 
 /// A sandbox that has no lifetime gets none from this.

@@ -82,13 +82,14 @@ Task<> create_sandbox(Call& call, Millis usual_term) {
                                : read_network(body["network"], body["allow_internet_access"], std::move(usual));
 
     control::Sandboxes& sandboxes = call.control().sandboxes();
-    const control::Accepted accepted =
-        co_await sandboxes.create(call.caller(), std::move(spec), std::move(network), call.idempotency());
+    const control::Accepted accepted = co_await sandboxes.create(call.caller(), std::move(spec), std::move(network),
+                                                                 call.idempotency(), call.patience());
     store::TokenGrant grant;
     if (const std::optional<Error> error = co_await attempt(await_start(call, accepted, grant))) {
         // The client never learns its id, and would find its volumes locked.
         co_await attempt(discard(sandboxes.perform(call.caller(), accepted.sandbox, Action::remove)));
-        throw Error(*error);
+        // Another replica has taken the room meanwhile.
+        throw control::is_lack_of_room(*error) ? control::after_waiting(*error, {}) : *error;
     }
     co_await call.reply(connection_json(call, co_await sandboxes.get(call.caller(), accepted.sandbox), grant));
 }

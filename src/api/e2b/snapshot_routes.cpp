@@ -40,7 +40,7 @@ Task<> list_snapshots(Call& call) {
     store::PageRequest request = call.page("nextToken");
     do {
         const store::Page<Snapshot> page =
-            co_await call.control().sandboxes().list_snapshots(call.caller(), only, request);
+            co_await call.control().sandboxes().list_snapshots(call.caller(), {only}, request);
         for (const Snapshot& snapshot : page.items) {
             if (snapshot.periodic || snapshot.state != SnapshotState::ready || (name && !is_named(snapshot, *name)))
                 continue;

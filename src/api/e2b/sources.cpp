@@ -44,14 +44,18 @@ Task<std::vector<Snapshot>> snapshots_named(Call& call, std::string name) {
         found.push_back(co_await sandboxes.get_snapshot(call.caller(), *id));
         co_return found;
     }
-    store::PageRequest request{1000};
-    do {
-        store::Page<Snapshot> page = co_await sandboxes.list_snapshots(call.caller(), {}, request);
-        std::ranges::copy_if(page.items, std::back_inserter(found), [&](const Snapshot& snapshot) {
-            return snapshot.state == SnapshotState::ready && is_named(snapshot, name);
-        });
-        request.after = page.next;
-    } while (request.after);
+    std::vector<std::string> labels{name};
+    if (name.ends_with(":default")) labels.push_back(name.substr(0, name.rfind(':')));
+    for (const std::string& label : labels) {
+        store::PageRequest request{1000};
+        do {
+            store::Page<Snapshot> page =
+                co_await sandboxes.list_snapshots(call.caller(), {.label = label, .only_ready = true}, request);
+            std::ranges::move(page.items, std::back_inserter(found));
+            request.after = page.next;
+        } while (request.after);
+    }
+    std::ranges::sort(found, std::greater(), &Snapshot::created_at);
     co_return found;
 }
 

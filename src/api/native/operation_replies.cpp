@@ -15,6 +15,16 @@ Task<Operation> await_end(Call& call, OperationId id, Deadline deadline) {
     }
 }
 
+Task<json::object> accepted_json(Call& call, control::Accepted accepted, std::optional<Deadline> deadline) {
+    json::object body{{"operation_id", accepted.operation.str()}, {"sandbox_id", accepted.sandbox.str()}};
+    if (!accepted.snapshot.empty()) body["snapshot_id"] = accepted.snapshot.str();
+    if (deadline) {
+        const Operation operation = co_await await_end(call, accepted.operation, *deadline);
+        if (operation.finished()) body["operation"] = operation_json(operation);
+    }
+    co_return body;
+}
+
 OperationId operation_in_path(const Call& call) { return OperationId::parse(call.parameter("operation_id")); }
 
 Task<> stream_events(Call& call, Operation operation, std::size_t sent) {
@@ -36,18 +46,21 @@ Task<> stream_events(Call& call, Operation operation, std::size_t sent) {
 }  // namespace
 
 Task<> reply_accepted(Call& call, control::Accepted accepted) {
-    json::object body{{"operation_id", accepted.operation.str()}, {"sandbox_id", accepted.sandbox.str()}};
-    if (!accepted.snapshot.empty()) body["snapshot_id"] = accepted.snapshot.str();
-    if (const std::optional<Deadline> deadline = call.wait_until()) {
-        const Operation operation = co_await await_end(call, accepted.operation, *deadline);
-        if (operation.finished()) body["operation"] = operation_json(operation);
-    }
-    co_await call.reply(std::move(body));
+    co_await call.reply(co_await accepted_json(call, std::move(accepted), call.wait_until()));
+}
+
+Task<> reply_all_accepted(Call& call, std::vector<control::Accepted> all) {
+    const std::optional<Deadline> deadline = call.wait_until();
+    json::array items;
+    for (control::Accepted& accepted : all)
+        items.push_back(co_await accepted_json(call, std::move(accepted), deadline));
+    co_await call.reply(json::object{{"operations", std::move(items)}});
 }
 
 Task<> submit(Call& call, Action action, OperationInput input) {
-    co_await reply_accepted(call, co_await call.control().sandboxes().submit(call.caller(), call.sandbox(), action,
-                                                                             std::move(input), call.idempotency()));
+    co_await reply_accepted(
+        call, co_await call.control().sandboxes().submit(call.caller(), call.sandbox(), action, std::move(input),
+                                                         call.idempotency(), call.patience()));
 }
 
 Task<> get_operation(Call& call) {

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "api/native/format/views.hpp"
+
 namespace berth::api {
 namespace {
 
@@ -49,6 +51,7 @@ public:
                             {"output_truncated", truncated_},
                             {"output_open", exit.output_open}};
         if (exit.signal) fields["signal"] = *exit.signal;
+        add_usage(fields, exit);
         return typed_event("process_exited", std::move(fields));
     }
 
@@ -129,11 +132,13 @@ Task<> collect_output(Call& call, control::ProcessReader& reader) {
         if (call.client_gone()) throw Error(Code::invalid_request, "the client closed its side of the connection");
     }
     const Exit& exit = std::get<Exit>(next);
-    std::string body = to_text(json::object{{"process_id", reader.process().str()},
-                                            {"exit_code", exit.code},
-                                            {"status", name_of(exit.status)},
-                                            {"output_open", exit.output_open},
-                                            {"dropped_bytes", written - kept}});
+    json::object fields{{"process_id", reader.process().str()},
+                        {"exit_code", exit.code},
+                        {"status", name_of(exit.status)},
+                        {"output_open", exit.output_open},
+                        {"dropped_bytes", written - kept}};
+    add_usage(fields, exit);
+    std::string body = to_text(fields);
     body.reserve(body.size() + (kept / 3 * 4) + 64);
     body.back() = ',';
     append_base64(body.append(R"("stdout_base64":")"), std::exchange(streams[0], {}));

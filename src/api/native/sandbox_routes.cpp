@@ -11,8 +11,9 @@ Task<> create(Call& call) {
     NetworkPatch network = read_new_network(call.body());
     if (const std::optional<TemplateRef> reference = TemplateRef::try_parse(spec.template_ref))
         co_await call.control().built_ins().ensure(call.caller(), reference->name, [&] { return !call.client_gone(); });
-    co_await reply_accepted(call, co_await call.control().sandboxes().create(call.caller(), std::move(spec),
-                                                                             std::move(network), call.idempotency()));
+    co_await reply_accepted(
+        call, co_await call.control().sandboxes().create(call.caller(), std::move(spec), std::move(network),
+                                                         call.idempotency(), call.patience()));
 }
 
 store::SandboxFilter read_filter(const Call& call) {
@@ -55,8 +56,16 @@ Task<> update(Call& call) {
     co_await submit(call, Action::update, {.patch = std::move(patch)});
 }
 
-Task<> fork(Call& call) {
-    co_await submit(call, Action::fork, {.count = call.body()["count"].optional_integer().value_or(1)});
+Task<> fork(Call& call) { co_await submit(call, Action::fork, read_fork(call.body())); }
+
+Task<> act_on_matches(Call& call, Action action) {
+    store::SandboxFilter filter;
+    for (const auto& [name, value] : read_metadata(call.body()["metadata"]))
+        filter.metadata[name] = value.is_string() ? std::string(value.get_string()) : to_text(value);
+    if (filter.metadata.empty())
+        throw call.body()["metadata"].invalid("needs a key, or else every sandbox would match");
+    co_await reply_all_accepted(call, co_await call.control().sandboxes().submit_to_all(
+                                          call.caller(), std::move(filter), action, call.idempotency()));
 }
 
 Task<> set_timeout(Call& call) {
@@ -91,7 +100,7 @@ void add_sandbox_routes(Routes& routes) {
         routes.end(),
         {
             {api, "POST", "/sandboxes", "createSandbox", "Create a sandbox from a template or a snapshot",
-             stable | queued, "?CreateSandbox", 202, "Accepted", create},
+             stable | queued | needs_room, "?CreateSandbox", 202, "Accepted", create},
             {api,
              "GET",
              "/sandboxes",
@@ -103,23 +112,28 @@ void add_sandbox_routes(Routes& routes) {
              "Sandbox page",
              list,
              {"state", "template", "name", "metadata."}},
+            {api, "POST", "/sandboxes:delete", "deleteSandboxes", "Delete every sandbox that has this metadata", queued,
+             "SandboxSelector", 202, "AllAccepted", [](Call& call) { return act_on_matches(call, Action::remove); }},
+            {api, "POST", "/sandboxes:suspend", "suspendSandboxes",
+             "Suspend every running or paused sandbox that has this metadata", queued, "SandboxSelector", 202,
+             "AllAccepted", [](Call& call) { return act_on_matches(call, Action::suspend); }},
             {api, "GET", one, "getSandbox", "Get a sandbox", stable, "", 200, "Sandbox", get},
             {api, "PATCH", one, "updateSandbox", "Change a sandbox's metadata, policies or size", queued,
              "UpdateSandbox", 202, "Accepted", update},
             verb(Action::remove, "deleteSandbox", "Delete a sandbox", stable),
             verb(Action::pause, "pauseSandbox", "Stop its CPUs and keep it in memory", stable),
             verb(Action::suspend, "suspendSandbox", "Save its memory and disk, and free its VM", stable),
-            verb(Action::wake, "wakeSandbox", "Run it, if it is paused, suspended or stopped", stable),
-            verb(Action::resume, "resumeSandbox", "Run it, if it is paused"),
-            verb(Action::restore, "restoreSandbox", "Run it, if it is suspended"),
-            verb(Action::start, "startSandbox", "Boot it from its disk, if it is stopped or failed"),
+            verb(Action::wake, "wakeSandbox", "Run it, if it is paused, suspended or stopped", stable | needs_room),
+            verb(Action::resume, "resumeSandbox", "Run it, if it is paused", needs_room),
+            verb(Action::restore, "restoreSandbox", "Run it, if it is suspended", needs_room),
+            verb(Action::start, "startSandbox", "Boot it from its disk, if it is stopped or failed", needs_room),
             verb(Action::stop, "stopSandbox", "End its processes, sync its disk and drop its memory"),
             verb(Action::kill, "killSandbox", "Drop its memory at once, and keep its disk"),
             verb(Action::checkpoint, "checkpointSandbox", "Take a full snapshot"),
             verb(Action::enable_snapshots, "enableSandboxSnapshots", "Turn periodic snapshots on"),
             verb(Action::disable_snapshots, "disableSandboxSnapshots", "Turn periodic snapshots off"),
-            {api, "POST", one + ":fork", "forkSandbox", "Copy it, with its live processes", queued, "?ForkSandbox", 202,
-             "Accepted", fork},
+            {api, "POST", one + ":fork", "forkSandbox", "Copy it, with its live processes", queued | needs_room,
+             "?ForkSandbox", 202, "Accepted", fork},
             {api, "POST", one + ":set_timeout", "setSandboxTimeout", "Set its idle timeout and restart the clock",
              idempotent, "SetTimeout", 200, "Timeout", set_timeout},
             {api, "GET", "/operations/{operation_id}", "getOperation", "Get an operation", stable | waits, "", 200,

@@ -27,15 +27,16 @@ Task<> roll_back(Call& call) {
 
 Task<> list_all(Call& call) {
     const std::optional<std::string> only = call.query("sandbox_id");
-    co_await call.reply_page(co_await call.control().sandboxes().list_snapshots(
-                                 call.caller(), only ? SandboxId::parse(*only) : SandboxId(), call.page()),
-                             snapshot_json);
+    co_await call.reply_page(
+        co_await call.control().sandboxes().list_snapshots(
+            call.caller(), {only ? SandboxId::parse(*only) : SandboxId(), call.query("label")}, call.page()),
+        snapshot_json);
 }
 
 Task<> list_own(Call& call) {
     control::Sandboxes& sandboxes = call.control().sandboxes();
     co_await sandboxes.get(call.caller(), call.sandbox());
-    co_await call.reply_page(co_await sandboxes.list_snapshots(call.caller(), call.sandbox(), call.page()),
+    co_await call.reply_page(co_await sandboxes.list_snapshots(call.caller(), {call.sandbox()}, call.page()),
                              snapshot_json);
 }
 
@@ -68,33 +69,33 @@ void add_snapshot_routes(Routes& routes) {
     constexpr Surface api = Surface::management;
     const std::string sandbox = "/sandboxes/{sandbox_id}";
     const std::string one = "/snapshots/{snapshot_id}";
-    routes.insert(
-        routes.end(),
-        {
-            {api, "POST", sandbox + "/snapshots", "createSnapshot", "Take a full or a disk snapshot",
-             idempotent | waits, "?CreateSnapshot", 202, "Accepted", take},
-            {api, "GET", sandbox + "/snapshots", "listSandboxSnapshots", "List a sandbox's snapshots", paged, "", 200,
-             "Snapshot page", list_own},
-            {api, "GET", sandbox + one, "getSandboxSnapshot", "Get one of a sandbox's snapshots", 0, "", 200,
-             "Snapshot", get_own},
-            {api, "POST", sandbox + ":rollback", "rollbackSandbox", "Return a sandbox to one of its snapshots",
-             idempotent | waits, "Rollback", 202, "Accepted", roll_back},
-            {api,
-             "GET",
-             "/snapshots",
-             "listSnapshots",
-             "List snapshots, newest first",
-             paged,
-             "",
-             200,
-             "Snapshot page",
-             list_all,
-             {"sandbox_id"}},
-            {api, "GET", one, "getSnapshot", "Get a snapshot", 0, "", 200, "Snapshot", get},
-            {api, "PATCH", one, "labelSnapshot", "Set or clear a snapshot's label", 0, "LabelSnapshot", 200, "Snapshot",
-             label},
-            {api, "DELETE", one, "deleteSnapshot", "Delete a snapshot", 0, "", 204, "", remove},
-        });
+    routes.insert(routes.end(),
+                  {
+                      {api, "POST", sandbox + "/snapshots", "createSnapshot", "Take a full or a disk snapshot",
+                       idempotent | waits, "?CreateSnapshot", 202, "Accepted", take},
+                      {api, "GET", sandbox + "/snapshots", "listSandboxSnapshots", "List a sandbox's snapshots", paged,
+                       "", 200, "Snapshot page", list_own},
+                      {api, "GET", sandbox + one, "getSandboxSnapshot", "Get one of a sandbox's snapshots", 0, "", 200,
+                       "Snapshot", get_own},
+                      {api, "POST", sandbox + ":rollback", "rollbackSandbox",
+                       "Return a sandbox to a snapshot of itself or of an ancestor", idempotent | waits, "Rollback",
+                       202, "Accepted", roll_back},
+                      {api,
+                       "GET",
+                       "/snapshots",
+                       "listSnapshots",
+                       "List snapshots, newest first",
+                       paged,
+                       "",
+                       200,
+                       "Snapshot page",
+                       list_all,
+                       {"sandbox_id", "label"}},
+                      {api, "GET", one, "getSnapshot", "Get a snapshot", 0, "", 200, "Snapshot", get},
+                      {api, "PATCH", one, "labelSnapshot", "Set or clear a snapshot's label", 0, "LabelSnapshot", 200,
+                       "Snapshot", label},
+                      {api, "DELETE", one, "deleteSnapshot", "Delete a snapshot", 0, "", 204, "", remove},
+                  });
 }
 
 }  // namespace berth::api

@@ -1,5 +1,6 @@
 #include "cli/client/api_client.hpp"
 
+#include <condition_variable>
 #include <future>
 #include <thread>
 
@@ -14,6 +15,27 @@ namespace {
 
 /// Long enough for a server to restart.
 constexpr auto reconnect_time = 30s;
+
+http::Headers prefer_wait() { return {{"Prefer", "wait=30"}}; }
+
+/// A create waits while the server builds one of its own templates. This prints how that goes, and waits with it.
+void show_build_progress(const std::stop_token& stop, const Endpoint& endpoint, const std::string& name) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any never_notified;
+    ApiClient client(endpoint);
+    for (std::string shown; !never_notified.wait_for(lock, stop, 2s, [&] { return stop.stop_requested(); });) {
+        try {
+            const json::object found =
+                client.call("GET", "/v1/templates/" + percent_encode(name), nullptr, {}, 5s).as_object();
+            if (!found.contains("build_progress")) return;
+            const std::string line(trim(cell(found.at("build_progress"))));
+            if (std::exchange(shown, line) != line) note("building the template " + name + ": " + line);
+        } catch (const std::exception&) {
+            return;  // The create itself reports what is wrong.
+        }
+    }
+}
 
 json::value body_of(const http::Response& response) {
     json::value body;
@@ -128,11 +150,31 @@ json::array ApiClient::list(const std::string& path, std::size_t most) {
 }
 
 json::object ApiClient::await(const std::string& method, const std::string& path, const json::value& body) {
-    const http::Headers wait{{"Prefer", "wait=30"}};
-    json::object accepted = call(method, path, body, wait).as_object();
+    return await_operation(call(method, path, body, prefer_wait()).as_object());
+}
+
+json::object ApiClient::await_room(const std::string& path, const json::value& body, Millis queue_timeout) {
+    if (queue_timeout == Millis::zero()) return await("POST", path, body);
+    const auto waiting = [&](Millis time) { return path + "?queue_timeout=" + format_duration(time); };
+    const Millis in_silence = std::min<Millis>(queue_timeout, 1s);
+    try {
+        return await("POST", waiting(in_silence), body);
+    } catch (const Error& error) {
+        if (error.detail("waited").empty() || in_silence == queue_timeout) throw;
+        note("waiting up to " + format_duration(queue_timeout) + " for room: " + error.what());
+    }
+    ScopeExit wait = on_wait ? on_wait() : ScopeExit();
+    const auto patience = std::chrono::ceil<std::chrono::seconds>(queue_timeout) + 1min;
+    json::value accepted = call("POST", waiting(queue_timeout - in_silence), body, {}, patience);
+    wait.run();
+    return await_operation(std::move(accepted.as_object()));
+}
+
+json::object ApiClient::await_operation(json::object accepted) {
     for (Deadline give_up = after(reconnect_time); !accepted.contains("operation");) {
         try {
-            json::value operation = call("GET", "/v1/operations/" + cell(accepted.at("operation_id")), nullptr, wait);
+            json::value operation =
+                call("GET", "/v1/operations/" + cell(accepted.at("operation_id")), nullptr, prefer_wait());
             if (!operation.at("completed_at").is_null()) accepted["operation"] = std::move(operation);
             give_up = after(reconnect_time);
         } catch (const Error& error) {
@@ -149,7 +191,7 @@ json::object ApiClient::perform(const std::string& method, const std::string& pa
     return accepted;
 }
 
-json::object ApiClient::create_sandbox(json::object body) {
+json::object ApiClient::create_sandbox(json::object body, Millis queue_timeout) {
     if (!body["snapshot"].is_null()) body["snapshot"] = snapshot_id(cell(body["snapshot"]));
     for (json::value& mount : body.emplace("volume_mounts", json::array()).first->value().as_array())
         mount.at("volume_id") = volume_id(cell(mount.at("volume_id")));
@@ -159,7 +201,10 @@ json::object ApiClient::create_sandbox(json::object body) {
         throw Error(Code::conflict,
                     "sandbox " + cell(other.at("id")) + " has the name " + quote(cell(body["name"])) + " already");
     }
-    return await("POST", "/v1/sandboxes", body);
+    std::jthread progress;
+    if (const json::value& name = body["template"]; name.is_string())
+        progress = std::jthread(show_build_progress, endpoint_, split(cell(name), ':')[0]);
+    return await_room("/v1/sandboxes", body, queue_timeout);
 }
 
 void ApiClient::stream(const std::string& path, http::Headers headers,
@@ -266,7 +311,7 @@ std::string ApiClient::sandbox_id(const std::string& reference) {
 std::string ApiClient::snapshot_id(const std::string& reference) {
     if (SnapshotId::try_parse(reference)) return reference;
     std::vector<std::string> found;
-    for (const json::value& snapshot : list("/v1/snapshots")) {
+    for (const json::value& snapshot : list("/v1/snapshots?label=" + percent_encode(reference))) {
         if (snapshot.at("label") == json::string(reference)) found.push_back(cell(snapshot.at("id")));
     }
     return only_one(found, reference, there_is_no("snapshot", reference, "berth snapshot ls"));

@@ -1,6 +1,7 @@
 // The commands' client of the native API.
 #pragma once
 
+#include "base/scope_exit.hpp"
 #include "http/client.hpp"
 #include "http/websocket.hpp"
 #include "server/config.hpp"
@@ -31,6 +32,15 @@ public:
 
     /// Makes a request that answers 202 and returns that reply, with its `operation` ended.
     json::object await(const std::string& method, const std::string& path, const json::value& body = nullptr);
+
+    /// Likewise, for a reply that has come already.
+    json::object await_operation(json::object accepted);
+
+    /// Like `await`, for a POST that may wait for room. It says so once it has to wait.
+    json::object await_room(const std::string& path, const json::value& body, Millis queue_timeout);
+
+    /// It is called before such a wait, and its result is kept until the wait ends.
+    std::function<ScopeExit()> on_wait;
 
     /// Like `await`, and throws if the operation failed.
     json::object perform(const std::string& method, const std::string& path, const json::value& body = nullptr);
@@ -66,7 +76,7 @@ public:
     std::string snapshot_id(const std::string& reference);
 
     /// Makes a create's request, with its snapshot and volumes given either way, and returns as `await` does.
-    json::object create_sandbox(json::object body);
+    json::object create_sandbox(json::object body, Millis queue_timeout);
 
 private:
     http::Response send(http::ClientRequest request);

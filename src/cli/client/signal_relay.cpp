@@ -47,7 +47,7 @@ void SignalRelay::listen(const std::stop_token& stop) {
         signalfd_siginfo info{};
         if (requests[0].revents == 0 || ::read(incoming.get(), &info, sizeof info) < 0) continue;
         const int number = static_cast<int>(info.ssi_signo);
-        if (++count > 3) std::_Exit(128 + number);
+        if (++count > 3 || exits_) std::_Exit(128 + number);
         if (count == 2) note("once more to kill the command");
         if (number == SIGTERM || number == SIGHUP) patience_ms = 5000;
         deliver(count == 3 ? SIGKILL : number);
@@ -76,6 +76,12 @@ void SignalRelay::aim_at(std::string process_path) {
     process_path_ = std::move(process_path);
     lock.unlock();
     if (pending != 0) deliver(pending);
+}
+
+ScopeExit SignalRelay::exit_on_signal() {
+    exits_ = true;
+    if (const int number = received()) std::_Exit(128 + number);
+    return ScopeExit([this] { exits_ = false; });
 }
 
 int SignalRelay::received() const {

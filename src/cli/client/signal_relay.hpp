@@ -1,6 +1,7 @@
 // Passes the signals that this program gets on to a process in a sandbox.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -21,6 +22,9 @@ public:
     /// The process has started. A signal that came earlier is sent now.
     void aim_at(std::string process_path);
 
+    /// Until the result goes away there is nothing to clean up, and a signal ends this program at once.
+    ScopeExit exit_on_signal();
+
     /// The last signal that came, or 0.
     int received() const;
 
@@ -33,6 +37,7 @@ private:
     mutable std::mutex mutex_;
     std::string process_path_;
     int received_ = 0;
+    std::atomic<bool> exits_ = false;
     std::jthread thread_;
 };
 

@@ -73,6 +73,11 @@ struct BuildOptions {
     bool no_cache = false;
 };
 
+struct BuildLogOptions {
+    bool follow = false;
+    bool source = false;
+};
+
 struct ListOptions {
     std::vector<std::string> states;
     std::vector<std::string> metadata;
@@ -155,6 +160,8 @@ int build_template(const Invocation& call, const BuildOptions& options, const Sa
 int list_templates(const Invocation& call);
 int tag_template(const Invocation& call, const std::string& reference, const std::string& tag);
 int remove_templates(const Invocation& call, const std::vector<std::string>& references);
+int list_builds(const Invocation& call, const std::optional<std::string>& name);
+int show_build_log(const Invocation& call, const std::string& reference, const BuildLogOptions& options);
 int clear_build_cache(const Invocation& call);
 
 int create(const Invocation& call, const SandboxOptions& options);
@@ -163,8 +170,9 @@ int inspect(const Invocation& call, const std::string& sandbox);
 
 /// `verb` is `delete`, or one that needs no body.
 int apply_verb(const Invocation& call, const std::string& verb, const std::vector<std::string>& sandboxes);
+int apply_verb_to_matches(const Invocation& call, const std::string& verb, const std::vector<std::string>& metadata);
 int remove_from_any_org(const Invocation& call, const std::vector<std::string>& sandboxes, bool force);
-int fork(const Invocation& call, const std::string& sandbox, std::int64_t count);
+int fork(const Invocation& call, const std::string& sandbox, std::int64_t count, const SandboxOptions& options);
 
 int take_snapshot(const Invocation& call, const std::string& sandbox, bool disk_only,
                   const std::optional<std::string>& label);

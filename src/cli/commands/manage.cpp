@@ -20,7 +20,7 @@ std::string snapshot_path(ApiClient& client, const std::string& reference) {
 int create(const Invocation& call, const SandboxOptions& options) {
     const json::object body = sandbox_body(options);
     ApiClient client(Endpoint::of(call.config));
-    const json::object accepted = client.create_sandbox(body);
+    const json::object accepted = client.create_sandbox(body, call.config.queue_timeout);
     const std::string path = "/v1/sandboxes/" + cell(accepted.at("sandbox_id"));
     // One that was never created has nothing worth keeping.
     if (accepted.at("operation").at("state") != "succeeded") client.await("DELETE", path);
@@ -74,8 +74,28 @@ int apply_verb(const Invocation& call, const std::string& verb, const std::vecto
     ApiClient client(Endpoint::of(call.config));
     return for_each(call.json, sandboxes, [&](const std::string& sandbox) {
         const std::string path = client.sandbox_path(sandbox);
-        return (verb == "delete" ? client.perform("DELETE", path) : client.perform("POST", path + ":" + verb))
-            .at("operation");
+        const Millis queue_timeout = verb == "wake" || verb == "start" ? call.config.queue_timeout : Millis();
+        const json::object accepted = verb == "delete" ? client.await("DELETE", path)
+                                                       : client.await_room(path + ":" + verb, nullptr, queue_timeout);
+        require_success(accepted);
+        return accepted.at("operation");
+    });
+}
+
+int apply_verb_to_matches(const Invocation& call, const std::string& verb, const std::vector<std::string>& metadata) {
+    ApiClient client(Endpoint::of(call.config));
+    const json::value reply =
+        client.call("POST", "/v1/sandboxes:" + verb, json::object{{"metadata", key_values(metadata, "--metadata")}});
+    std::vector<std::string> ids;
+    std::map<std::string, json::object> accepted;
+    for (const json::value& one : reply.at("operations").as_array())
+        accepted[ids.emplace_back(cell(one.at("sandbox_id")))] = one.as_object();
+    if (ids.empty()) note("no sandbox matches");
+    return for_each(call.json, ids, [&](const std::string& id) {
+        const json::object ended = client.await_operation(accepted.at(id));
+        require_success(ended);
+        if (!call.json) print_line(id);
+        return ended.at("operation");
     });
 }
 
@@ -89,10 +109,22 @@ int remove_from_any_org(const Invocation& call, const std::vector<std::string>& 
     });
 }
 
-int fork(const Invocation& call, const std::string& sandbox, std::int64_t count) {
+int fork(const Invocation& call, const std::string& sandbox, std::int64_t count, const SandboxOptions& options) {
+    json::object body = network_body(options.network);
+    body.insert({{"count", count},
+                 {"env", environment_of(options.env_files, options.env, "--env")},
+                 {"metadata", key_values(options.metadata, "--metadata")}});
+    // Each needs a name of its own, or else the name would serve for none.
+    for (std::int64_t i = 1; options.name && i <= std::min<std::int64_t>(count, 100); ++i) {
+        body.emplace("children", json::array())
+            .first->value()
+            .as_array()
+            .push_back(json::object{{"name", count == 1 ? *options.name : *options.name + "-" + std::to_string(i)}});
+    }
     ApiClient client(Endpoint::of(call.config));
     const json::object accepted =
-        client.perform("POST", client.sandbox_path(sandbox) + ":fork", json::object{{"count", count}});
+        client.await_room(client.sandbox_path(sandbox) + ":fork", body, call.config.queue_timeout);
+    require_success(accepted);
     const json::value& children = accepted.at("operation").at_pointer("/result/sandbox_ids");
     if (call.json) print_json(children);
     if (!call.json) print_line(join(from_json<std::vector<std::string>>(children), "\n"));

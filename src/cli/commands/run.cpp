@@ -48,7 +48,8 @@ public:
 
     int run_in_new(const json::object& spec) {
         disposable_ = true;
-        const json::object accepted = client_.create_sandbox(spec);
+        client_.on_wait = [this] { return relay_.exit_on_signal(); };
+        const json::object accepted = client_.create_sandbox(spec, call_.config.queue_timeout);
         const std::string id = cell(accepted.at("sandbox_id"));
         const ScopeExit remove([&] {
             try {

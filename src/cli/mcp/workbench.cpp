@@ -80,7 +80,7 @@ json::object Workbench::create(ApiClient& client, const api::Field& arguments) {
         body.erase("template");
     }
     const ScopeExit room = make_room(sandboxes_, 1, options_.max_sandboxes);
-    const json::object accepted = client.create_sandbox(std::move(body));
+    const json::object accepted = client.create_sandbox(std::move(body), {});
     const json::value& id = accepted.at("sandbox_id");
     adopt(sandboxes_, id);
     if (accepted.at("operation").at("state") != "succeeded") remove(client, sandboxes_, cell(id));

@@ -34,8 +34,7 @@ Task<> BuildVm::renew(std::int64_t disk_mib) {
 Task<> BuildVm::admit(const Shape& shape) {
     shape_ = shape;
     booked_.run();
-    booked_ = co_await job_.progress.book(Charge::of_vm(shape));
-    job_.fleet.reserve(*job_.worker, vm_, shape);
+    booked_ = co_await job_.turn.book(*job_.worker, vm_, shape);
 }
 
 Task<> BuildVm::make_disk(std::int64_t disk_mib, worker::Content content) {
@@ -124,7 +123,7 @@ Task<int> BuildVm::run(Command command, int tolerated) {
     std::optional<Exit> exit;
     while (!(exit = co_await process.wait(job_.context.clock.after(200ms)))) co_await check();
     if (exit->code != 0 && exit->code != tolerated) {
-        const std::string hint = exit->signal == SIGKILL ? ", perhaps for lack of memory" : "";
+        const std::string hint = exit->oom_killed ? ", for lack of memory: see --memory" : "";
         throw Error(Code::failed_precondition, "the command exited with code " + std::to_string(exit->code) + hint);
     }
     co_await attempt(call(channel::Call::send_signal, to_json(channel::SendSignal{process.id(), SIGKILL})));

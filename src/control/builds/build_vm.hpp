@@ -3,7 +3,7 @@
 
 #include "channel/conduit.hpp"
 #include "channel/file_messages.hpp"
-#include "control/builds/progress.hpp"
+#include "control/builds/turn.hpp"
 #include "control/storage/snapshot_repository.hpp"
 
 namespace berth::control {
@@ -15,6 +15,7 @@ struct BuildJob {
     Fleet& fleet;
     SnapshotRepository& snapshots;
     Progress& progress;
+    BuildTurn& turn;
     EffectivePolicy effective;
 };
 

@@ -4,7 +4,6 @@
 #include "model/templates/dockerfile.hpp"
 #include "model/words.hpp"
 #include "store/queries/template_queries.hpp"
-#include "store/queries/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
@@ -20,9 +19,6 @@ Task<T> titled(std::string title, Task<T> task) {
         throw Error(error.code(), title + ": " + error.what(), error.reason(), {{"step", title}});
     }
 }
-
-/// Raise it when the same step comes to give another result.
-constexpr const char* cache_generation = "2 ";
 
 bool declares(const Recipe& recipe, const std::string& argument) {
     const auto does = [&](const Step& step) { return step.kind == StepKind::arg && step.words[0] == argument; };
@@ -49,8 +45,7 @@ void require_platform(const std::string& platform) {
         throw Error(Code::invalid_request, "the only platform is linux/amd64, not " + quote(platform));
 }
 
-Task<> warm_up_release(BuildJob& job, Release release) {
-    ScopeExit booked = co_await job.progress.book(Charge::of_vm(release.shape));
+Task<> warm_up_release(BuildJob& job, Release release, ScopeExit booked) {
     const std::string objection = co_await job.worker->warm_release(std::move(release));
     booked.run();
     if (!objection.empty()) job.progress.say("Each sandbox will run the start command for itself: " + objection);
@@ -60,13 +55,14 @@ Task<> warm_up_release(BuildJob& job, Release release) {
 
 }  // namespace
 
-Builder::Builder(BuildServices services, WorkerRef worker, Progress& progress, Caller caller, BuildRequest request,
-                 EffectivePolicy effective)
+Builder::Builder(BuildServices services, WorkerRef worker, Progress& progress, BuildTurn& turn, Caller caller,
+                 BuildRequest request, EffectivePolicy effective)
     : services_(services),
       progress_(progress),
       caller_(std::move(caller)),
       request_(std::move(request)),
-      job_{services.context, std::move(worker), services.fleet, services.snapshots, progress, std::move(effective)},
+      job_{services.context,    std::move(worker), services.fleet, services.snapshots, progress, turn,
+           std::move(effective)},
       global_(global_arguments(request_.recipe, request_.arguments)),
       copier_(job_, services.uploads, request_.context) {}
 
@@ -117,14 +113,21 @@ Task<> Builder::build_and_publish(std::string& digest) {
                           result.layer.disk_mib,
                           result.state.triggers};
 
-    progress_.say(config.start.empty() ? "Taking the base snapshot" : "Starting " + join(config.start, " "));
+    // A start command has to be tried. Otherwise the snapshot only saves the first create a boot.
+    const bool warms_up =
+        !config.start.empty() || !config.ready.empty() || !config.apps.empty() || !co_await is_one_of_many();
+    progress_.say(!warms_up ? "Leaving the base snapshot to the first create, since other templates are being built"
+                  : config.start.empty() ? "Taking the base snapshot"
+                                         : "Starting " + join(config.start, " "));
     co_await progress_.check();
     cluster::WorkerHandle& worker = *job_.worker;
     // For the VM in which the worker makes the base snapshot.
-    job_.fleet.reserve(worker, VmId::generate(job_.context.ids), result.shape);
+    ScopeExit booked;
+    if (warms_up) booked = co_await job_.turn.book(worker, VmId::generate(job_.context.ids), result.shape);
     co_await worker.copy_snapshot(result.layer.disk, release.disk, SnapshotType::disk);
-    const std::optional<Error> error =
-        co_await attempt(in_turn(warm_up_release(job_, release), services_.templates.publish(job_.worker, release)));
+    Task<> publish = services_.templates.publish(job_.worker, release);
+    const std::optional<Error> error = co_await attempt(
+        warms_up ? in_turn(warm_up_release(job_, release, std::move(booked)), std::move(publish)) : std::move(publish));
     if (!error) co_return;
     co_await worker.forget_release(digest);
     co_await worker.remove_snapshot(release.disk);
@@ -132,6 +135,16 @@ Task<> Builder::build_and_publish(std::string& digest) {
         throw error->with_message(
             error->what() + std::string(". CMD and ENTRYPOINT run at the end of a build, unless it has --start ''"));
     throw Error(*error);
+}
+
+/// A benchmark's hundreds of templates would push each other's base snapshots out before any was used.
+Task<bool> Builder::is_one_of_many() {
+    const store::Page<Build> latest = co_await job_.context.database.read(
+        [&](store::Sql& sql) { return store::list_builds(sql, caller_, std::nullopt, {20}); });
+    co_return std::ranges::any_of(latest.items, [&](const Build& other) {
+        return other.name != request_.name && other.state != BuildState::failed && !other.awaits_recipe &&
+               (!other.finished() || other.updated_at + 1min > progress_.build.created_at);
+    });
 }
 
 std::optional<std::size_t> Builder::stage_named(const std::string& name, std::size_t before) const {
@@ -215,45 +228,6 @@ Task<> Builder::make_missing_directories(Result& result) {
     if (calls.empty()) co_return;
     const auto make = [&] { return in_turn(vm_.enter(result.layer, result.shape), make_where_possible(vm_, calls)); };
     co_await change(result, "directories" + encode(calls), make, false);
-}
-
-Task<> Builder::change(Result& result, std::string identity, std::function<Task<>()> work, bool is_step) {
-    result.layer = co_await layer_for(result.layer.disk.str() + std::to_string(result.shape.disk_mib) + identity,
-                                      std::move(work), is_step);
-}
-
-Task<Layer> Builder::layer_for(std::string identity, std::function<Task<>()> work, bool is_step) {
-    store::Database& database = job_.context.database;
-    const std::string key = sha256_hex(cache_generation + identity);
-    const auto find = [&](store::Sql& sql) { return store::use_layer(sql, caller_, key); };
-    if (const std::optional<Layer> found = co_await database.write(find, store::Commit::relaxed);
-        found && !request_.force && co_await job_.worker->has_snapshot(found->disk)) {
-        if (is_step) progress_.say("  cached");
-        if (is_step) ++progress_.build.steps_cached;
-        co_return *found;
-    }
-    co_await work();
-    Layer layer = co_await vm_.save();
-    // It still needs a row, which owns its disk.
-    layer.key = std::exchange(is_incomplete_, false) ? sha256_hex(layer.disk.str()) : key;
-    layer.image_config = std::exchange(image_config_, {});
-    co_await keep(layer);
-    if (is_step) ++progress_.build.steps_run;
-    co_return layer;
-}
-
-Task<> Builder::keep(Layer layer) {
-    std::optional<Layer> old;
-    const auto write = [&](store::Sql& sql) {
-        old = store::use_layer(sql, caller_, layer.key);
-        store::require_quota(sql, caller_.org, {.storage_mib = layer.storage_mib - old.value_or(Layer()).storage_mib});
-        store::put(sql, caller_, layer);
-    };
-    if (const std::optional<Error> error = co_await attempt(job_.context.database.write(write))) {
-        replaced_.push_back(layer.disk);
-        throw Error(*error);
-    }
-    if (old) replaced_.push_back(old->disk);
 }
 
 }  // namespace berth::control

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/builds/copying.hpp"
+#include "control/builds/image_source.hpp"
 #include "control/builds/templates.hpp"
 #include "control/lifecycle/sandboxes.hpp"
 
@@ -12,6 +13,7 @@ struct BuildServices {
     const Limits& limits;
     Claims& claims;
     Fleet& fleet;
+    CapacityQueue& capacity;
     SnapshotRepository& snapshots;
     Releases& releases;
     Operations& operations;
@@ -22,8 +24,8 @@ struct BuildServices {
 
 class Builder {
 public:
-    Builder(BuildServices services, WorkerRef worker, Progress& progress, Caller caller, BuildRequest request,
-            EffectivePolicy effective);
+    Builder(BuildServices services, WorkerRef worker, Progress& progress, BuildTurn& turn, Caller caller,
+            BuildRequest request, EffectivePolicy effective);
 
     /// Returns the digest of the release that it has published.
     Task<std::string> run();
@@ -42,10 +44,16 @@ private:
     /// The layers of the stages and images that steps copy from or mount, by the names that the steps give them.
     using Sources = std::map<std::string, Layer>;
 
+    struct LayerOptions {
+        bool is_step = true;                                                  ///< It counts as one of the build's.
+        std::int64_t largest_mib = std::numeric_limits<std::int64_t>::max();  ///< A larger disk does not serve.
+    };
+
     /// What one `RUN` has mounted.
     struct Mounts;
 
     Task<> build_and_publish(std::string& digest);
+    Task<bool> is_one_of_many();
     std::optional<std::size_t> stage_named(const std::string& name, std::size_t before) const;
     Task<Result> build_stage(std::size_t index);
     Task<Result> start_of(const Stage& stage, std::size_t index);
@@ -65,11 +73,17 @@ private:
     Task<Result> from_release(Release release);
     Task<Result> from_packages(std::string built_in);
     Task<Result> from_image(OriginKind kind, std::string name);
+    Task<> unpack_image(ImageSource& source, Shape shape);
+    Task<> enter_image(const Layer& below, Shape shape);
     Task<Result> from_sandbox(SandboxId id);
     Result blank(const Shape& defaults) const;
 
+    // The cache, in layers.cpp.
+    Task<std::optional<Layer>> find_layer(std::string key, std::int64_t largest_mib);
+    Task<> await_other_build(std::string claim);
+
     /// Finds the layer, or else calls `work` and keeps the disk that it leaves in the build VM.
-    Task<Layer> layer_for(std::string identity, std::function<Task<>()> work, bool is_step = true);
+    Task<Layer> layer_for(std::string identity, std::function<Task<>()> work, LayerOptions options);
 
     /// Likewise, for a change to the stage's disk.
     Task<> change(Result& result, std::string identity, std::function<Task<>()> work, bool is_step = true);

@@ -8,9 +8,9 @@
 namespace berth::control {
 namespace {
 
-constexpr int max_running_builds = 2;
-constexpr int max_waiting_builds = 32;
-constexpr std::int64_t max_layers = 500;
+constexpr int max_waiting_builds = 500;
+constexpr std::int64_t max_layers = 5000;
+constexpr std::size_t max_source = 2 * mib;
 constexpr auto layer_time = 7 * 24h;
 constexpr auto record_time = 30 * 24h;
 
@@ -118,11 +118,14 @@ Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempoten
         if (stand_in.spec.network != NetworkSpec()) audit_policy(sql, stand_in, caller.key_id);
         effective = effective_policy_of(sql, stand_in);
         add_to_template(sql, caller, request, fresh);
+        if (request.source && request.source->source_text.size() <= max_source)
+            store::put_source(sql, fresh, *request.source);
         is_new = true;
         store::remember(sql, caller, key, fresh.id.str());
         return fresh;
     });
     if (is_new) {
+        request.source.reset();
         under_way_.try_emplace(build.id, context_, build);
         context_.tasks.spawn("build " + build.id.str(),
                              carry_out(build.id, caller, std::move(request), std::move(effective), std::move(claim)));
@@ -130,30 +133,48 @@ Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempoten
     co_return build;
 }
 
-Task<> Builds::execute(Progress& progress, Caller caller, BuildRequest request, EffectivePolicy effective) {
-    while (context_.phase.get() == Phase::starting || running_ >= max_running_builds || pruning_) {
-        co_await progress.check();
-        co_await changed_.wait(context_.clock.after(200ms));
+/// The worker that has the template's steps, or else one that may have its image.
+PlacementConstraints Builds::preference_of(const Build& build, const std::string& last_node) const {
+    PlacementConstraints constraints{.near = last_node, .insists_on_near = !last_node.empty()};
+    for (const auto& [id, other] : under_way_) {
+        if (constraints.insists_on_near || other.build.org != build.org || other.build.node.empty()) continue;
+        constraints.near = other.build.node;
+        constraints.insists_on_near = other.build.name == build.name;
     }
+    return constraints;
+}
+
+Task<> Builds::run_builder(Progress& progress, Builder& builder) {
     ++running_;
-    const ScopeExit leave([this] {
+    const ScopeExit leave([&] {
         --running_;
-        changed_.notify_all();
+        replaced_.insert(replaced_.end(), builder.replaced().begin(), builder.replaced().end());
     });
     progress.build.state = BuildState::running;
-    progress.deadline = context_.clock.after(request.timeout);
-    PlacementConstraints constraints{.shape = request.resources.over({}), .insists_on_near = true};
-    for (const Build& earlier : (co_await list(caller, request.name, {10})).items) {
-        if (constraints.near.empty()) constraints.near = earlier.node;
-    }
-    WorkerRef worker = services_.fleet.choose(constraints);
-    progress.build.node = worker->node_id();
+    progress.build.steps_run = progress.build.steps_cached = 0;
     co_await progress.store();
-    Builder builder(services_, std::move(worker), progress, std::move(caller), std::move(request),
-                    std::move(effective));
-    const ScopeExit collect(
-        [&] { replaced_.insert(replaced_.end(), builder.replaced().begin(), builder.replaced().end()); });
     progress.build.digest = co_await builder.run();
+}
+
+Task<> Builds::execute(Progress& progress, Caller caller, BuildRequest request, EffectivePolicy effective) {
+    std::string last_node;
+    for (const Build& earlier : (co_await list(caller, request.name, {10})).items) {
+        if (last_node.empty()) last_node = earlier.node;
+    }
+    BuildTurn turn(context_, services_.fleet, services_.capacity, slots_, progress, request.resources.over({}));
+    progress.deadline = context_.clock.after(request.timeout);
+    for (;;) {
+        WorkerRef worker = co_await turn.take([&] { return preference_of(progress.build, last_node); });
+        last_node = progress.build.node = worker->node_id();
+        Builder builder(services_, std::move(worker), progress, turn, caller, request, effective);
+        const std::optional<Error> error = co_await attempt(run_builder(progress, builder));
+        if (!error) co_return;
+        if (!turn.lacks_room()) throw Error(*error);
+        turn.give_up();
+        progress.say("There is no room for one more of its VMs, so it will start again from its cached steps");
+        progress.build.state = BuildState::pending;
+        co_await progress.store();
+    }
 }
 
 Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, EffectivePolicy effective, ScopeExit claim) {
@@ -171,7 +192,7 @@ Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, Effect
     }
     progress.say(error ? "Failed: " + std::string(error->what())
                        : "Built " + progress.build.name + "@" + progress.build.digest.value_or(""));
-    if (running_ == 0 && !pruning_) co_await attempt(discard(prune(caller, context_.clock.now() - layer_time)));
+    if (running_ == 0 && !slots_.pruning) co_await attempt(discard(prune(caller, context_.clock.now() - layer_time)));
     progress.build.state = error ? BuildState::failed : BuildState::succeeded;
     // The outcome has to be stored, or the build would seem to run until the next start.
     while (co_await attempt(progress.store(store::Commit::durable)) && context_.phase.get() < Phase::draining)
@@ -179,10 +200,10 @@ Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, Effect
 }
 
 Task<std::int64_t> Builds::prune(Caller caller, Timestamp unused_since) {
-    pruning_ = true;
+    slots_.pruning = true;
     const ScopeExit done([this] {
-        pruning_ = false;
-        changed_.notify_all();
+        slots_.pruning = false;
+        context_.changes.receive(room_topic);
     });
     const std::vector<Layer> expired = co_await context_.database.write(
         [&](store::Sql& sql) { return store::expire_layers(sql, caller, unused_since, max_layers); });
@@ -192,7 +213,7 @@ Task<std::int64_t> Builds::prune(Caller caller, Timestamp unused_since) {
 }
 
 Task<std::int64_t> Builds::clear_cache(Caller caller) {
-    if (running_ != 0 || pruning_) throw Error(Code::conflict, "a build is using the cache");
+    if (running_ != 0 || slots_.pruning) throw Error(Code::conflict, "a build is using the cache");
     const std::int64_t layers = co_await prune(caller, context_.clock.now() + 24h);
     // A build on another replica, or one whose steps have yet to come, may need the uploads.
     if (std::ranges::count(co_await context_.database.read(store::unfinished_builds), caller.org, &Build::org) == 0)
@@ -204,9 +225,13 @@ Task<Build> Builds::get(Caller caller, BuildId id) {
     co_return co_await context_.database.read([&](store::Sql& sql) { return store::get_build(sql, caller, id); });
 }
 
-Task<store::Page<Build>> Builds::list(Caller caller, std::string name, store::PageRequest page) {
+Task<store::Page<Build>> Builds::list(Caller caller, std::optional<std::string> name, store::PageRequest page) {
     co_return co_await context_.database.read(
         [&](store::Sql& sql) { return store::list_builds(sql, caller, name, page); });
+}
+
+Task<std::optional<BuildSource>> Builds::source_of(const Build& build) {
+    co_return co_await context_.database.read([&](store::Sql& sql) { return store::find_source(sql, build.id); });
 }
 
 Task<Build> Builds::cancel(Caller caller, BuildId id) {

@@ -7,7 +7,8 @@ namespace berth::control {
 
 class Builds {
 public:
-    explicit Builds(BuildServices services) : services_(services), context_(services.context) {}
+    Builds(BuildServices services, std::optional<std::int64_t> at_once)
+        : services_(services), context_(services.context), slots_{at_once} {}
 
     /// Before any request.
     Task<> open();
@@ -21,7 +22,8 @@ public:
 
     Task<Build> submit(Caller caller, BuildRequest request, store::Idempotency key);
     Task<Build> get(Caller caller, BuildId id);
-    Task<store::Page<Build>> list(Caller caller, std::string name, store::PageRequest page);
+    Task<store::Page<Build>> list(Caller caller, std::optional<std::string> name, store::PageRequest page);
+    Task<std::optional<BuildSource>> source_of(const Build& build);
     Task<Build> cancel(Caller caller, BuildId id);
 
     struct News {
@@ -37,15 +39,16 @@ public:
 private:
     Task<> carry_out(BuildId id, Caller caller, BuildRequest request, EffectivePolicy effective, ScopeExit claim);
     Task<> execute(Progress& progress, Caller caller, BuildRequest request, EffectivePolicy effective);
+    PlacementConstraints preference_of(const Build& build, const std::string& last_node) const;
+    Task<> run_builder(Progress& progress, Builder& builder);
     Task<std::int64_t> prune(Caller caller, Timestamp unused_since);
     Task<> keep_tidy();
 
     BuildServices services_;
     Context& context_;
     std::map<BuildId, Progress> under_way_;
-    int running_ = 0;
-    bool pruning_ = false;
-    Signal changed_;
+    BuildSlots slots_;
+    int running_ = 0;  ///< Those that may be using layers, with or without a slot.
     std::vector<SnapshotId> replaced_;
 };
 

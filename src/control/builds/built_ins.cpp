@@ -107,6 +107,18 @@ Task<BuildId> BuiltIns::build_if_needed(Caller caller, std::string name) {
     co_return BuildId();
 }
 
+Task<std::optional<std::string>> BuiltIns::progress(Caller caller, std::string name) {
+    if (!is_built_in(name)) co_return std::nullopt;
+    co_return co_await context_.database.read([&](store::Sql& sql) -> std::optional<std::string> {
+        const std::vector<Build> newest = store::list_builds(sql, caller, name, {1}).items;
+        // The log of an admin's own build under that name is not for every key.
+        if (newest.empty() || newest[0].finished() ||
+            std::ranges::count(newest[0].tags, find_built_in(name)->version_tag) == 0)
+            return std::nullopt;
+        return store::last_line(sql, newest[0].id).value_or(BuildLine{.text = "starting"}).text;
+    });
+}
+
 Task<> BuiltIns::ensure(Caller caller, std::string name, std::function<bool()> wanted) {
     if (!is_built_in(name)) co_return;
     const BuildId id = co_await build_if_needed(caller, name);

@@ -21,6 +21,9 @@ public:
     /// says to stop waiting.
     Task<> ensure(Caller caller, std::string name, std::function<bool()> wanted);
 
+    /// The last line of its log, while the template is being built.
+    Task<std::optional<std::string>> progress(Caller caller, std::string name);
+
 private:
     /// Returns the build to wait for, if there is one.
     Task<BuildId> build_if_needed(Caller caller, std::string name);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/builds/build_vm.hpp"
-#include "control/builds/uploads.hpp"
+#include "control/uploads/uploads.hpp"
 #include "model/templates/stage_state.hpp"
 
 namespace berth::control {

@@ -29,8 +29,8 @@ std::vector<std::string> tool_environment() {
 
 Error bad_image(const std::string& why) { return {Code::invalid_request, "the image is not usable: " + why}; }
 
-std::string blob_name(const json::value& descriptor) {
-    const auto digest = from_json<std::string>(descriptor.at("digest"));
+std::string blob_name(const json::value& written) {
+    const auto digest = from_json<std::string>(written);
     if (!digest.starts_with("sha256:") || !is_lower_hex(digest.substr(7)))
         throw bad_image("it has the digest " + quote(digest));
     return digest.substr(7);
@@ -81,6 +81,13 @@ Task<std::string> ImageSource::run_confined(std::vector<std::string> arguments) 
                     printable(split(trim(said.substr(start == std::string::npos ? 0 : start + 4)), '\n')[0], 1000));
 }
 
+Task<std::string> ImageSource::inspect(std::string reference, std::vector<std::string> options) {
+    options.insert(options.begin(), "inspect");
+    if (on_loopback_) options.emplace_back("--tls-verify=false");
+    options.push_back(std::move(reference));
+    return skopeo(std::move(options));
+}
+
 Task<std::string> ImageSource::find_in_registry(std::string reference,
                                                 const std::map<std::string, RegistryLogin>& logins,
                                                 const std::vector<std::string>& permitted) {
@@ -108,9 +115,7 @@ Task<std::string> ImageSource::find_in_registry(std::string reference,
     const std::size_t at = reference.find('@');
     const std::string repository = reference.substr(0, std::min(at, reference.find(':', registry.size())));
     if (at != std::string::npos) reference = repository + reference.substr(at);
-    std::vector<std::string> arguments{"inspect", "--raw", "docker://" + reference};
-    if (on_loopback_) arguments.insert(arguments.begin() + 1, "--tls-verify=false");
-    const std::string digest = "sha256:" + sha256_hex(co_await skopeo(std::move(arguments)));
+    const std::string digest = "sha256:" + sha256_hex(co_await inspect("docker://" + reference, {"--raw"}));
     if (at != std::string::npos && !reference.ends_with(digest))
         throw bad_image("it does not have the digest that was asked for");
     pinned_ = "docker://" + repository + "@" + digest;
@@ -125,42 +130,76 @@ Task<std::string> ImageSource::use_upload(std::string digest) {
 
 /// The directory has been another's to write to.
 Fd ImageSource::open_fetched(const std::string& name) const {
-    const Fd folder = open_file(directory_ / "image", O_PATH | O_DIRECTORY | O_NOFOLLOW);
+    Fd folder = open_file(directory_, O_PATH | O_DIRECTORY);
+    for (const Path& part : blobs_) folder = open_file(path_of(folder) / part, O_PATH | O_DIRECTORY | O_NOFOLLOW);
     Fd file = open_file(path_of(folder) / name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     if (!std::filesystem::is_regular_file(path_of(file))) throw bad_image(quote(name) + " is no file");
     return file;
 }
 
-Task<ImageSource::Image> ImageSource::fetch() {
-    if (!pinned_.empty()) {
-        std::vector<std::string> arguments{"copy", "--quiet", "--retry-times=2", pinned_, "dir:image"};
-        if (on_loopback_) arguments.insert(arguments.begin() + 1, "--src-tls-verify=false");
-        co_await skopeo(std::move(arguments));
-    } else if (co_await attempt(discard(skopeo({"copy", "--quiet", "docker-archive:archive.tar", "dir:image"})))) {
-        // skopeo would give the archive's files their owners, which it has no right to do.
-        co_await run_confined({"tar", "--extract", "--file=archive.tar", "--one-top-level=layout"});
-        if (!std::filesystem::exists(std::filesystem::symlink_status(directory_ / "layout/index.json")))
-            throw bad_image("it is neither an OCI archive nor one of `docker save` with one image");
-        co_await skopeo({"copy", "--quiet", "oci:layout", "dir:image"});
-    }
+Task<> ImageSource::read_archive() {
+    blobs_ = "image";
+    if (!co_await attempt(discard(skopeo({"copy", "--quiet", "docker-archive:archive.tar", "dir:image"})))) co_return;
+    // skopeo would give the archive's files their owners, which it has no right to do.
+    co_await run_confined({"tar", "--extract", "--file=archive.tar", "--one-top-level=layout"});
+    if (!std::filesystem::exists(std::filesystem::symlink_status(directory_ / "layout/index.json")))
+        throw bad_image("it is neither an OCI archive nor one of `docker save` with one image");
+    co_await skopeo({"copy", "--quiet", "oci:layout", "dir:image"});
+}
 
+Task<ImageSource::Image> ImageSource::describe() {
     Image image;
     try {
-        const json::value manifest = parse_untrusted_json(read_all(open_fetched("manifest.json"), max_manifest));
-        const json::value description =
-            parse_untrusted_json(read_all(open_fetched(blob_name(manifest.at("config"))), max_manifest));
+        json::value description;
+        if (pinned_.empty()) {
+            co_await read_archive();
+            const json::value manifest = parse_untrusted_json(read_all(open_fetched("manifest.json"), max_manifest));
+            description = parse_untrusted_json(
+                read_all(open_fetched(blob_name(manifest.at("config").at("digest"))), max_manifest));
+            for (const json::value& layer : manifest.at("layers").as_array())
+                image.layers.push_back(blob_name(layer.at("digest")));
+        } else {
+            description = parse_untrusted_json(co_await inspect(pinned_, {"--raw", "--config"}));
+            const json::value summary = parse_untrusted_json(co_await inspect(pinned_, {"--no-tags"}));
+            for (const json::value& layer : summary.at("Layers").as_array()) image.layers.push_back(blob_name(layer));
+        }
         if (description.at("architecture") != "amd64" || description.at("os") != "linux")
             throw bad_image("it is not for linux/amd64");
         if (const json::value* config = description.as_object().if_contains("config");
             config != nullptr && config->is_object())
             image.config = config->get_object();
-        if (manifest.at("layers").as_array().size() > 256) throw bad_image("it has more than 256 layers");
-        for (const json::value& layer : manifest.at("layers").as_array())
-            image.layers.push_back(open_fetched(blob_name(layer)));
     } catch (const std::logic_error&) {
         throw bad_image("its manifest is neither OCI's nor version 2 of Docker's");
     }
+    if (image.layers.size() > 256) throw bad_image("it has more than 256 layers");
     co_return image;
+}
+
+Task<> ImageSource::download(const Image& image, std::size_t first) {
+    std::vector<std::string> arguments{"copy", "--quiet", "--retry-times=2"};
+    if (on_loopback_) arguments.emplace_back("--src-tls-verify=false");
+    if (first == 0) {
+        blobs_ = "image";
+        arguments.insert(arguments.end(), {pinned_, "dir:image"});
+    } else {
+        // skopeo leaves out the blobs that an OCI layout has a file for, so an empty one stands in for each.
+        blobs_ = "image/blobs/sha256";
+        std::vector<std::string> stand_ins{"sh", "-c", R"(mkdir -p "$0" && cd "$0" && for name; do : >"$name"; done)",
+                                           blobs_};
+        const std::span<const std::string> all = image.layers;
+        std::ranges::copy_if(all.first(first), std::back_inserter(stand_ins), [&](const std::string& name) {
+            return std::ranges::count(all.subspan(first), name) == 0;
+        });
+        co_await run_confined(std::move(stand_ins));
+        arguments.insert(arguments.end(),
+                         {"--remove-signatures", "--dest-oci-accept-uncompressed-layers", pinned_, "oci:image"});
+    }
+    co_await skopeo(std::move(arguments));
+}
+
+Task<Fd> ImageSource::open_layer(const Image& image, std::size_t index) {
+    if (blobs_.empty()) co_await download(image, index);
+    co_return open_fetched(image.layers.at(index));
 }
 
 }  // namespace berth::control

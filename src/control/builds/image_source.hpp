@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/builds/progress.hpp"
-#include "control/builds/uploads.hpp"
+#include "control/uploads/uploads.hpp"
 
 namespace berth::control {
 
@@ -10,7 +10,7 @@ class ImageSource {
 public:
     struct Image {
         json::object config;
-        std::vector<Fd> layers;
+        std::vector<std::string> layers;  ///< Their digests, in hex. skopeo checks them.
     };
 
     ImageSource(Uploads& uploads, Progress& progress)
@@ -24,17 +24,24 @@ public:
                                        const std::vector<std::string>& permitted);
     Task<std::string> use_upload(std::string digest);
 
-    Task<Image> fetch();
+    Task<Image> describe();
+
+    /// The first call fetches this layer and those above it.
+    Task<Fd> open_layer(const Image& image, std::size_t index);
 
 private:
     Task<std::string> skopeo(std::vector<std::string> arguments);
     Task<std::string> run_confined(std::vector<std::string> arguments);
+    Task<std::string> inspect(std::string reference, std::vector<std::string> options);
+    Task<> read_archive();
+    Task<> download(const Image& image, std::size_t first);
     Fd open_fetched(const std::string& name) const;
 
     Uploads& uploads_;
     Progress& progress_;
     Path directory_;
     std::string pinned_;
+    Path blobs_;  ///< Within the directory, once they are there.
     bool on_loopback_ = false;
     std::string credentials_ = "{}";
 };

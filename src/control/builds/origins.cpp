@@ -1,28 +1,34 @@
 // What a stage starts from.
+#include "base/crypto/crypto.hpp"
 #include "control/builds/builder.hpp"
 #include "control/builds/built_ins.hpp"
-#include "control/builds/image_source.hpp"
 #include "model/words.hpp"
 #include "store/queries/tenant_queries.hpp"
 
 namespace berth::control {
 namespace {
 
-/// The agent needs nothing of the disk, so it boots on an empty one and fills it.
-Task<> unpack_image(ImageSource& source, BuildVm& build_vm, Shape shape, BuildJob& job, Threads& threads,
-                    json::object& config) {
-    const ImageSource::Image image = co_await source.fetch();
-    co_await build_vm.make_disk(shape.disk_mib, worker::Content::nothing);
-    co_await build_vm.boot(shape);
-    for (std::size_t i = 0; i < image.layers.size(); ++i) {
-        job.progress.say("  layer " + std::to_string(i + 1) + " of " + std::to_string(image.layers.size()) + ", " +
-                         std::to_string(file_size(image.layers[i]) / kib) + " KiB");
-        co_await build_vm.unpack({.path = {"/"}, .build_root = "/", .layer = true}, image.layers[i], threads);
-    }
-    config = image.config;
-    StageState state;
-    state.adopt_image(config);
-    co_await build_vm.make_directory({.path = {state.absolute(".")}, .parents = true, .build_root = "/"});
+/// `work` says nothing for minutes, so this says that it is still going on.
+Task<> with_signs_of_life(BuildJob& job, Task<> work) {
+    Signal ended;
+    bool has_ended = false;
+    const auto run = [&]() -> Task<> {
+        const ScopeExit tell([&] {
+            has_ended = true;
+            ended.notify_all();
+        });
+        co_await std::move(work);
+    };
+    const auto report = [&]() -> Task<> {
+        constexpr auto interval = 15s;
+        for (auto elapsed = interval;; elapsed += interval) {
+            if (co_await ended.wait_until([&] { return has_ended; }, job.context.clock.after(interval))) co_return;
+            job.progress.say("  still installing packages, after " + std::to_string(elapsed.count()) + " s");
+            co_await job.progress.store();
+        }
+    };
+    co_await job.progress.store();
+    co_await both(run(), report());
 }
 
 Task<> look_up_release(Releases& releases, Caller caller, std::string reference, std::optional<Release>& found) {
@@ -65,7 +71,7 @@ Task<Builder::Result> Builder::origin(OriginKind kind, std::string name, std::si
         result.state.adopt_image({});
         const std::int64_t size = result.shape.disk_mib;
         result.layer = co_await layer_for("scratch " + std::to_string(size),
-                                          [&] { return vm_.make_disk(size, worker::Content::nothing); });
+                                          [&] { return vm_.make_disk(size, worker::Content::nothing); }, {});
         co_return result;
     }
     // A template may be named after the image that it is built from.
@@ -86,14 +92,14 @@ Task<Builder::Result> Builder::from_release(Release release) {
     const std::int64_t size = result.shape.disk_mib;
     if (release.disk.empty()) {
         result.layer = co_await layer_for(job_.worker->info().base.digest + " " + std::to_string(size),
-                                          [&] { return vm_.make_disk(size, worker::Content::base); });
+                                          [&] { return vm_.make_disk(size, worker::Content::base); }, {});
         co_return result;
     }
     if (size < release.shape.disk_mib)
         throw invalid_field("the disk",
                             "must have at least the template's " + std::to_string(release.shape.disk_mib) + " MiB");
     const Layer own{.disk = release.disk, .disk_mib = release.disk_mib};
-    result.layer = co_await layer_for(release.digest, [&] { return vm_.take_disk(own); });
+    result.layer = co_await layer_for(release.digest, [&] { return vm_.take_disk(own); }, {});
     co_return result;
 }
 
@@ -103,7 +109,7 @@ Task<Builder::Result> Builder::from_packages(std::string built_in) {
     const std::int64_t size = result.shape.disk_mib;
     progress_.say("  from the host's packages, which takes some minutes the first time");
     result.layer = co_await layer_for(built_in + " " + job_.worker->info().base.digest + " " + std::to_string(size),
-                                      [&] { return vm_.make_disk(size, content); });
+                                      [&] { return with_signs_of_life(job_, vm_.make_disk(size, content)); }, {});
     co_return result;
 }
 
@@ -115,13 +121,46 @@ Task<Builder::Result> Builder::from_image(OriginKind kind, std::string name) {
     const std::string digest = kind == OriginKind::archive
                                    ? co_await source.use_upload(name)
                                    : co_await source.find_in_registry(name, request_.logins, registries);
-    result.layer = co_await layer_for("image " + digest + " " + std::to_string(result.shape.disk_mib), [&] {
-        return unpack_image(source, vm_, result.shape, job_, services_.uploads.threads(), image_config_);
-    });
+    // A smaller disk serves too, since a boot grows it.
+    result.layer = co_await layer_for("image " + digest, [&] { return unpack_image(source, result.shape); },
+                                      {.largest_mib = result.shape.disk_mib});
     result.state.adopt_image(result.layer.image_config);
     // The next boot adds the gateway's certificate to the image's own.
     co_await vm_.close();
     co_return result;
+}
+
+/// The agent needs nothing of the disk, so it boots on an empty one and fills it.
+Task<> Builder::enter_image(const Layer& below, Shape shape) {
+    if (!below.disk.empty()) co_return co_await vm_.enter(below, shape);
+    co_await vm_.make_disk(shape.disk_mib, worker::Content::nothing);
+    co_await vm_.boot(shape);
+}
+
+/// Keeps the disk after each of the image's layers, for the images that begin with the same ones.
+Task<> Builder::unpack_image(ImageSource& source, Shape shape) {
+    const ImageSource::Image image = co_await source.describe();
+    Layer below;
+    std::string chain = "image layers";
+    for (std::size_t i = 0; i < image.layers.size(); ++i) {
+        const std::string title = "  layer " + std::to_string(i + 1) + " of " + std::to_string(image.layers.size());
+        bool is_shared = true;
+        const auto unpack = [&]() -> Task<> {
+            is_shared = false;
+            const Fd tar = co_await source.open_layer(image, i);
+            progress_.say(title + ", " + std::to_string(file_size(tar) / kib) + " KiB");
+            co_await enter_image(below, shape);
+            co_await vm_.unpack({.path = {"/"}, .build_root = "/", .layer = true}, tar, services_.uploads.threads());
+        };
+        chain = sha256_hex(chain + image.layers[i]);
+        below = co_await layer_for(chain, unpack, {false, shape.disk_mib});
+        if (is_shared) progress_.say(title + ", shared with an earlier image");
+    }
+    co_await enter_image(below, shape);
+    StageState state;
+    state.adopt_image(image.config);
+    co_await vm_.make_directory({.path = {state.absolute(".")}, .parents = true, .build_root = "/"});
+    image_config_ = image.config;
 }
 
 Task<Builder::Result> Builder::from_sandbox(SandboxId id) {
@@ -148,7 +187,7 @@ Task<Builder::Result> Builder::from_sandbox(SandboxId id) {
     Result result = blank(snapshot.shape);
     result.shape.disk_mib = std::max(result.shape.disk_mib, snapshot.shape.disk_mib);
     result.state.config = inherited(snapshot.config, request_.recipe);
-    result.layer = co_await layer_for(snapshot.id.str(), [this] { return progress_.check(); });
+    result.layer = co_await layer_for(snapshot.id.str(), [this] { return progress_.check(); }, {});
     co_return result;
 }
 

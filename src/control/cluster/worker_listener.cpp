@@ -1,6 +1,7 @@
 #include "control/cluster/worker_listener.hpp"
 
 #include "control/cluster/leases.hpp"
+#include "control/fleet/capacity_queue.hpp"
 
 namespace berth::control {
 namespace {
@@ -122,6 +123,7 @@ void WorkerListener::take_notice(const Session& session, const std::string& name
     if (name == calls::status.name) {
         take_status(node, body, context_.capabilities.remote_workers);
         relief_.consider(session.node);
+        context_.changes.receive(room_topic);
     }
     if (name == calls::trouble.name) node.inspection_wanted = true;
     if (const auto vm = cluster::notice_as(calls::admitted, name, body)) node.unbook(*vm);

@@ -71,6 +71,7 @@ void Committer::apply(Sandbox& sandbox, Timestamp time) const {
     sandbox.state = next.state;
     sandbox.vm = next.vm;
     sandbox.saved = next.saved;
+    sandbox.has_ancestors_identity = next.has_ancestors_identity;
     sandbox.shape = next.shape;
     sandbox.placement = next.placement;
     sandbox.template_digest = next.template_digest;

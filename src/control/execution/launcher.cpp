@@ -9,6 +9,7 @@ namespace berth::control {
 void Launcher::take_over(const VmId& vm, const Shape& shape) {
     next_.vm = vm;
     next_.saved = {};
+    next_.has_ancestors_identity = false;
     next_.shape = shape;
     if (const auto& info = staging_.worker()->node().info) next_.placement = info->placement;
     ++next_.generation;
@@ -98,6 +99,7 @@ Task<> Launcher::unpack(SnapshotId snapshot, bool to_boot) {
 Task<> Launcher::boot() {
     if (next_.vm.empty()) co_await unpack(next_.saved, true);
     const Shape shape = before_.spec.resources.at_boot(next_.shape);
+    staging_.redeem_promise();
     // `unpack` has reserved the memory for a new VM.
     if (next_.vm == before_.vm) services_.fleet.reserve(*staging_.worker(), next_.vm, shape);
     ScopeExit phase = transition_.timeline.time("boot");

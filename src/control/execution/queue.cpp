@@ -9,11 +9,18 @@ constexpr std::size_t max_queued = 100;
 constexpr std::array need_no_disk{Action::remove, Action::rollback, Action::update, Action::enable_snapshots,
                                   Action::disable_snapshots};
 
-/// The sandbox's snapshot with this id, or its newest with this label that has not failed.
-std::optional<Snapshot> snapshot_named(store::Sql& sql, const SandboxId& id, const std::string& name) {
-    for (Snapshot& snapshot : store::snapshots_of(sql, id)) {
-        if (snapshot.id.str() == name || (snapshot.label == name && snapshot.state != SnapshotState::failed))
-            return std::move(snapshot);
+/// The snapshot with this id, or the newest with this label that has not failed. The sandbox's own come first, and then
+/// those of each ancestor.
+std::optional<Snapshot> snapshot_named(store::Sql& sql, const Sandbox& sandbox, const std::string& name) {
+    std::vector<SandboxId> owners = sandbox.ancestors;
+    owners.insert(owners.begin(), sandbox.id);
+    for (const SandboxId& owner : owners) {
+        for (Snapshot& snapshot : store::snapshots_of(sql, owner)) {
+            // Or else a key could read a snapshot beyond its scope through a sandbox within it.
+            if (!within_scope(snapshot.scope, sandbox.spec.network.scope)) continue;
+            if (snapshot.id.str() == name || (snapshot.label == name && snapshot.state != SnapshotState::failed))
+                return std::move(snapshot);
+        }
     }
     return std::nullopt;
 }
@@ -22,7 +29,7 @@ std::optional<Snapshot> snapshot_named(store::Sql& sql, const SandboxId& id, con
 Snapshot source_of(store::Sql& sql, const Operation& operation) {
     const OperationInput& input = operation.input;
     if (input.snapshot.empty())
-        throw Error(Code::not_found, "the sandbox has no snapshot " + quote(input.snapshot_name));
+        throw Error(Code::not_found, "the sandbox and its ancestors have no snapshot " + quote(input.snapshot_name));
     Snapshot found = store::get_snapshot(sql, {operation.org}, input.snapshot);
     found.require_ready();
     return found;
@@ -92,7 +99,7 @@ void fail_snapshot(store::Sql& sql, const Operation& operation, const Error& fai
 
 }  // namespace
 
-Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, OperationInput input) {
+Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, OperationInput input, OperationId id) {
     const std::size_t queued = store::unfinished_operations(sql, sandbox.id).size();
     // A sandbox's backlog must not keep the operator from changing a profile.
     const bool for_profile = input.patch.network && input.automatic;
@@ -111,7 +118,7 @@ Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, Operat
     const Timestamp time = sql.now();
     // The snapshot is named now, so that neither expiry nor a delete can take it while the rollback waits.
     if (action == Action::rollback)
-        input.snapshot = snapshot_named(sql, sandbox.id, input.snapshot_name).value_or(Snapshot()).id;
+        input.snapshot = snapshot_named(sql, sandbox, input.snapshot_name).value_or(Snapshot()).id;
     if (action == Action::snapshot || action == Action::checkpoint) {
         input.snapshot = SnapshotId::generate(*sql.ids);
         const Snapshot snapshot{.id = input.snapshot,
@@ -125,11 +132,12 @@ Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, Operat
                                 .template_ref = sandbox.spec.template_ref,
                                 .template_digest = sandbox.template_digest,
                                 .env = sandbox.spec.env,
+                                .ancestors = sandbox.ancestors,
                                 .created_at = time};
         store::require_quota(sql, sandbox.org, snapshot.charge());
         store::put(sql, snapshot);
     }
-    Operation operation{.id = OperationId::generate(*sql.ids),
+    Operation operation{.id = id.empty() ? OperationId::generate(*sql.ids) : std::move(id),
                         .org = sandbox.org,
                         .scope = sandbox.spec.network.scope,
                         .sandbox = sandbox.id,

@@ -16,7 +16,8 @@ struct Job {
 inline bool takes_snapshot(Action action) { return action == Action::snapshot || action == Action::checkpoint; }
 
 /// Adds an operation. Throws `rate_limited` if the queue is full.
-Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, OperationInput input = {});
+Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, OperationInput input = {},
+                  OperationId id = {});
 
 /// Queues an update that works the sandbox's effective policy out anew, and gives that to its VM.
 Operation enqueue_policy_refresh(store::Sql& sql, const Sandbox& sandbox, std::string actor = "");

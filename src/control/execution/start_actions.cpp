@@ -7,7 +7,7 @@
 namespace berth::control::actions {
 namespace {
 
-Sandbox child_of(const Sandbox& parent, IdSource& ids) {
+Sandbox child_of(const Sandbox& parent, const ChildPatch& patch, IdSource& ids) {
     Sandbox child{.id = SandboxId::generate(ids),
                   .org = parent.org,
                   .parent = parent.id,
@@ -18,7 +18,8 @@ Sandbox child_of(const Sandbox& parent, IdSource& ids) {
                   .shape = parent.shape,
                   .state = State::running,
                   .generation = 1};
-    child.spec.name.reset();
+    child.descend_from(parent.id, parent.ancestors);
+    patch.apply(child.spec);
     if (std::exchange(child.spec.disposable, false)) {
         child.spec.idle = IdlePolicy::standard();
         child.spec.schedule = {};
@@ -58,7 +59,7 @@ Task<> start_child(Run& run, Sandbox& child, SnapshotId source) {
     child.placement = co_await worker->start({child.vm, child.shape, std::move(source), {}, identity_of(child.id)});
 }
 
-void store_child(store::Sql& sql, Run& run, Sandbox& child) {
+void store_child(store::Sql& sql, Run& run, Sandbox child, const std::optional<NetworkPatch>& network) {
     const Timestamp time = child.created_at = child.updated_at = child.scheduled_snapshot_at = sql.now();
     child.activity.note(Activity::command, time);
     std::optional<Lifetime>& lifetime = child.spec.lifetime;
@@ -66,9 +67,11 @@ void store_child(store::Sql& sql, Run& run, Sandbox& child) {
     if (!run.input.term) child.spec.drop_lifetime();
     if (lifetime) lifetime->follow(State::creating, State::running, time);
     take_volumes(sql, {child.org}, child);
+    const NetworkSpec inherited = child.spec.network;
+    if (network) change_network(sql, child, *network, run.input.actor);
     store::put(sql, child);
     store::put_metadata(sql, child);
-    if (child.spec.network != NetworkSpec()) audit_policy(sql, child, run.input.actor);
+    if (child.spec.network == inherited && inherited != NetworkSpec()) audit_policy(sql, child, run.input.actor);
     run.committer.apply_policy_after(sql, child);
 }
 
@@ -89,7 +92,8 @@ Task<> create(Run& run) {
 }
 
 Task<> restore_saved(Run& run) {
-    return advised(run.launcher.restore(run.before.saved, run.before.shape, run.before.placement, std::nullopt),
+    const auto identity = run.before.has_ancestors_identity ? std::optional(identity_of(run.before.id)) : std::nullopt;
+    return advised(run.launcher.restore(run.before.saved, run.before.shape, run.before.placement, identity),
                    "kill the sandbox and then start it");
 }
 
@@ -118,6 +122,7 @@ Task<> roll_back(Run& run) {
         const WorkerRef& worker = run.staging.choose({.near = target.placement.node_id, .reads = target.id});
         co_await run.staging.fetch(target.id);
         run.next.vm = {};
+        run.next.has_ancestors_identity = target.sandbox != run.before.id;
         run.next.saved = run.staging.new_snapshot(SnapshotType::full);
         if (target.placement.machine) run.next.placement = target.placement;
         co_await advised(worker->copy_snapshot(target.id, run.next.saved, SnapshotType::full), advice);
@@ -135,9 +140,10 @@ Task<> fork(Run& run) {
     constraints.near = run.staging.choose_near_disk()->node_id();
     constraints.insists_on_near = true;
     std::vector<Sandbox> children;
+    const ForkPatches patches = run.input.children.value_or(ForkPatches());
     bool spreads = false;
     for (std::int64_t i = 0; i < run.input.count; ++i) {
-        Sandbox& child = children.emplace_back(child_of(run.before, services.context.ids));
+        Sandbox& child = children.emplace_back(child_of(run.before, patches.of_child(i), services.context.ids));
         const WorkerRef worker = services.fleet.choose(constraints);
         spreads = spreads || worker->node_id() != constraints.near;
         child.vm = run.staging.new_vm(worker);
@@ -159,7 +165,8 @@ Task<> fork(Run& run) {
     phase.run();
 
     co_await run.committer.commit(Committer::Then::finish, [&](store::Sql& sql, Sandbox&) {
-        for (Sandbox& child : children) store_child(sql, run, child);
+        for (std::size_t i = 0; i < children.size(); ++i)
+            store_child(sql, run, children[i], patches.of_child(i).network);
     });
 }
 

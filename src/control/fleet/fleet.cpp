@@ -134,22 +134,26 @@ void Fleet::reserve(cluster::WorkerHandle& worker, const VmId& vm, const Shape& 
     worker.book(vm, shape);
 }
 
-void Fleet::require_room(const PlacementConstraints& constraints, std::int64_t count) const {
-    std::int64_t room = 0;
-    for (const auto& [id, node] : nodes_) {
-        room += room_soon_on(*node, constraints);
-        if (room >= count) return;
-    }
-    throw no_room(nodes_, constraints, count);
+bool Fleet::has_room(const PlacementConstraints& constraints, std::int64_t count) const {
+    for (const auto& [id, node] : nodes_) count -= room_soon_on(*node, constraints);
+    return count <= 0;
 }
 
-Reservation Fleet::promise(const PlacementConstraints& constraints) {
-    const auto found =
-        std::ranges::find_if(nodes_, [&](const auto& entry) { return room_soon_on(*entry.second, constraints) > 0; });
-    if (found == nodes_.end()) throw no_room(nodes_, constraints);
-    auto holder = std::make_shared<cluster::WorkerHandle>(found->second);
-    holder->book(VmId::generate(context_.ids), constraints.shape.value_or(Shape()));
-    return Reservation([kept = std::move(holder)]() mutable { kept.reset(); });
+bool Fleet::could_hold(const PlacementConstraints& constraints, std::int64_t count) const {
+    for (const auto& [id, node] : nodes_) count -= room_when_empty_on(*node, constraints);
+    return count <= 0 || !any_suits(nodes_, constraints);
+}
+
+Reservation Fleet::promise(const PlacementConstraints& constraints, std::int64_t count) {
+    if (!has_room(constraints, count)) throw no_room(nodes_, constraints, count);
+    std::vector<WorkerRef> holders;
+    for (const auto& [id, node] : nodes_) {
+        const std::int64_t here = std::min(count, room_soon_on(*node, constraints));
+        if (here > 0) holders.push_back(std::make_shared<cluster::WorkerHandle>(node));
+        for (std::int64_t i = 0; i < here; ++i, --count)
+            holders.back()->book(VmId::generate(context_.ids), constraints.shape.value_or(Shape()));
+    }
+    return Reservation([kept = std::move(holders)]() mutable { kept.clear(); });
 }
 
 void Fleet::require_current(store::Sql& sql, const cluster::WorkerHandle& worker, bool has_new_vm) {

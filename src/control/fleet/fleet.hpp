@@ -55,10 +55,14 @@ public:
     // These throw `capacity_unavailable`. Spare VMs do not count, since they give way.
     WorkerRef choose(const PlacementConstraints& constraints);
     void reserve(cluster::WorkerHandle& worker, const VmId& vm, const Shape& shape) const;
-    void require_room(const PlacementConstraints& constraints, std::int64_t count) const;
 
-    /// Keeps room for a create that is being accepted, though its worker is chosen only when it runs.
-    Reservation promise(const PlacementConstraints& constraints);
+    /// Keeps room for an operation that is being accepted, though its workers are chosen only when it runs.
+    Reservation promise(const PlacementConstraints& constraints, std::int64_t count = 1);
+
+    bool has_room(const PlacementConstraints& constraints, std::int64_t count) const;
+
+    /// False if the workers that suit would lack the room even when empty.
+    bool could_hold(const PlacementConstraints& constraints, std::int64_t count) const;
 
     /// Within the transaction that commits a job's work. Throws if the worker has got another fencing token since, or
     /// with `has_new_vm`, if it has been cordoned.

@@ -100,6 +100,10 @@ std::int64_t room_soon_on(const WorkerNode& node, const PlacementConstraints& co
     return free_for(node, constraints) / cost_on(node, constraints);
 }
 
+std::int64_t room_when_empty_on(const WorkerNode& node, const PlacementConstraints& constraints) {
+    return is_suitable(node, constraints) ? node.status.memory_mib / cost_on(node, constraints) : 0;
+}
+
 std::shared_ptr<WorkerNode> best_node(const WorkerNodes& nodes, const PlacementConstraints& constraints,
                                       double jitter) {
     std::shared_ptr<WorkerNode> best;

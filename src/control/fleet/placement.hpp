@@ -32,6 +32,9 @@ std::int64_t room_on(const cluster::WorkerNode& node, const PlacementConstraints
 /// Likewise, for a request that can wait until a node that is still starting is ready.
 std::int64_t room_soon_on(const cluster::WorkerNode& node, const PlacementConstraints& constraints);
 
+/// Likewise, once all of its VMs have gone.
+std::int64_t room_when_empty_on(const cluster::WorkerNode& node, const PlacementConstraints& constraints);
+
 /// Null if none has room. `jitter` keeps replicas that see the same from all choosing the same.
 std::shared_ptr<cluster::WorkerNode> best_node(const WorkerNodes& nodes, const PlacementConstraints& constraints,
                                                double jitter);

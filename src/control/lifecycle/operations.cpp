@@ -1,6 +1,7 @@
 #include "control/lifecycle/operations.hpp"
 
 #include "base/log.hpp"
+#include "control/fleet/capacity_queue.hpp"
 
 namespace berth::control {
 namespace {
@@ -41,6 +42,8 @@ void note_death(store::Sql& sql, const SandboxId& id, const std::map<VmId, Opera
 }  // namespace
 
 Task<> Operations::note_end(const Operation& operation, const Timeline& timeline) {
+    take_promise(operation.sandbox, operation.id).run();
+    context_.changes.receive(room_topic);
     services_.metrics.count(operation, timeline);
     const log::Fields fields{{"sandbox_id", operation.sandbox.str()},
                              {"operation_id", operation.id.str()},
@@ -53,6 +56,18 @@ Task<> Operations::note_end(const Operation& operation, const Timeline& timeline
     // An earlier run may have taken it on a worker that this run has not reached.
     if (operation.failure && takes_snapshot(operation.action))
         co_await services_.fleet.remove_snapshot(operation.input.snapshot);
+}
+
+ScopeExit Operations::promise(const SandboxId& id, const OperationId& operation, Reservation room) {
+    promised_[id][operation] = std::move(room);
+    return ScopeExit([=, this] { take_promise(id, operation).run(); });
+}
+
+Reservation Operations::take_promise(const SandboxId& id, const OperationId& operation) {
+    Reservation room = std::move(promised_[id][operation]);
+    promised_[id].erase(operation);
+    if (promised_[id].empty()) promised_.erase(id);
+    return room;
 }
 
 void Operations::kick(const SandboxId& id) {
@@ -142,11 +157,11 @@ Task<> Operations::run_next(SandboxId id) {
     // The time for which no server ran does not count against an operation.
     running_since_ = running_since_.value_or(time);
     const Timestamp give_up_at = std::max(job->operation.started_at.value_or(0), *running_since_) + rerun_time;
-    auto promised = promised_.extract(id);
+    Reservation promised = take_promise(id, job->operation.id);
     const auto transition = std::make_shared<Transition>(std::move(*job), context_.clock);
     running_[transition->operation.id] = transition;
     const ScopeExit end([&] { running_.erase(transition->operation.id); });
-    co_await execute(services_, *transition, promised ? std::move(promised.mapped()) : Reservation(), give_up_at);
+    co_await execute(services_, *transition, std::move(promised), give_up_at);
     co_await note_end(transition->operation, transition->timeline);
 }
 

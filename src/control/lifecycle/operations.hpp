@@ -18,9 +18,8 @@ public:
     /// Looks for work that another process has left.
     Task<> kick_all();
 
-    /// Keeps room for a create until it runs.
-    void promise(const SandboxId& id, Reservation room) { promised_[id] = std::move(room); }
-    void withdraw_promise(const SandboxId& id) { promised_.erase(id); }
+    /// Keeps room for an operation until it runs. The result withdraws the promise, unless it is dismissed.
+    ScopeExit promise(const SandboxId& id, const OperationId& operation, Reservation room);
 
     struct Death {
         VmId vm;
@@ -48,6 +47,7 @@ public:
 private:
     using Deaths = std::map<VmId, Death>;
 
+    Reservation take_promise(const SandboxId& id, const OperationId& operation);
     Task<> run_lane(SandboxId id);
     Task<std::optional<Job>> claim(SandboxId id);
     Task<> run_next(SandboxId id);
@@ -63,7 +63,7 @@ private:
     std::map<SandboxId, bool> lanes_;  ///< Whether there may be more to do.
     Signal lane_ended_;
     std::map<OperationId, std::shared_ptr<const Transition>> running_;  ///< Each has its operation as last committed.
-    std::map<SandboxId, Reservation> promised_;
+    std::map<SandboxId, std::map<OperationId, Reservation>> promised_;
     std::map<SandboxId, Deaths> deaths_;
 };
 

@@ -1,7 +1,5 @@
 #include "control/lifecycle/sandboxes.hpp"
 
-#include "control/policy/effective_policy.hpp"
-#include "control/storage/volume_locks.hpp"
 #include "store/queries/egress_queries.hpp"
 #include "store/queries/tenant_queries.hpp"
 
@@ -9,16 +7,6 @@ namespace berth::control {
 namespace {
 
 constexpr std::size_t max_exposures = 256;
-
-IdlePolicy default_idle_policy(store::Sql& sql, const Sandbox& sandbox) {
-    return template_settings_of(sql, sandbox).idle.value_or(IdlePolicy::standard());
-}
-
-Restrictions restrictions_in(store::Sql& sql, const Caller& caller, const SnapshotId& id) {
-    const Snapshot snapshot = store::get_snapshot(sql, caller, id);
-    if (snapshot.restrictions) return *snapshot.restrictions;
-    return store::find_sandbox(sql, snapshot.sandbox).value_or(Sandbox()).restrictions();
-}
 
 }  // namespace
 
@@ -40,122 +28,6 @@ Task<std::vector<StateChange>> Sandboxes::changes(Caller caller, store::ChangeFi
         [&](store::Sql& sql) { return store::list_changes(sql, caller, filter); });
 }
 
-Task<> Sandboxes::inherit_snapshot(const Caller& caller, Sandbox& sandbox) {
-    SandboxSpec& spec = sandbox.spec;
-    const Snapshot source = co_await get_snapshot(caller, spec.snapshot);
-    source.require_ready();
-    sandbox.shape = spec.resources.over(source.shape);
-    if (sandbox.shape.disk_mib != source.shape.disk_mib) {
-        throw invalid_field("resources.disk_mib", "must be the snapshot's, " + std::to_string(source.shape.disk_mib));
-    }
-    if (source.type == SnapshotType::full && spec.restore_memory && sandbox.shape != source.shape) {
-        throw invalid_field(
-            "resources", "must be the snapshot's, unless only its disk is used (restore_memory false, or --disk-only)");
-    }
-    if (source.type == SnapshotType::full && spec.restore_memory && (source.has_volumes || !spec.mounts.empty())) {
-        throw Error(Code::conflict,
-                    "a snapshot's memory cannot go with volumes to a new sandbox: use only its disk (restore_memory "
-                    "false, or --disk-only)",
-                    Reason::volume_in_use);
-    }
-    sandbox.config = source.config;
-    spec.template_ref = source.template_ref;
-    spec.env.insert(source.env.begin(), source.env.end());
-    sandbox.template_digest = source.template_digest;
-    sandbox.parent = source.sandbox;
-}
-
-Task<> Sandboxes::inherit_template(Sandbox& sandbox) {
-    const Release release = co_await releases_.find({sandbox.org}, sandbox.spec.template_ref);
-    if (release.disk.empty()) co_return;
-    sandbox.shape = sandbox.spec.resources.over(release.shape);
-    sandbox.template_digest = release.digest;
-}
-
-Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key) {
-    context_.phase.require_open();
-    caller.require_scope(spec.network.scope);
-    const Shape shape = spec.resources.over({});
-    Sandbox sandbox{
-        .id = SandboxId::generate(context_.ids), .org = caller.org, .spec = std::move(spec), .shape = shape};
-
-    // A refusal waits until the key has been looked up, since a repeated request must get its first answer.
-    std::optional<Error> refusal;
-    try {
-        limits_.check(sandbox.spec.resources);
-        if (!sandbox.spec.snapshot.empty()) co_await inherit_snapshot(caller, sandbox);
-        // An unknown template fails the operation, not the request.
-        if (sandbox.spec.snapshot.empty()) co_await unless_refused(inherit_template(sandbox));
-        for (const VolumeMount& mount : sandbox.spec.mounts) {
-            if (mount.volume.empty()) limits_.check_volume(mount.size_mib);
-            if (!mount.volume.empty() && !sandbox.spec.keeps_volume) co_await volumes_.vacate(caller, mount.volume);
-        }
-        operations_.promise(sandbox.id, fleet_.promise({.shape = sandbox.shape,
-                                                        .runtime = sandbox.spec.runtime,
-                                                        .strict_runtime = limits_.strict_runtime}));
-    } catch (const Error& error) {
-        refusal = error;
-    }
-
-    ScopeExit withdraw([&] { operations_.withdraw_promise(sandbox.id); });
-    const Accepted accepted = co_await context_.database.write([&](store::Sql& sql) {
-        if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
-        if (refusal) throw Error(*refusal);
-        sandbox.spec.network = settle_network(sql, caller, sandbox, network);
-        if (!sandbox.spec.snapshot.empty()) {
-            const Restrictions source = restrictions_in(sql, caller, sandbox.spec.snapshot);
-            NetworkPolicy& policy = sandbox.spec.network.policy;
-            if (!network.policy) policy = stricter_of(source.policy, policy);
-            sandbox.exposures = source.exposures;
-        }
-        if (sandbox.spec.network != NetworkSpec()) audit_policy(sql, sandbox, caller.key_id);
-        if (!sandbox.spec.own_idle_policy) sandbox.spec.idle = default_idle_policy(sql, sandbox);
-        take_volumes(sql, caller, sandbox);
-        store::require_quota(sql, caller.org, sandbox.charge());
-        sandbox.created_at = sandbox.updated_at = context_.clock.now();
-        sandbox.activity.note(Activity::command, sandbox.created_at);
-        store::put(sql, sandbox);
-        store::put_metadata(sql, sandbox);
-        const OperationInput input{
-            .snapshot = sandbox.spec.snapshot, .restore_memory = sandbox.spec.restore_memory, .cause = caller.cause};
-        Accepted fresh{enqueue(sql, sandbox, Action::create, input).id, sandbox.id};
-        store::remember(sql, caller, key, encode(fresh));
-        return fresh;
-    });
-    if (accepted.sandbox == sandbox.id) withdraw.dismiss();
-    co_return accepted;
-}
-
-Task<> Sandboxes::check_fork(Caller caller, SandboxId id, std::int64_t count) {
-    const Sandbox sandbox = co_await get(std::move(caller), std::move(id));
-    if (any_writable(sandbox.spec.mounts))
-        throw Error(Code::conflict, "cannot fork a sandbox that writes to a volume, since a volume has one writer",
-                    Reason::volume_in_use);
-    fleet_.require_room({sandbox.shape}, count);
-}
-
-Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, OperationInput input,
-                                 store::Idempotency key) {
-    context_.phase.require_open();
-    limits_.check(input.patch.resources);
-    std::optional<Error> refusal;
-    if (action == Action::fork) refusal = co_await attempt(check_fork(caller, id, input.count));
-    co_return co_await context_.database.write([&](store::Sql& sql) {
-        if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
-        if (refusal) throw Error(*refusal);
-        const Sandbox sandbox = store::get_sandbox(sql, caller, id);
-        if (action == Action::fork) store::require_quota(sql, caller.org, Charge().plus(sandbox.charge(), input.count));
-        if (input.patch.network) settle_network(sql, caller, sandbox, *input.patch.network);
-        if (input.patch.inherit_idle) input.patch.idle = default_idle_policy(sql, sandbox);
-        input.actor = caller.key_id;
-        input.cause = caller.cause;
-        const Operation operation = enqueue(sql, sandbox, action, input);
-        Accepted fresh{operation.id, id, operation.input.snapshot};
-        store::remember(sql, caller, key, encode(fresh));
-        return fresh;
-    });
-}
-
 Task<Timeout> Sandboxes::set_timeout(Caller caller, SandboxId id, Millis idle, store::Idempotency key) {
     co_return co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key)) return decode<Timeout>(*earlier);
@@ -175,8 +47,9 @@ Task<Timeout> Sandboxes::set_timeout(Caller caller, SandboxId id, Millis idle, s
 }
 
 Task<Operation> Sandboxes::perform(Caller caller, SandboxId id, Action action, OperationInput input,
-                                   store::Idempotency key) {
-    const Accepted accepted = co_await submit(caller, std::move(id), action, std::move(input), std::move(key));
+                                   store::Idempotency key, Patience patience) {
+    const Accepted accepted =
+        co_await submit(caller, std::move(id), action, std::move(input), std::move(key), std::move(patience));
     co_return co_await operations_.succeed(std::move(caller), accepted.operation);
 }
 
@@ -269,13 +142,10 @@ Task<Snapshot> Sandboxes::get_snapshot(Caller caller, SnapshotId id) {
     co_return co_await context_.database.read([&](store::Sql& sql) { return store::get_snapshot(sql, caller, id); });
 }
 
-Task<Restrictions> Sandboxes::restrictions_of(Caller caller, SnapshotId id) {
-    co_return co_await context_.database.read([&](store::Sql& sql) { return restrictions_in(sql, caller, id); });
-}
-
-Task<store::Page<Snapshot>> Sandboxes::list_snapshots(Caller caller, SandboxId only, store::PageRequest page) {
+Task<store::Page<Snapshot>> Sandboxes::list_snapshots(Caller caller, store::SnapshotFilter filter,
+                                                      store::PageRequest page) {
     co_return co_await context_.database.read(
-        [&](store::Sql& sql) { return store::list_snapshots(sql, caller, only, page); });
+        [&](store::Sql& sql) { return store::list_snapshots(sql, caller, filter, page); });
 }
 
 Task<Snapshot> Sandboxes::label_snapshot(Caller caller, SnapshotId id, std::optional<std::string> label) {

@@ -2,6 +2,7 @@
 // it is acknowledged.
 #pragma once
 
+#include "control/fleet/capacity_queue.hpp"
 #include "control/lifecycle/volumes.hpp"
 
 namespace berth::control {
@@ -22,23 +23,31 @@ BERTH_RECORD(Timeout, idle, expires_at)
 
 class Sandboxes {
 public:
-    Sandboxes(Context& context, const Limits& limits, Fleet& fleet, Releases& releases, Operations& operations,
-              ActivityLog& activity, Volumes& volumes)
+    Sandboxes(Context& context, const Limits& limits, Fleet& fleet, CapacityQueue& capacity, Releases& releases,
+              Operations& operations, ActivityLog& activity, Volumes& volumes)
         : context_(context),
           limits_(limits),
           fleet_(fleet),
+          capacity_(capacity),
           releases_(releases),
           operations_(operations),
           activity_(activity),
           volumes_(volumes) {}
 
-    Task<Accepted> create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key);
-    Task<Accepted> submit(Caller caller, SandboxId id, Action action, OperationInput input, store::Idempotency key);
+    Task<Accepted> create(Caller caller, SandboxSpec spec, NetworkPatch network, store::Idempotency key,
+                          Patience patience = {});
+    Task<Accepted> submit(Caller caller, SandboxId id, Action action, OperationInput input, store::Idempotency key,
+                          Patience patience = {});
+
+    /// Queues the action for each sandbox that matches, in one transaction.
+    Task<std::vector<Accepted>> submit_to_all(Caller caller, store::SandboxFilter filter, Action action,
+                                              store::Idempotency key);
+
     Task<Timeout> set_timeout(Caller caller, SandboxId id, Millis idle, store::Idempotency key);
 
     /// Submits, waits, and throws if the operation fails.
     Task<Operation> perform(Caller caller, SandboxId id, Action action, OperationInput input = {},
-                            store::Idempotency key = {});
+                            store::Idempotency key = {}, Patience patience = {});
 
     /// `change` runs within a transaction.
     Task<Sandbox> change_lifetime(Caller caller, SandboxId id, std::function<void(std::optional<Lifetime>&)> change);
@@ -69,19 +78,24 @@ public:
 
     Task<Snapshot> get_snapshot(Caller caller, SnapshotId id);
     Task<Restrictions> restrictions_of(Caller caller, SnapshotId id);
-    Task<store::Page<Snapshot>> list_snapshots(Caller caller, SandboxId only, store::PageRequest page);
+    Task<store::Page<Snapshot>> list_snapshots(Caller caller, store::SnapshotFilter filter, store::PageRequest page);
     Task<Snapshot> label_snapshot(Caller caller, SnapshotId id, std::optional<std::string> label);
     Task<> delete_snapshot(Caller caller, SnapshotId id);
 
 private:
     void bring_up_to_date(Sandbox& sandbox) const;
+
+    // Accepting operations, in admission.cpp.
+    Task<Snapshot> find_source(const Caller& caller, const SandboxSpec& spec);
     Task<> inherit_snapshot(const Caller& caller, Sandbox& sandbox);
     Task<> inherit_template(Sandbox& sandbox);
-    Task<> check_fork(Caller caller, SandboxId id, std::int64_t count);
+    Task<> prepare_create(const Caller& caller, Sandbox& sandbox);
+    Task<Demand> demand_of(const Caller& caller, const SandboxId& id, Action action, std::int64_t count);
 
     Context& context_;
     const Limits& limits_;
     Fleet& fleet_;
+    CapacityQueue& capacity_;
     Releases& releases_;
     Operations& operations_;
     ActivityLog& activity_;

@@ -55,6 +55,8 @@ void add_census(prometheus::Registry& registry, Census census) {
               {{"", committed}});
     add_gauge(registry, "berth_pool_vms", "This process's VMs in warm pools", "state",
               {{"ready", census.pooled.ready}, {"warming", census.pooled.warming}});
+    add_gauge(registry, "berth_waiting_requests", "Requests and builds that wait for room in this process", "",
+              {{"", census.waiting}});
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ struct Census {
     std::map<std::string, std::int64_t> sandboxes;  ///< By state.
     std::vector<NodeStatus> nodes;
     PoolCounts pooled;
+    std::int64_t waiting = 0;  ///< For room.
 };
 
 class Metrics {

@@ -17,6 +17,7 @@ constexpr const char* workload_path = "/sys/fs/cgroup/workload";
 /// Retained output and the agent's own needs.
 constexpr std::int64_t reserved_memory = 56 * mib;
 constexpr std::int64_t reserved_pids = 256;
+constexpr std::int64_t max_leftover = 2 * mib;
 
 bool write_setting(const Fd& directory, const char* name, std::string_view value) {
     const Fd file(::openat(directory.get(), name, O_WRONLY | O_CLOEXEC));
@@ -25,6 +26,21 @@ bool write_setting(const Fd& directory, const char* name, std::string_view value
 
 std::int64_t number_in(const Path& path, std::string_view key = "") {
     return number_after(read_file(path), key).value_or(0);
+}
+
+std::int64_t number_in(const Fd& file, std::string_view key) {
+    std::array<char, 256> text{};
+    std::ignore = ::pread(file.get(), text.data(), text.size() - 1, 0);
+    return number_after(text.data(), key).value_or(0);
+}
+
+/// Has a tree count from now on. False if the kernel cannot forget a peak, as before Linux 6.12, or if the tree still
+/// holds page cache, which would blur the next command's peak.
+bool restart_counts(ProcessTree& tree) {
+    if (::write(tree.peak.get(), "0", 1) < 0) return false;
+    tree.before = {};
+    tree.before = tree.usage();
+    return tree.before.peak_memory_bytes <= max_leftover;
 }
 
 /// Whether the cgroup whose `cgroup.events` this is has no process, and is not frozen.
@@ -37,6 +53,11 @@ bool is_vacant(const Fd& events) {
 }  // namespace
 
 bool ProcessTree::kill() const { return write_setting(directory, "cgroup.kill", "1"); }
+
+TreeUsage ProcessTree::usage() const {
+    return {number_in(cpu, "usage_usec") - before.cpu_micros, number_in(peak, ""),
+            number_in(memory_events, "oom_kill ") - before.oom_kills};
+}
 
 Workload::Workload() {
     const Path path = workload_path;
@@ -54,7 +75,7 @@ Workload::Workload() {
     write_file(path / "pids.max", std::to_string(pids));
     // Half, so that another command can still start beside a fork bomb.
     pids_per_tree_ = pids / 2;
-    write_file(path / "cgroup.subtree_control", "+pids");
+    write_file(path / "cgroup.subtree_control", "+memory +pids");
     touches_ = Fd(check(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC), "watch the cgroups"));
     check(::inotify_add_watch(touches_.get(), workload_path, IN_CLOSE_WRITE), "watch the cgroups");
 }
@@ -66,11 +87,7 @@ void Workload::set_frozen(bool frozen) {
     frozen_ = frozen;
 }
 
-std::int64_t Workload::cpu_micros() const {
-    std::array<char, 64> text{};
-    std::ignore = ::pread(statistics_.get(), text.data(), text.size() - 1, 0);
-    return number_after(text.data(), "usage_usec").value_or(0);
-}
+std::int64_t Workload::cpu_micros() const { return number_in(statistics_, "usage_usec"); }
 
 void Workload::watch_newest(const ProcessTree& tree) {
     ::inotify_rm_watch(touches_.get(), newest_watch_);
@@ -91,12 +108,16 @@ bool Workload::is_as_new(const ProcessTree& tree) const {
 
 ProcessTree Workload::make_tree() {
     ProcessTree spare = std::exchange(spare_, {});
-    if (spare.directory && is_as_new(spare)) return spare;
+    if (spare.directory && is_as_new(spare) && restart_counts(spare)) return spare;
     if (spare.directory) ::unlinkat(directory_.get(), spare.name.c_str(), AT_REMOVEDIR);
     ProcessTree tree{std::to_string(++trees_made_)};
     check(::mkdirat(directory_.get(), tree.name.c_str(), 0755), "create the command's cgroup");
     tree.directory = Fd(check(::openat(directory_.get(), tree.name.c_str(), O_PATH | O_CLOEXEC), "open its cgroup"));
     tree.events = Fd(::openat(tree.directory.get(), "cgroup.events", O_RDONLY | O_CLOEXEC));
+    tree.cpu = Fd(::openat(tree.directory.get(), "cpu.stat", O_RDONLY | O_CLOEXEC));
+    tree.peak = Fd(::openat(tree.directory.get(), "memory.peak", O_RDWR | O_CLOEXEC));
+    if (!tree.peak) tree.peak = Fd(::openat(tree.directory.get(), "memory.peak", O_RDONLY | O_CLOEXEC));
+    tree.memory_events = Fd(::openat(tree.directory.get(), "memory.events", O_RDONLY | O_CLOEXEC));
     write_setting(tree.directory, "pids.max", std::to_string(pids_per_tree_));
     watch_newest(tree);
     return tree;

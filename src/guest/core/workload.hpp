@@ -9,11 +9,27 @@
 
 namespace berth::guest {
 
+/// What the processes of a cgroup have used.
+struct TreeUsage {
+    std::int64_t cpu_micros = 0;
+    std::int64_t peak_memory_bytes = 0;
+    std::int64_t oom_kills = 0;
+};
+
 /// The cgroup of one command and all its descendants.
 struct ProcessTree {
     std::string name;
     Fd directory;
     Fd events;
+
+    // They are opened at once, since a later open would count as a touch.
+    Fd cpu;
+    Fd peak;
+    Fd memory_events;
+    TreeUsage before;  ///< That of the commands which it has served already.
+
+    /// Since `before`.
+    TreeUsage usage() const;
 
     /// False if the tree is gone.
     bool kill() const;
@@ -30,7 +46,7 @@ public:
 
     ProcessTree make_tree();
 
-    /// For an init that limits its services' memory and CPU time. Each later command costs a little more.
+    /// For an init that limits its services' CPU time and I/O. Each later command costs a little more.
     void delegate_controllers() const;
 
     /// Leaves `tree` without a directory, unless it still has a process.

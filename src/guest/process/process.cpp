@@ -177,7 +177,13 @@ bool Process::has_writers() const {
 
 void Process::end() {
     // Before the pipes are emptied, since a writer may have its last word in between.
-    if (exit_) exit_->output_open = stragglers_ && has_writers();
+    if (exit_) {
+        const TreeUsage usage = tree_.usage();
+        exit_->output_open = stragglers_ && has_writers();
+        exit_->oom_killed = usage.oom_kills > 0 && exit_->code != 0 && !timed_out_;
+        exit_->cpu_micros = usage.cpu_micros;
+        exit_->peak_memory_bytes = usage.peak_memory_bytes;
+    }
     for (const int descriptor : {1, 2}) {
         // A terminal does not say how much it holds.
         int waiting = on_terminal_ ? max_lead : 0;

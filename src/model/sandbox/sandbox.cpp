@@ -26,6 +26,14 @@ Exposure Sandbox::exposure_of(std::uint16_t port, bool has_capability) const {
     return {.port = port, .is_public = has_capability && spec.ingress.public_ports && port != interpreter_port};
 }
 
+void Sandbox::descend_from(const SandboxId& source, std::vector<SandboxId> earlier) {
+    constexpr std::size_t max_ancestors = 64;
+    ancestors = std::move(earlier);
+    ancestors.insert(ancestors.begin(), source);
+    // The oldest stays, since it is usually the one that was prepared for all the others.
+    if (ancestors.size() > max_ancestors) ancestors.erase(ancestors.end() - 2);
+}
+
 Restrictions Sandbox::restrictions() const {
     Restrictions limits{spec.network.policy, spec.ingress.public_ports, exposures};
     limits.policy.credential_rules.clear();
@@ -92,6 +100,37 @@ Charge Sandbox::charge() const {
     // Room for its memory is always counted, so that no quota can keep it from being suspended.
     return Charge{1, in_memory ? shape.vcpu : 0, in_memory ? shape.memory_mib : 0, shape.disk_mib + shape.memory_mib}
         .plus(periodic.charge(), extra_kept);
+}
+
+void ChildPatch::apply(SandboxSpec& spec) const {
+    spec.name = name;
+    for (const auto& [variable, value] : env) spec.env[variable] = value;
+    for (const auto& member : metadata) spec.metadata[member.key()] = member.value();
+}
+
+ChildPatch ForkPatches::of_child(std::size_t index) const {
+    if (each.empty()) return all;
+    ChildPatch patch = each.at(index);
+    if (!patch.name) patch.name = all.name;
+    patch.env.insert(all.env.begin(), all.env.end());
+    for (const auto& member : all.metadata) patch.metadata.emplace(member.key(), member.value());
+    if (!patch.network) patch.network = all.network;
+    return patch;
+}
+
+void check_env_size(const Environment& env, const std::string& field) {
+    std::size_t total = 0;
+    for (const auto& [name, value] : env) total += name.size() + value.size();
+    if (env.size() > 256) throw invalid_field(field, "has more than 256 variables");
+    if (total > 65536) throw invalid_field(field, "is larger than 65536 bytes in all");
+}
+
+void check_metadata_size(const json::object& metadata, const std::string& field) {
+    std::size_t total = 0;
+    for (const auto& [name, value] : metadata)
+        total += name.size() + (value.is_string() ? value.get_string().size() : 8);
+    if (metadata.size() > 64) throw invalid_field(field, "has more than 64 keys");
+    if (total > 16384) throw invalid_field(field, "is larger than 16384 bytes in all");
 }
 
 Charge Snapshot::charge() const {

@@ -37,7 +37,8 @@ constexpr std::uint16_t interpreter_port = 49999;
 struct SandboxSpec {
     std::optional<std::string> name;
     std::string template_ref = "base";
-    SnapshotId snapshot;  ///< Stands in for the template.
+    SnapshotId snapshot;                        ///< Stands in for the template.
+    std::optional<std::string> snapshot_label;  ///< Stands in for `snapshot`. It is not stored.
     bool restore_memory = true;
     std::optional<std::string> runtime;
     Resources resources;
@@ -90,7 +91,8 @@ struct Sandbox {
     SandboxId id;
     std::string org;
     SandboxId parent;
-    SnapshotId forked_from;  ///< It is long gone, and only tells which sandboxes began alike.
+    std::vector<SandboxId> ancestors;  ///< Those to whose snapshots it can roll back, the nearest first.
+    SnapshotId forked_from;            ///< It is long gone, and only tells which sandboxes began alike.
     SandboxSpec spec;
     std::string template_digest;
     TemplateConfig config;
@@ -109,7 +111,8 @@ struct Sandbox {
     SnapshotId saved;
     SnapshotId woke_from;  ///< While it has no `saved`: the last one, or a copy that was made ahead of a move.
     std::optional<Waking> waking;
-    std::string destination;  ///< The node that has such a copy.
+    bool has_ancestors_identity = false;  ///< In the memory of `saved`. Its next start gives it its own.
+    std::string destination;              ///< The node that has such a copy.
 
     std::optional<State> before_node_lost;  ///< What it was when its worker was lost, and is again if that returns.
     bool evicted = false;                   ///< It is suspended only because its worker was drained or short of memory.
@@ -131,6 +134,9 @@ struct Sandbox {
     bool resident() const { return state == State::running || state == State::paused; }
 
     bool is_moving() const { return evicted && !awaits_use; }
+
+    /// `source` is the sandbox that it is a copy of, and `earlier` are the ancestors of that.
+    void descend_from(const SandboxId& source, std::vector<SandboxId> earlier);
 
     /// Its VM has ended without being asked to.
     void lose_memory(State outcome, const std::string& why, Timestamp time);
@@ -155,10 +161,10 @@ struct Sandbox {
     /// When an automatic action may next be due.
     std::optional<Timestamp> due_at() const;
 };
-BERTH_RECORD(Sandbox, id, org, parent, forked_from, spec, template_digest, config, exposures, shape, placement, state,
-             shown, booked, note, vm, saved, woke_from, waking, destination, before_node_lost, evicted, awaits_use,
-             unsynced, disk_lost, generation, lineage, activity, scheduled_snapshot_at, retry_at, created_at,
-             updated_at)
+BERTH_RECORD(Sandbox, id, org, parent, ancestors, has_ancestors_identity, forked_from, spec, template_digest, config,
+             exposures, shape, placement, state, shown, booked, note, vm, saved, woke_from, waking, destination,
+             before_node_lost, evicted, awaits_use, unsynced, disk_lost, generation, lineage, activity,
+             scheduled_snapshot_at, retry_at, created_at, updated_at)
 BERTH_KEYS(Sandbox, {"before_node_lost", "stranded"}, {"evicted", "displaced"})
 
 /// Absent members stay as they are.
@@ -174,6 +180,30 @@ struct SandboxPatch {
 };
 BERTH_RECORD(SandboxPatch, metadata, resources, idle, schedule, network)
 
+/// How a fork's child differs from its parent.
+struct ChildPatch {
+    std::optional<std::string> name;
+    Environment env;        ///< Over the parent's.
+    json::object metadata;  ///< Likewise.
+    std::optional<NetworkPatch> network;
+
+    /// All but `network`.
+    void apply(SandboxSpec& spec) const;
+};
+BERTH_RECORD(ChildPatch, name, env, metadata, network)
+
+struct ForkPatches {
+    ChildPatch all;
+    std::vector<ChildPatch> each;  ///< Over `all`. It is empty, or has one for each child.
+
+    ChildPatch of_child(std::size_t index) const;
+};
+BERTH_RECORD(ForkPatches, all, each)
+
+/// Throws `invalid_request` if a sandbox's variables or metadata have grown too large.
+void check_env_size(const Environment& env, const std::string& field);
+void check_metadata_size(const json::object& metadata, const std::string& field);
+
 BERTH_ENUM(OperationState, queued, running, succeeded, failed)
 
 struct OperationInput {
@@ -186,6 +216,7 @@ struct OperationInput {
     bool revert_volumes = false;  ///< A rollback may discard what has been written to them.
     bool must_sync = false;       ///< This stop is for a delete, which must not follow an unclean one.
     std::int64_t count = 1;
+    std::optional<ForkPatches> children;
     std::optional<Millis> term;  ///< Given by E2B's API, for a fork's children or a sandbox that wakes.
     SandboxPatch patch;
     bool automatic = false;
@@ -195,7 +226,7 @@ struct OperationInput {
     Cause cause;
 };
 BERTH_RECORD(OperationInput, snapshot, snapshot_name, type, label, restart, restore_memory, revert_volumes, must_sync,
-             count, term, patch, automatic, moving, for_memory, actor, cause)
+             count, children, term, patch, automatic, moving, for_memory, actor, cause)
 
 struct OperationResult {
     State state = State::running;
@@ -282,6 +313,7 @@ struct Snapshot {
     std::string template_ref;
     std::string template_digest;
     Environment env;
+    std::vector<SandboxId> ancestors;  ///< Its sandbox's.
     TemplateConfig config;
     std::optional<Restrictions> restrictions;  ///< Absent: those that its sandbox has now, if that exists.
     bool has_volumes = false;
@@ -295,7 +327,8 @@ struct Snapshot {
     Charge charge() const;
 };
 BERTH_RECORD(Snapshot, id, org, scope, sandbox, type, state, label, periodic, was_labelled, memory_bytes, failure,
-             shape, template_ref, template_digest, env, config, restrictions, has_volumes, placement, created_at)
+             shape, template_ref, template_digest, env, ancestors, config, restrictions, has_volumes, placement,
+             created_at)
 
 /// VMs of one template and shape that are kept started.
 struct WarmPool {

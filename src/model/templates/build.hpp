@@ -63,6 +63,15 @@ struct RegistryLogin {
     std::string password;
 };
 
+BERTH_ENUM(SourceType, dockerfile, recipe, e2b)
+
+/// What a build was made from, as its caller wrote it. It is sealed, since a step may spell out a password.
+struct BuildSource {
+    SourceType type = SourceType::dockerfile;
+    std::string source_text;
+};
+BERTH_RECORD(BuildSource, type, source_text)
+
 /// It is never stored, since it may hold a password.
 struct BuildRequest {
     BuildId reserved;
@@ -83,6 +92,7 @@ struct BuildRequest {
     std::string scope = "/";
     std::map<std::string, RegistryLogin> logins;  ///< By registry, or `*` for any.
     bool force = false;
+    std::optional<BuildSource> source;
 };
 
 BERTH_ENUM(BuildState, pending, running, succeeded, failed)
@@ -129,7 +139,8 @@ struct Layer {
     std::int64_t disk_mib = 0;
     json::object image_config;     ///< As in an OCI image, if the disk is one.
     std::int64_t storage_mib = 0;  ///< What its step wrote. It shares the rest with the layer before.
+    Timestamp made_at = 0;
 };
-BERTH_RECORD(Layer, key, disk, disk_mib, image_config, storage_mib)
+BERTH_RECORD(Layer, key, disk, disk_mib, image_config, storage_mib, made_at)
 
 }  // namespace berth

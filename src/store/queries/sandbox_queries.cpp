@@ -186,15 +186,18 @@ bool snapshot_in_use(Sql& sql, const SnapshotId& id) {
                 .empty();
 }
 
+Value label_column(const Snapshot& snapshot) { return snapshot.label ? Value(*snapshot.label) : Value(); }
+
 void put(Sql& sql, const Snapshot& snapshot) {
     const std::int64_t storage_mib = snapshot.charge().storage_mib;
     const Row old = sql.run("SELECT MAX(storage_mib) FROM snapshots WHERE id = ?", {snapshot.id.str()}).at(0);
     add_usage(sql, snapshot.org, {.storage_mib = storage_mib - old.integer().value_or(0)});
     sql.execute(
-        "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
-        "SET record = excluded.record, storage_mib = excluded.storage_mib, state = excluded.state",
+        "INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+        "SET record = excluded.record, storage_mib = excluded.storage_mib, state = excluded.state, "
+        "label = excluded.label",
         {snapshot.id.str(), snapshot.org, snapshot.sandbox.str(), snapshot.created_at, stored(sql, snapshot),
-         snapshot.scope, storage_mib, name_of(snapshot.state)});
+         snapshot.scope, storage_mib, name_of(snapshot.state), label_column(snapshot)});
 }
 
 void erase_snapshot(Sql& sql, const SnapshotId& id) {
@@ -206,9 +209,11 @@ Snapshot get_snapshot(Sql& sql, const Caller& caller, const SnapshotId& id) {
     return get<Snapshot>(sql, "snapshots", caller, id);
 }
 
-Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SandboxId& only, const PageRequest& page) {
+Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SnapshotFilter& filter, const PageRequest& page) {
     Listing listing("snapshots", caller);
-    if (!only.empty()) listing.where("sandbox_id = ?", {only.str()});
+    if (!filter.sandbox.empty()) listing.where("sandbox_id = ?", {filter.sandbox.str()});
+    if (filter.label) listing.where("label = ?", {*filter.label});
+    if (filter.only_ready) listing.where("state = ?", {name_of(SnapshotState::ready)});
     return listing.fetch<Snapshot>(sql, page);
 }
 

@@ -84,10 +84,17 @@ std::vector<Operation> latest_operations(Sql& sql, const Caller& caller, const S
 std::vector<SandboxId> sandboxes_with_work(Sql& sql);
 bool snapshot_in_use(Sql& sql, const SnapshotId& id);
 
+struct SnapshotFilter {
+    SandboxId sandbox;
+    std::optional<std::string> label;
+    bool only_ready = false;
+};
+
+Value label_column(const Snapshot& snapshot);
 void put(Sql& sql, const Snapshot& snapshot);
 void erase_snapshot(Sql& sql, const SnapshotId& id);
 Snapshot get_snapshot(Sql& sql, const Caller& caller, const SnapshotId& id);
-Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SandboxId& only, const PageRequest& page);
+Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SnapshotFilter& filter, const PageRequest& page);
 std::vector<Snapshot> snapshots_of(Sql& sql, const SandboxId& id);
 std::vector<Snapshot> all_snapshots(Sql& sql);
 

@@ -56,14 +56,28 @@ void put(Sql& sql, const Build& build) {
 
 Build get_build(Sql& sql, const Caller& caller, const BuildId& id) { return get<Build>(sql, "builds", caller, id); }
 
-Page<Build> list_builds(Sql& sql, const Caller& caller, const std::string& name, const PageRequest& page) {
+Page<Build> list_builds(Sql& sql, const Caller& caller, const std::optional<std::string>& name,
+                        const PageRequest& page) {
     Listing listing("builds", {caller.org});
-    listing.where("name = ?", {name});
+    if (name) listing.where("name = ?", {*name});
     return listing.fetch<Build>(sql, page);
 }
 
 std::vector<Build> unfinished_builds(Sql& sql) {
     return records<Build>(sql, "SELECT record FROM builds WHERE finished_at IS NULL");
+}
+
+void put_source(Sql& sql, const Build& build, const BuildSource& source) {
+    sql.execute("INSERT INTO build_sources VALUES (?, ?, ?)", {build.id.str(), build.org, stored(sql, source)});
+}
+
+std::optional<BuildSource> find_source(Sql& sql, const BuildId& id) {
+    return first_record<BuildSource>(sql, "SELECT record FROM build_sources WHERE build_id = ?", {id.str()});
+}
+
+std::optional<BuildLine> last_line(Sql& sql, const BuildId& id) {
+    return first_record<BuildLine>(
+        sql, "SELECT record FROM build_lines WHERE build_id = ? ORDER BY sequence DESC LIMIT 1", {id.str()});
 }
 
 void append_line(Sql& sql, const Build& build, const BuildLine& line) {
@@ -78,8 +92,9 @@ std::vector<BuildLine> lines_after(Sql& sql, const BuildId& id, std::int64_t seq
 }
 
 void purge_builds(Sql& sql, Timestamp ended_before) {
-    sql.execute("DELETE FROM build_lines WHERE build_id IN (SELECT id FROM builds WHERE finished_at <= ?)",
-                {ended_before});
+    for (const std::string table : {"build_lines", "build_sources"})
+        sql.execute("DELETE FROM " + table + " WHERE build_id IN (SELECT id FROM builds WHERE finished_at <= ?)",
+                    {ended_before});
     sql.execute("DELETE FROM builds WHERE finished_at <= ?", {ended_before});
 }
 

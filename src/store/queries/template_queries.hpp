@@ -25,8 +25,12 @@ std::vector<Release> all_releases(Sql& sql);
 
 void put(Sql& sql, const Build& build);
 Build get_build(Sql& sql, const Caller& caller, const BuildId& id);
-Page<Build> list_builds(Sql& sql, const Caller& caller, const std::string& name, const PageRequest& page);
+Page<Build> list_builds(Sql& sql, const Caller& caller, const std::optional<std::string>& name,
+                        const PageRequest& page);
 std::vector<Build> unfinished_builds(Sql& sql);
+void put_source(Sql& sql, const Build& build, const BuildSource& source);
+std::optional<BuildSource> find_source(Sql& sql, const BuildId& id);
+std::optional<BuildLine> last_line(Sql& sql, const BuildId& id);
 void append_line(Sql& sql, const Build& build, const BuildLine& line);
 std::vector<BuildLine> lines_after(Sql& sql, const BuildId& id, std::int64_t sequence, std::int64_t limit);
 void purge_builds(Sql& sql, Timestamp ended_before);

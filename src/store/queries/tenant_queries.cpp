@@ -72,7 +72,7 @@ std::vector<std::string> holdings_of(Sql& sql, const std::string& org) {
 
 void erase_org(Sql& sql, const std::string& org) {
     for (const std::string table : {"api_keys", "templates", "egress_profiles", "warm_pools", "builds", "build_lines",
-                                    "uploads", "state_changes", "org_usage"})
+                                    "build_sources", "uploads", "state_changes", "org_usage"})
         sql.execute("DELETE FROM " + table + " WHERE org_id = ?", {org});
     sql.execute("DELETE FROM tokens WHERE subject = ?", {org});
     sql.execute("DELETE FROM orgs WHERE id = ?", {org});
@@ -135,10 +135,12 @@ Charge charged_to(Sql& sql, const std::string& org) {
     return total;
 }
 
-void require_quota(Sql& sql, const std::string& org, const Charge& more) {
+void require_quota(Sql& sql, const std::string& org, const Charge& more, const Charge& promised) {
     const std::optional<Org> found = find_org(sql, org);
     if (!found) throw Error(Code::unauthorized, "the organization has been deleted");
-    if (found->quota != Quota() && more != Charge()) found->quota.admit(charged_to(sql, org), more);
+    if (found->quota == Quota() || more == Charge()) return;
+    if (const auto objection = found->quota.objection(charged_to(sql, org).plus(promised), more))
+        throw Error(*objection);
 }
 
 }  // namespace berth::store

@@ -45,6 +45,6 @@ std::vector<TokenGrant> token_grants(Sql& sql, const std::optional<std::string>&
 Charge charged_to(Sql& sql, const std::string& org);
 
 /// Call it in the transaction that stores what adds `more`. Throws `quota_exceeded`, or if the organization is gone.
-void require_quota(Sql& sql, const std::string& org, const Charge& more);
+void require_quota(Sql& sql, const std::string& org, const Charge& more, const Charge& promised = {});
 
 }  // namespace berth::store

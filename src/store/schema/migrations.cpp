@@ -178,6 +178,12 @@ constexpr auto steps = std::to_array<std::string_view>({R"(
     CREATE INDEX sandboxes_by_waking ON sandboxes (woke_from) WHERE woke_from IS NOT NULL;
     ALTER TABLE shelves ADD COLUMN packs_only BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE shelves DROP COLUMN sweeps
+)",
+                                                        R"(
+    ALTER TABLE snapshots ADD COLUMN label TEXT;
+    CREATE INDEX snapshots_by_label ON snapshots (org_id, label, created_at) WHERE label IS NOT NULL;
+    CREATE TABLE build_sources (build_id TEXT PRIMARY KEY, org_id TEXT NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX builds_by_time ON builds (org_id, created_at)
 )"});
 
 /// The part of step 4 that has to read the records.
@@ -255,6 +261,12 @@ void fill_in_references(Sql& sql) {
         sql.run("UPDATE snapshots SET state = ? WHERE id = ?", {name_of(snapshot.state), snapshot.id.str()});
 }
 
+/// Likewise for step 11.
+void fill_in_labels(Sql& sql) {
+    for (const Snapshot& snapshot : all_snapshots(sql))
+        sql.run("UPDATE snapshots SET label = ? WHERE id = ?", {label_column(snapshot), snapshot.id.str()});
+}
+
 /// A full disk must not keep the server from starting, since deleting sandboxes is the cure.
 void vacuum_if_needed(Sql& sql) {
     if (!sql.has_table("needs_vacuum")) return;
@@ -291,6 +303,7 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
             if (version == 8) fill_in_makers(sql);
             if (version == 8 && found != 0) seal_plain_values(sql);
             if (version == 9) fill_in_references(sql);
+            if (version == 11) fill_in_labels(sql);
             sql.run("INSERT INTO schema_versions VALUES (?)", {version});
         }
         if (found < newest && sql.has_table("replicas")) evict_replicas(sql);

@@ -12,11 +12,13 @@ constexpr std::array sealed_parts{"/env",
                                   "/command/stdin_base64",
                                   "/spec/network/policy/credential_rules",
                                   "/input/patch/network/policy/credential_rules",
+                                  "/input/children",
                                   "/network_policy/credential_rules",
+                                  "/source_text",
                                   "/fingerprint"};
 
 bool is_empty(const json::value& part) {
-    return part == json::object() || part == json::array() || part == json::string();
+    return part.is_null() || part == json::object() || part == json::array() || part == json::string();
 }
 
 std::string label_of(const json::object& record) {
@@ -63,7 +65,10 @@ json::value open_record(Sql& sql, std::string_view text) {
 
 void reseal_records(Sql& sql) {
     for (const char* table : {"sandboxes", "snapshots", "sessions"}) reseal_table(sql, table, "record", {"id"});
-    reseal_table(sql, "operations", "record", {"id"}, " WHERE record LIKE '%credential_rules%'");
+    reseal_table(sql, "operations", "record", {"id"},
+                 " WHERE record LIKE '%credential_rules%' OR record LIKE '%\"sealed\"%'");
+    // Schema 8's migration comes before this table.
+    if (sql.has_table("build_sources")) reseal_table(sql, "build_sources", "record", {"build_id"});
     reseal_table(sql, "templates", "record", {"org_id", "name"});
     reseal_table(sql, "idempotency", "fingerprint", {"org_id", "scope_hash"});
 }

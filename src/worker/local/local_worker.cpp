@@ -146,6 +146,7 @@ Task<NodeInfo> LocalWorker::prepare(std::function<void(std::string)> progress, B
     NodeInfo node{placement_on(runtimes_[0]->info()),
                   {.name = "base", .tags = {"latest"}, .digest = base.digest, .created_at = base.built_at}};
     node.has_packs = true;
+    node.cores = static_cast<std::int64_t>(core_count());
     for (const auto& runtime : runtimes_) node.runtimes.push_back(runtime->info());
     for (Standbys* standbys : {&empty_standbys_, &loaded_standbys_}) standbys->serve(*runtimes_[0], base.boot.modules);
     bases_ = std::make_unique<BaseSnapshots>(context_, *runtimes_[0], std::move(base));

@@ -44,6 +44,17 @@ Error for_client(const Error& error, const Guest& guest) {
             "invalid username: " + quote(guest.user.value_or(guest.sandbox.config.user.value_or("user")))};
 }
 
+/// Why a stream has lost its guest, if it has. Cutting the connection instead would leave some SDKs with only a
+/// protocol error to report.
+std::optional<std::string> loss_of(const std::optional<Sandbox>& sandbox, const Error& error) {
+    // These are the words that the SDKs use once `/health` has told them, and that their callers look for.
+    if (!sandbox || sandbox->displayed() == State::deleting)
+        return "The sandbox was killed or reached its end of life while the request was in flight";
+    if (!is_running(*sandbox)) return "The sandbox was paused or stopped while the request was in flight";
+    if (error.is(Reason::sandbox_not_running)) return printable(error.what(), 4000);
+    return std::nullopt;
+}
+
 Task<> check_and_serve(Call& call, GuestHandler handler) {
     const std::optional<Address> address = Address::of(call.exchange().request());
     if (!address) throw Error(Code::invalid_request, "name the sandbox in the header E2b-Sandbox-Id");
@@ -123,9 +134,12 @@ Task<bool> RpcStream::keep_alive(const char* message) {
 Task<> RpcStream::end(std::optional<Error> error) {
     json::object trailer;
     if (error) {
-        if (error->is(Reason::sandbox_not_running)) throw Error(*error);
-        co_await require_running(call_.control(), compact_id(guest_.sandbox.id));
-        trailer["error"] = rpc_error(for_client(*error, guest_));
+        const std::optional<Sandbox> sandbox = co_await call_.control().sandboxes().find(guest_.sandbox.id);
+        const std::optional<std::string> loss = loss_of(sandbox, *error);
+        // Before the stream has begun, the SDKs expect a 502.
+        if (loss && !call_.exchange().responded()) throw Error(*error);
+        trailer["error"] =
+            loss ? json::object{{"code", "unavailable"}, {"message", *loss}} : rpc_error(for_client(*error, guest_));
     }
     co_await send_frame(last_frame, to_text(trailer));
 }

@@ -4,6 +4,7 @@
 
 #include "api/e2b/envd/envd.hpp"
 #include "api/native/format/requests.hpp"
+#include "base/crypto/crypto.hpp"
 
 namespace berth::api::e2b {
 namespace {
@@ -115,7 +116,13 @@ Task<> start_process(Call& call, const Guest& guest, RpcStream& stream) {
     Command command = command_in(call, guest);
     command.timeout = stream.timeout;
     const bool on_terminal = command.pty.has_value();
-    const auto reader = co_await call.control().commands().run(guest.caller, guest.sandbox.id, std::move(command), {});
+    // The route's path names neither the sandbox nor the user.
+    store::Idempotency key = call.idempotency();
+    if (!key.scope_hash.empty())
+        key = {sha256_hex(key.scope_hash + guest.sandbox.id.str()),
+               sha256_hex(key.fingerprint + guest.user.value_or(""))};
+    const auto reader =
+        co_await call.control().commands().run(guest.caller, guest.sandbox.id, std::move(command), std::move(key));
     co_await pass_process(call, stream, *reader, on_terminal, true);
 }
 

@@ -3,7 +3,11 @@
 namespace berth::api::e2b {
 namespace {
 
+/// Whether the request has waited for room, and could wait more.
+bool is_at_capacity(const Error& error) { return !error.detail("waited").empty(); }
+
 int status_of(const Error& error) {
+    if (is_at_capacity(error)) return 429;
     const Reason reason = error.reason();
     if (reason == Reason::no_space) return 507;
     if (reason == Reason::template_has_no_release || reason == Reason::template_release_not_found) return 404;
@@ -33,7 +37,10 @@ std::pair<const char*, int> rpc_code_of(const Error& error) {
 }  // namespace
 
 json::object api_error(const Error& error) {
-    json::object body{{"code", status_of(error)}, {"message", printable(error.what(), 4000)}};
+    // Harbor waits and tries again only for these words.
+    const std::string lead =
+        is_at_capacity(error) ? "you have reached the maximum number of concurrent sandboxes: " : "";
+    json::object body{{"code", status_of(error)}, {"message", lead + printable(error.what(), 4000)}};
     if (const std::string id = error.detail("sandboxId"); !id.empty()) body["sandboxId"] = printable(id);
     return body;
 }
@@ -48,7 +55,8 @@ http::Response with_error(http::Response response, const Error& error, Surface s
     if (surface == Surface::e2b_volume) body["code"] = describe(error.code()).name;
     response.status = rpc ? rpc_code_of(error).second : status_of(error);
     response.body = to_text(body);
-    if (error.code() == Code::upstream_error) {
+    // The SDKs' retries share one deadline. A second wait for room would run into it, and a timeout hides the cause.
+    if (error.code() == Code::upstream_error || is_at_capacity(error)) {
         std::erase_if(response.headers, [](const auto& header) { return header.first == "Retry-After"; });
         response.headers.emplace_back("Should-Retry", "false");
     }

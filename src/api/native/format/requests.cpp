@@ -84,6 +84,13 @@ std::vector<VolumeMount> read_mounts(const Field& field) {
     return mounts;
 }
 
+ChildPatch read_child(const Field& body) {
+    ChildPatch patch{body["name"].optional_text(), read_env(body["env"]), read_metadata(body["metadata"])};
+    if (const Field policy = body["network_policy"])
+        patch.network = NetworkPatch{.policy = read_network_policy(policy)};
+    return patch;
+}
+
 }  // namespace
 
 void add_mount(std::vector<VolumeMount>& mounts, VolumeMount mount, const Field& place, const Field& volume) {
@@ -102,31 +109,29 @@ void add_mount(std::vector<VolumeMount>& mounts, VolumeMount mount, const Field&
 
 json::object read_metadata(const Field& field) {
     json::object metadata;
-    std::size_t total = 0;
     for (const auto& [name, value] : field.as("Metadata").members()) {
         check_key(value, name);
         if (!value || !(value.raw().is_string() || value.raw().is_int64() || value.raw().is_bool())) {
             throw value.wrong_type("a string, a 64-bit integer or a boolean");
         }
-        total += name.size() + (value.raw().is_string() ? value.text().size() : 8);
+        if (value.raw().is_string()) value.text();
         metadata[name] = value.raw();
     }
-    if (total > 16384) throw field.invalid("is larger than 16384 bytes in all");
+    check_metadata_size(metadata, field.path());
     return metadata;
 }
 
 Environment read_env(const Field& field) {
     Environment env;
-    std::size_t total = 0;
     for (const auto& [name, value] : field.as("Env").members()) {
         check_key(value, name);
         if ((name[0] >= '0' && name[0] <= '9') ||
             to_lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
             throw value.invalid("is not a variable name: use letters, digits and _, and no digit first");
         }
-        total += name.size() + env.emplace(name, value.text()).first->second.size();
+        env.emplace(name, value.text());
     }
-    if (total > 65536) throw field.invalid("is larger than 65536 bytes in all");
+    check_env_size(env, field.path());
     return env;
 }
 
@@ -182,7 +187,8 @@ SandboxSpec read_sandbox_spec(const Field& body, std::string scope) {
     TemplateRef::parse(spec.template_ref);
     if (const Field snapshot = body["snapshot"]) {
         if (body["template"]) throw snapshot.invalid("cannot be combined with template");
-        spec.snapshot = SnapshotId::parse(snapshot.text());
+        spec.snapshot = SnapshotId::try_parse(snapshot.text()).value_or(SnapshotId());
+        if (spec.snapshot.empty()) spec.snapshot_label = snapshot.text();
     }
     if (body["runtime"]) spec.runtime = body["runtime"].one_of();
     spec.network.scope = std::move(scope);
@@ -197,6 +203,16 @@ NetworkPatch read_new_network(const Field& body) {
     if (const Field policy = body["network_policy"]) network.policy = read_network_policy(policy);
     network.inherit_policy = !network.policy;
     return network;
+}
+
+OperationInput read_fork(const Field& body) {
+    ForkPatches patches{read_child(body)};
+    for (const Field& child : body["children"].items()) patches.each.push_back(read_child(child));
+    const std::int64_t listed = std::ssize(patches.each);
+    const std::int64_t count = body["count"].optional_integer().value_or(std::max<std::int64_t>(listed, 1));
+    if (body["children"] && listed != count)
+        throw body["children"].invalid("must have one item for each child, and the count is " + std::to_string(count));
+    return {.count = count, .children = std::move(patches)};
 }
 
 SandboxPatch read_sandbox_patch(const Field& body) {

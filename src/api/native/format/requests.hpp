@@ -8,6 +8,7 @@ namespace berth::api {
 
 SandboxSpec read_sandbox_spec(const Field& body, std::string scope);
 NetworkPatch read_new_network(const Field& body);
+OperationInput read_fork(const Field& body);
 SandboxPatch read_sandbox_patch(const Field& body);
 Command read_command(const Field& body);
 std::vector<std::string> read_argv(const Field& field);

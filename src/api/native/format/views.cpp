@@ -214,6 +214,12 @@ void set_path(json::object& body, const std::string& name, std::string_view path
     if (!is_text) body[name + "_base64"] = to_base64(path);
 }
 
+void add_usage(json::object& body, const Exit& exit) {
+    body["oom_killed"] = exit.oom_killed;
+    body["cpu_time_ms"] = to_json(exit.cpu_micros.transform([](std::int64_t micros) { return micros / 1000; }));
+    body["peak_memory_bytes"] = to_json(exit.peak_memory_bytes);
+}
+
 json::object process_json(const ProcessInfo& process) {
     json::object body{{"process_id", process.id},
                       {"pid", process.pid},
@@ -227,6 +233,7 @@ json::object process_json(const ProcessInfo& process) {
                      {"exit_status", name_of(exit->status)},
                      {"ended_at", to_rfc3339(std::max<Timestamp>(exit->ended_at, 0))}});
         if (exit->signal) body["signal"] = *exit->signal;
+        add_usage(body, *exit);
     }
     return body;
 }

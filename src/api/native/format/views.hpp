@@ -20,6 +20,8 @@ json::object auto_lifecycle_json(const IdlePolicy& policy);
 /// Bytes that are not UTF-8 are shown with escapes, and given exactly as `name` and `_base64`.
 void set_path(json::object& body, const std::string& name, std::string_view path);
 
+/// Adds what an ended command has used, and whether it ran out of memory.
+void add_usage(json::object& body, const Exit& exit);
 json::object process_json(const ProcessInfo& process);
 
 /// `token` is known only to the request that made it.

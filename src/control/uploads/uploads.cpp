@@ -1,4 +1,4 @@
-#include "control/builds/uploads.hpp"
+#include "control/uploads/uploads.hpp"
 
 #include "base/crypto/crypto.hpp"
 #include "store/queries/tenant_queries.hpp"

@@ -1,12 +1,10 @@
 // `berth template build`.
-#include <thread>
-
 #include "archive/pack.hpp"
 #include "archive/reader.hpp"
 #include "base/environment.hpp"
-#include "cli/client/api_client.hpp"
 #include "cli/client/signal_relay.hpp"
 #include "cli/commands/request_bodies.hpp"
+#include "cli/commands/templates/builds.hpp"
 #include "cli/terminal/output.hpp"
 #include "model/templates/dockerfile.hpp"
 #include "model/templates/ignore_rules.hpp"
@@ -150,31 +148,6 @@ json::object build_body(const Invocation& call, const BuildOptions& options, con
     return body;
 }
 
-/// Prints the log to its end, across restarts of the server, and returns the build.
-json::value follow_build(ApiClient& client, const std::string& path) {
-    json::value ended;
-    std::int64_t last = 0;
-    for (Deadline give_up = after(60s); ended.is_null();) {
-        try {
-            client.stream(path + "/logs", {{"Accept", "text/event-stream"}, {"Last-Event-ID", std::to_string(last)}},
-                          [&](const http::Event& event) {
-                              json::value data = parse_json(event.data);
-                              give_up = never;
-                              last = event.id.value_or(last);
-                              if (event.name == "ended")
-                                  ended = std::move(data);
-                              else
-                                  write_output(STDERR_FILENO, printable(cell(data.at("text")), 8000) + "\n");
-                          });
-        } catch (const Error& error) {
-            give_up = std::min(give_up, after(60s));
-            if (error.code() != Code::service_unavailable || Clock::now() > give_up) throw;
-            std::this_thread::sleep_for(200ms);
-        }
-    }
-    return ended;
-}
-
 }  // namespace
 
 int build_template(const Invocation& call, const BuildOptions& options, const SandboxOptions& sandbox) {
@@ -186,7 +159,8 @@ int build_template(const Invocation& call, const BuildOptions& options, const Sa
     const auto run = [&] {
         const std::string path = builds + "/" + cell(client.call("POST", builds, body).at("job_id"));
         relay.aim_at(path);
-        return follow_build(client, path);
+        return follow_build(client, path,
+                            [](const json::value& line) { write_output(STDERR_FILENO, text_of_line(line)); });
     };
     json::value build = run();
     if (body.contains("dockerfile") && !body.contains("context") && cell(build.at("error")).ends_with(no_context)) {

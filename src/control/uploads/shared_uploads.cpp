@@ -1,7 +1,7 @@
 // Uploads in a cluster, where one replica may take what another builds from. Each is in pieces, under a name that
 // starts with the time at which it was made.
 #include "base/crypto/crypto.hpp"
-#include "control/builds/uploads.hpp"
+#include "control/uploads/uploads.hpp"
 
 namespace berth::control {
 namespace {
