@@ -49,7 +49,7 @@ def test_installing(server, scratch, source):
         run("git", "init", checkout)
         run("git", "-C", checkout, "add", ".")
         run("git", "-C", checkout, "-c", "user.name=a", "-c", "user.email=a@example.com", "commit", "-m", "first")
-        requirement = f"berth-sandbox @ git+file://{checkout}#subdirectory=sdk/python"
+        requirement = f"git+file://{checkout}#subdirectory=sdk/python"
     run(python, "-m", "pip", "install", requirement)
     shutil.rmtree(checkout)
 

@@ -189,7 +189,8 @@ def templates(client, folder):
     lines = []
     build = client.templates.build("app:one", folder, dockerfile_text="FROM base", tags=["two"], on_log=lines.append)
     assert lines == [line.text for line in client.builds.log(build)] and build.reference in lines[-1]
-    assert next(client.builds.list(template="app")) == client.builds.get(build.job_id)
+    assert next(client.builds.list(template="app")).job_id == build.job_id
+    assert client.builds.get(build.job_id).source == "FROM base"
     assert client.builds.cancel(build).state == "succeeded"
     (release,) = client.templates.releases("app")
     client.templates.tag(release.id, "latest")

@@ -29,6 +29,7 @@ class AsyncBuilds:
         self._transport = transport
 
     def list(self, *, template: str | None = None) -> AsyncIterator[Build]:
+        """The organization's builds, without their `source`, which `get` has."""
         return self._transport.pages(Build, f"{ADMIN}/builds", {"template": template})
 
     async def get(self, job_id: str) -> Build:

@@ -30,6 +30,7 @@ class Builds:
         self._transport = transport
 
     def list(self, *, template: str | None = None) -> Iterator[Build]:
+        """The organization's builds, without their `source`, which `get` has."""
         return self._transport.pages(Build, f"{ADMIN}/builds", {"template": template})
 
     def get(self, job_id: str) -> Build:
