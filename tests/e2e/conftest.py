@@ -25,7 +25,7 @@ def scratch_directory():
 @pytest.fixture(scope="session")
 def shared_server():
     directory = scratch_directory()
-    server = UsualServer(directory / "data", "--memory-overcommit", "64")
+    server = UsualServer(directory / "data", "--memory-overcommit", "64", "--e2b-queue-timeout", "1s")
     try:
         yield server.start()
     finally:

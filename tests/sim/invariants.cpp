@@ -82,8 +82,9 @@ void Invariants::check_change(const SandboxId& id, const Row& before, const Row&
 }
 
 void Invariants::check_usage(const Charge& sum) {
-    const std::vector<store::Row> kept = sql_.run("SELECT places, vcpu, memory_mib, storage_mib FROM org_usage");
-    if ((kept.empty() ? Charge() : store::charge_in(kept[0], 0)) != sum)
+    const std::vector<store::Row> kept =
+        sql_.run("SELECT SUM(places), SUM(vcpu), SUM(memory_mib), SUM(storage_mib) FROM org_usage");
+    if (store::charge_in(kept.at(0), 0) != sum)
         world_.violate("the running total of the usage is not that of the rows");
     if (sum.sandboxes > quota.sandboxes.value_or(sum.sandboxes) || sum.vcpu > quota.vcpu.value_or(sum.vcpu) ||
         sum.memory_mib > quota.memory_mib.value_or(sum.memory_mib) ||

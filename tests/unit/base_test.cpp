@@ -61,7 +61,7 @@ TEST(Ids, OnlyWellFormedOnesExist) {
 
 TEST(Records, KeepTheirFormatAndTolerateOtherVersions) {
     EXPECT_EQ(encode(Exit{ExitStatus::timed_out, 124, 9, 5}),
-              R"({"status":"timed_out","code":124,"signal":9,"ended_at":5,"output_open":false})");
+              R"({"status":"timed_out","code":124,"signal":9,"ended_at":5,"output_open":false,"oom_killed":false})");
     EXPECT_EQ(decode<Shape>(R"({"vcpu":2,"added_later":[]})"), (Shape{2, 512, 8192}));
     for (const char* bad :
          {"[]", R"({"code":"1"})", R"({"code":4294967296})", R"({"status":"fine"})", R"({"code":1.0})"}) {

@@ -173,7 +173,7 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
             store::remember(sql, caller, key, encode(fresh));
             return fresh;
         });
-        if (accepted.operation == fresh.operation) withdraw.dismiss();
+        operations_.confirm_promise(accepted.operation);
     };
     co_await capacity_.admit(patience, measure, accept);
     co_return accepted;
@@ -242,7 +242,7 @@ Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, Ope
             store::remember(sql, caller, key, encode(made));
             return made;
         });
-        if (accepted.operation == fresh) withdraw.dismiss();
+        operations_.confirm_promise(accepted.operation);
     };
     co_await capacity_.admit(patience, measure, accept);
     co_return accepted;

@@ -42,7 +42,7 @@ void note_death(store::Sql& sql, const SandboxId& id, const std::map<VmId, Opera
 }  // namespace
 
 Task<> Operations::note_end(const Operation& operation, const Timeline& timeline) {
-    take_promise(operation.sandbox, operation.id).run();
+    promised_.erase(operation.id);
     context_.changes.receive(room_topic);
     services_.metrics.count(operation, timeline);
     const log::Fields fields{{"sandbox_id", operation.sandbox.str()},
@@ -59,15 +59,15 @@ Task<> Operations::note_end(const Operation& operation, const Timeline& timeline
 }
 
 ScopeExit Operations::promise(const SandboxId& id, const OperationId& operation, Reservation room) {
-    promised_[id][operation] = std::move(room);
-    return ScopeExit([=, this] { take_promise(id, operation).run(); });
+    promised_[operation] = {id, std::move(room)};
+    return ScopeExit([this, operation] {
+        if (promised_.contains(operation) && !promised_.at(operation).confirmed) promised_.erase(operation);
+    });
 }
 
-Reservation Operations::take_promise(const SandboxId& id, const OperationId& operation) {
-    Reservation room = std::move(promised_[id][operation]);
-    promised_[id].erase(operation);
-    if (promised_[id].empty()) promised_.erase(id);
-    return room;
+void Operations::confirm_promise(const OperationId& operation) {
+    const auto found = promised_.find(operation);
+    if (found != promised_.end()) found->second.confirmed = lanes_.contains(found->second.sandbox);
 }
 
 void Operations::kick(const SandboxId& id) {
@@ -95,7 +95,8 @@ Task<> Operations::offer_to_peers(SandboxId id) {
 Task<> Operations::run_lane(SandboxId id) {
     const ScopeExit end([&] {
         lanes_.erase(id);
-        promised_.erase(id);
+        std::erase_if(promised_,
+                      [&](const auto& entry) { return entry.second.sandbox == id && entry.second.confirmed; });
         lane_ended_.notify_all();
     });
     co_await context_.phase.await_start(never);
@@ -157,11 +158,11 @@ Task<> Operations::run_next(SandboxId id) {
     // The time for which no server ran does not count against an operation.
     running_since_ = running_since_.value_or(time);
     const Timestamp give_up_at = std::max(job->operation.started_at.value_or(0), *running_since_) + rerun_time;
-    Reservation promised = take_promise(id, job->operation.id);
+    auto promised = promised_.extract(job->operation.id);
     const auto transition = std::make_shared<Transition>(std::move(*job), context_.clock);
     running_[transition->operation.id] = transition;
     const ScopeExit end([&] { running_.erase(transition->operation.id); });
-    co_await execute(services_, *transition, std::move(promised), give_up_at);
+    co_await execute(services_, *transition, promised ? std::move(promised.mapped().room) : Reservation(), give_up_at);
     co_await note_end(transition->operation, transition->timeline);
 }
 

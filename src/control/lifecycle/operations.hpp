@@ -18,8 +18,11 @@ public:
     /// Looks for work that another process has left.
     Task<> kick_all();
 
-    /// Keeps room for an operation until it runs. The result withdraws the promise, unless it is dismissed.
+    /// Keeps room for an operation until it runs. The result withdraws the promise, unless it has been confirmed.
     ScopeExit promise(const SandboxId& id, const OperationId& operation, Reservation room);
+
+    /// The operation has been stored. Its promise now ends with the lane, in case another replica runs it.
+    void confirm_promise(const OperationId& operation);
 
     struct Death {
         VmId vm;
@@ -45,9 +48,14 @@ public:
     Task<bool> await_idle(Deadline deadline);
 
 private:
+    struct Promise {
+        SandboxId sandbox;
+        Reservation room;
+        bool confirmed = false;
+    };
+
     using Deaths = std::map<VmId, Death>;
 
-    Reservation take_promise(const SandboxId& id, const OperationId& operation);
     Task<> run_lane(SandboxId id);
     Task<std::optional<Job>> claim(SandboxId id);
     Task<> run_next(SandboxId id);
@@ -63,7 +71,7 @@ private:
     std::map<SandboxId, bool> lanes_;  ///< Whether there may be more to do.
     Signal lane_ended_;
     std::map<OperationId, std::shared_ptr<const Transition>> running_;  ///< Each has its operation as last committed.
-    std::map<SandboxId, std::map<OperationId, Reservation>> promised_;
+    std::map<OperationId, Promise> promised_;
     std::map<SandboxId, Deaths> deaths_;
 };
 

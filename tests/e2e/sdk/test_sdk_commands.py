@@ -1,3 +1,5 @@
+import json
+
 import e2b
 import pytest
 from client import eventually
@@ -115,3 +117,35 @@ def test_git_works_between_two_repositories(box):
     assert git.status(work).is_clean and git.branches(work).branches == ["main"]
     git.dangerously_authenticate("agent", "word", host="example.test")
     assert "agent:word@example.test" in box.files.read(".git-credentials")
+
+
+def test_a_command_learns_that_its_sandbox_was_killed_or_paused(sdk):
+    for end, words in (("kill", "was killed"), ("beta_pause" if IS_OLD else "pause", "was paused")):
+        box = sdk.Sandbox.create()
+        running = box.commands.run("sleep 600", background=True)
+        getattr(box, end)()
+        with pytest.raises(e2b.TimeoutException if IS_OLD else e2b.SandboxNotRunningException, match=words):
+            running.wait()
+        assert not box.is_running()
+
+
+def test_a_start_with_an_idempotency_key_runs_once_in_each_sandbox(server):
+    def start(sandbox, script, key):
+        message = json.dumps({"process": {"cmd": "/bin/sh", "args": ["-c", script]}, "stdin": False}).encode()
+        headers = {
+            "Authorization": None,
+            "Content-Type": "application/connect+json",
+            "E2b-Sandbox-Id": sandbox.id,
+            "E2b-Sandbox-Port": "49983",
+            "X-Access-Token": sandbox.connection["envdAccessToken"],
+            "Idempotency-Key": key,
+        }
+        body = b"\0" + len(message).to_bytes(4) + message
+        return server.api.request("POST", "/process.Process/Start", body, headers).body
+
+    count = "echo >>count; wc -l <count"
+    one, other = server.api.create_e2b(), server.api.create_e2b()
+    first = start(one, count, "a")
+    assert b'"stdout":"MQo="' in first and start(one, count, "a") == first
+    assert b'"stdout":"MQo="' in start(other, count, "a") and b'"stdout":"Mgo="' in start(one, count, "b")
+    assert b"was used for a different request" in start(one, "true", "a")
