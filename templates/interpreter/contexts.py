@@ -19,7 +19,7 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 Event = dict[str, Any]
 
 HOME = "/home/user"
-LANGUAGES = ("python", "javascript", "typescript", "bash")
+LANGUAGES = ("python", "javascript", "typescript", "bash", "r", "java")
 ALIASES = {"js": "javascript", "ts": "typescript", "py": "python"}
 START_SECONDS = 600
 INTERRUPT_SECONDS = 2
@@ -62,6 +62,8 @@ def event_of(kind: str, content: Event) -> Event | None:
         return None
     data = content["data"]
     result = {FORMATS[name]: value for name, value in data.items() if name in FORMATS}
+    # IPython ends its Base64 with a newline, which strict decoders refuse.
+    result |= {name: result[name].strip() for name in ("png", "jpeg", "pdf") if isinstance(result.get(name), str)}
     extra = {name: value for name, value in data.items() if name not in FORMATS}
     return {"type": "result", "is_main_result": kind == "execute_result", "extra": extra} | result
 
@@ -210,7 +212,8 @@ class Contexts:
 
     async def warm_up(self) -> None:
         """What this starts and imports is in the snapshot that every sandbox begins from."""
-        for language, code in {"python": "get_ipython().kernel.warm_up()", "javascript": "0", "bash": ":"}.items():
+        cells = {"python": "get_ipython().kernel.warm_up()", "javascript": "import 'os'", "bash": ":"}
+        for language, code in cells.items():
             async for event in self.default(language).execute(code, {}, lambda: False, counted=False):
                 if event["type"] == "error":
                     raise RuntimeError(f"{language}: {event['value']}\n{event['traceback']}")

@@ -9,7 +9,12 @@ def main(language: str, connection_file: str) -> None:
     sys.modules["debugpy"] = None  # type: ignore[assignment]
     from child_kernels import KERNELS
     from ipykernel.kernelapp import IPKernelApp
-    from python_kernel import PythonKernel
+
+    kernel_class = KERNELS.get(language)
+    if kernel_class is None:
+        from python_kernel import PythonKernel
+
+        kernel_class = PythonKernel
 
     # These modules must not stand in for the user's own of the same names.
     here = Path(__file__).parent
@@ -17,7 +22,7 @@ def main(language: str, connection_file: str) -> None:
     for file in here.glob("*.py"):
         sys.modules.pop(file.stem, None)
     options = ["--HistoryManager.enabled=False", "--InteractiveShell.colors=NoColor", "--IPKernelApp.quiet=True"]
-    IPKernelApp.launch_instance(["-f", connection_file, *options], kernel_class=KERNELS.get(language, PythonKernel))
+    IPKernelApp.launch_instance(["-f", connection_file, *options], kernel_class=kernel_class)
 
 
 if __name__ == "__main__":

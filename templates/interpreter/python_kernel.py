@@ -10,6 +10,7 @@ from typing import Any
 
 from charts import chart_of
 from ipykernel.ipkernel import IPythonKernel
+from pillow_results import PillowResults
 from surroundings import Surroundings
 
 MAX_VALUES = 1_000_000
@@ -82,9 +83,12 @@ def reseed() -> None:
 class PythonKernel(IPythonKernel):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        # A figure is then one result, with its data and a page. The default sends all of plotly.js before it.
+        os.environ.setdefault("PLOTLY_RENDERER", "plotly_mimetype+colab")
         self.surroundings = Surroundings()
         formatter = self.shell.display_formatter
         formatter.format = with_more_formats(formatter.format)
+        PillowResults(self.shell)
 
     async def execute_request(self, stream: Any, ident: Any, parent: dict[str, Any]) -> None:
         if self.surroundings.is_new_sandbox():

@@ -3,12 +3,11 @@
 "use strict";
 const fs = require("node:fs");
 const inspector = require("node:inspector");
-const { createRequire, isBuiltin } = require("node:module");
 const net = require("node:net");
 const readline = require("node:readline");
-const { pathToFileURL } = require("node:url");
 const util = require("node:util");
 const vm = require("node:vm");
+const { asScript, importForCell, importNames, requireForCell } = require("./imports.js");
 
 const [requests, answers] = process.argv.splice(2).map(Number);
 const session = new inspector.Session();
@@ -16,11 +15,9 @@ session.connect();
 const post = util.promisify(session.post.bind(session));
 
 // What the inspector's side needs of this module.
-const bridge = {
-  load: (name) => import(isBuiltin(name) ? name : pathToFileURL(globalThis.require.resolve(name)).href),
-};
+const bridge = { importForCell, importNames };
 Object.defineProperty(globalThis, "berthBridge", { value: bridge });
-globalThis.require = createRequire(`${process.cwd()}/`);
+globalThis.require = requireForCell;
 
 /** V8 cannot be reseeded, so sfc32 stands in for its generator. */
 function reseed() {
@@ -39,31 +36,14 @@ function reseed() {
 
 /** @param {string} code @returns {string} */
 function withoutTypes(code) {
-  const compilerOptions = { module: "esnext", target: "es2022", preserveValueImports: true };
-  return require("typescript").transpile(code, compilerOptions).replace(/^export \{\};$/m, "");
-}
-
-/** A cell is no module, so its imports become declarations. @param {string} code @returns {string} */
-function withoutImports(code) {
-  const statement = /^import\s+(?:([\w$\s,*{}]+?)\s*from\s*)?(["'][^"'\n]+["']);?/gm;
-  return code.replace(statement, (_, names = "", source) => {
-    const loaded = `(await berthBridge.load(${source}))`;
-    const parts = names.match(/\{[^}]*\}|\*\s*as\s+[\w$]+|[\w$]+/g) ?? [];
-    const declare = (part) => {
-      if (part.startsWith("{")) return `var ${part.replace(/\s+as\s+/g, ": ")} = ${loaded};`;
-      return part.startsWith("*") ? `var ${part.split(/\s/).at(-1)} = ${loaded};` : `var ${part} = ${loaded}.default;`;
-    };
-    return `void ${loaded};${parts.map(declare).join("")}`;
-  });
-}
-
-/** Whether it parses as it is, in which case any `import` is part of a string. @param {string} code */
-function isScript(code) {
-  try {
-    return Boolean(new vm.Script(`async () => {\n${code}\n}`));
-  } catch {
-    return false;
-  }
+  const typescript = require("typescript");
+  // An import that this cell does not use stays, since the next cell may use it.
+  const keep = parseInt(typescript.version) < 5 ? "preserveValueImports" : "verbatimModuleSyntax";
+  const compilerOptions = { module: "esnext", target: "es2022", [keep]: true };
+  const { outputText, diagnostics } = typescript.transpileModule(code, { compilerOptions, reportDiagnostics: true });
+  const problem = diagnostics.find(({ file }) => file);
+  if (problem) throw new SyntaxError(typescript.flattenDiagnosticMessageText(problem.messageText, "\n"));
+  return outputText.replace(/^export \{\};$/m, "");
 }
 
 /** The value behind the inspector's description, in a box so that a promise is not awaited. @param {object} remote */
@@ -77,10 +57,10 @@ async function unwrap({ objectId, value, unserializableValue }) {
   return [bridge.value];
 }
 
-/** @param {string} code @returns {Promise<unknown>} */
-async function evaluate(code) {
-  const expression = isScript(code) ? code : withoutImports(code);
-  bridge.start = () => post("Runtime.evaluate", { expression, replMode: true, awaitPromise: true, objectGroup: "cell" });
+/** @param {string} expression @returns {Promise<unknown>} */
+async function evaluate(expression) {
+  const options = { expression, replMode: true, awaitPromise: true, objectGroup: "cell" };
+  bridge.start = () => post("Runtime.evaluate", options);
   const { result, exceptionDetails } = await vm.runInThisContext("berthBridge.start()", { breakOnSigint: true });
   const [value] = await unwrap(exceptionDetails?.exception ?? result);
   await post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
@@ -111,12 +91,15 @@ async function answer(request) {
     else process.env[name] = value;
   }
   try {
+    const code = asScript(request.typed ? withoutTypes(request.code) : request.code, request.typed);
     const interrupted = new Promise((_, reject) => (interrupt = () => reject(new Error("interrupted"))));
-    const value = await Promise.race([evaluate(request.typed ? withoutTypes(request.code) : request.code), interrupted]);
+    const value = await Promise.race([evaluate(code), interrupted]);
     return value === undefined ? {} : { result: formatsOf(value) };
   } catch (error) {
     if (!util.types.isNativeError(error)) return { error: ["Error", util.inspect(error), ""] };
-    return { error: [String(error.name), String(error.message), String(error.stack).split("\n    at Session.post")[0]] };
+    const lines = String(error.stack).split("\n    at Session.post")[0].split("\n");
+    const traceback = lines.filter((line) => !line.includes(`${__dirname}/`)).join("\n");
+    return { error: [String(error.name), String(error.message), traceback] };
   }
 }
 

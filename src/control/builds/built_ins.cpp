@@ -42,7 +42,7 @@ const BuiltIn* find_built_in(std::string_view name) {
     static const std::array all{
         BuiltIn{interpreter_template,
                 "interpreter",
-                "Python, JavaScript and Bash for E2B's code interpreter",
+                "Python, JavaScript, R, Java and Bash for E2B's code interpreter",
                 {.memory_mib = 1024}},
         BuiltIn{docker_template, "docker", "Docker, with Compose and buildx", {.memory_mib = 2048, .disk_mib = 16384}}};
     const auto* found = std::ranges::find(all, name, &BuiltIn::name);
