@@ -23,7 +23,7 @@ from local_tasks import BUILD_POLICY, OpenRegistry, stack_task
 
 from server import Server
 
-ROUNDS = 5
+ROUNDS = 3
 TARGET = 5
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from client import eventually
-from local_tasks import OpenRegistry
+from local_tasks import OpenRegistry, launched
 
 from server import Server
 
@@ -49,6 +49,9 @@ def server(harness_server):
         return [one.info() for one in api.sandboxes()] + api.get("/v1/snapshots")["data"]
 
     yield harness_server
+    while launched:
+        with launched.pop() as process:
+            process.kill()
     print(harness_server.log.read_text()[offset:])
     try:
         eventually(lambda: not remains(), explain=remains)

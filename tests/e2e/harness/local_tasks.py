@@ -1,7 +1,9 @@
 """Tiny images and tasks for the harnesses, which need nothing but this host's loopback."""
 
+import ctypes
 import json
 import os
+import signal
 import subprocess
 import textwrap
 from unittest import mock
@@ -19,6 +21,19 @@ for name; do :; done
 [ "$name" = --help ] || echo "$name:x:2000:2000::/:/bin/sh" >>/etc/passwd
 """
 USERDEL = b'#!/bin/sh\nsed -i "/^$2:/d" /etc/passwd\n'
+launched = []
+
+
+def system_call(*arguments):
+    if (result := ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, arguments))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+# The tests' servers end their VMs with these two, which conda-forge's Python is built without.
+if not hasattr(os, "pidfd_open"):
+    os.pidfd_open = lambda pid: system_call(434, pid, 0)
+    signal.pidfd_send_signal = lambda handle, number: system_call(424, handle, number, 0, 0)
 
 
 def root_files():
@@ -49,7 +64,8 @@ class OpenRegistry(Registry):
 
 def start_in_foreground(command, **more):
     """As a terminal would, even if the tests run in the background, where SIGINT is ignored."""
-    return subprocess.Popen(["env", "--default-signal=INT", *command], start_new_session=True, **more)
+    launched.append(subprocess.Popen(["env", "--default-signal=INT", *command], start_new_session=True, **more))
+    return launched[-1]
 
 
 def write(folder, files):

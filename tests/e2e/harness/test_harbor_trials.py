@@ -61,14 +61,14 @@ def failure(task, *flags, **more):
     return [result["exception_info"] for result in results(task).values()]
 
 
-def image_task(folder, images, solution="echo done >/tmp/answer", check="grep done /tmp/answer", **more):
+def image_task(folder, images, solution="echo done >/tmp/answer", check="grep -q done /tmp/answer", **more):
     settings = f'docker_image = "{images.image}"\n{more.pop("settings", "memory_mb = 256")}'
     return harbor_task(folder / "task", solution, check, settings=settings, **more)
 
 
-def one_service_task(folder, solution="sleep 3000"):
+def one_service_task(folder, solution="sleep 3000", more=""):
     files = {"docker-compose.yaml": "services: {main: {init: true}}"}
-    return harbor_task(folder, solution, "true", files, 'docker_image = "registry.internal/tools:1"')
+    return harbor_task(folder, solution, "true", files, 'docker_image = "registry.internal/tools:1"', more)
 
 
 def test_an_image_gets_the_tasks_files_variables_and_size(server, images, tmp_path):
@@ -127,6 +127,15 @@ def test_a_download_writes_nothing_outside_the_trial(server, images, tmp_path):
     )
     (trial,) = solve(image_task(tmp_path, images, solution))
     assert {file.name for file in (trial / "agent").iterdir()} == {"kept", "oracle.txt"}
+
+
+def test_a_sandbox_that_is_to_be_kept_outlives_its_job(server, images, tmp_path):
+    solve(image_task(tmp_path, images), "--no-delete")
+    (kept,) = server.api.sandboxes()
+    assert kept.state == "suspended"
+    kept.do("wake")
+    assert (kept.read("/tmp/answer"), kept.info()["expires_action"]) == (b"done\n", "suspend")
+    kept.delete()
 
 
 def test_a_failed_build_runs_once_and_shows_its_log(server, images, tmp_path):
@@ -211,14 +220,13 @@ def test_an_interrupted_build_is_cancelled(server, images, tmp_path, number):
 
 
 def test_leases_hold_while_a_job_lives_and_end_after_its_host_is_lost(server, images, tmp_path):
-    process = launch(one_service_task(tmp_path / "lost/task"), provider=harbor_options(lease=15))
+    # Harbor sleeps after a failed check, so nothing uses the sandbox.
+    idle = '[environment.healthcheck]\ncommand = "false"\ntimeout_sec = 300\ninterval_sec = 3000'
+    process = launch(one_service_task(tmp_path / "lost/task", more=idle), provider=harbor_options(lease=15))
     eventually(lambda: server.api.get("/v1/snapshots")["data"] and attempts(server), 1200)
     threads = Path(f"/proc/{process.pid}/task").iterdir()
     (reaper,) = [int(pid) for thread in threads for pid in (thread / "children").read_text().split()]
-    # Its open command would keep the sandbox in use.
-    process.send_signal(signal.SIGSTOP)
-    server.restart()
-    time.sleep(30)
+    time.sleep(35)
     solve(image_task(tmp_path / "beside", images))
     assert len(attempts(server)) == len(server.api.get("/v1/snapshots")["data"]) == 1
 
