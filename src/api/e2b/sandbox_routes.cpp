@@ -50,7 +50,10 @@ Task<NetworkPolicy> choose_source(Call& call, SandboxSpec& spec, std::string nam
                                                          : name;
         co_return usual_policy(found->settings.network_policy);
     }
-    const std::vector<Snapshot> snapshots = co_await snapshots_named(call, name);
+    std::vector<Snapshot> snapshots = co_await snapshots_named(call, name);
+    // A name means a snapshot of the key's own scope, where no narrower key can put one.
+    std::erase_if(snapshots,
+                  [&](const Snapshot& one) { return one.id.str() != name && one.scope != spec.network.scope; });
     if (snapshots.empty()) throw no_template(name);
     spec.snapshot = snapshots[0].id;
     found = co_await find_template(call, TemplateRef::parse(snapshots[0].template_ref).name);

@@ -210,12 +210,13 @@ Task<> Builder::take_step(const Step& step, Result& result, const Sources& sourc
         result.may_lack_workdir = state.config.workdir.value_or("/") != "/";
     } else if (step.kind == StepKind::workdir) {
         const channel::FileCall call = workdir_call(state);
-        co_await change(result, "workdir" + encode(call), [&] { return entered(vm_.make_directory(call)); });
+        co_await change(result, "workdir" + encode(call), [&] { return entered(vm_.make_directory(call)); }, {});
         result.may_lack_workdir = false;
     } else if (step.kind == StepKind::copy || step.kind == StepKind::add) {
         const Copier::Copy copy = co_await copier_.prepare(
             step, state, step.flags.contains("from") ? std::optional(sources.at(step.flags.at("from"))) : std::nullopt);
-        co_await change(result, "copy" + copy.identity, [&] { return entered(copier_.copy_into(vm_, copy)); });
+        co_await change(result, "copy" + copy.identity, [&] { return entered(copier_.copy_into(vm_, copy)); },
+                        {.reads_copies = true});
     }
 }
 
@@ -227,7 +228,7 @@ Task<> Builder::make_missing_directories(Result& result) {
         calls.push_back({.path = {volume}, .parents = true, .build_root = "/"});
     if (calls.empty()) co_return;
     const auto make = [&] { return in_turn(vm_.enter(result.layer, result.shape), make_where_possible(vm_, calls)); };
-    co_await change(result, "directories" + encode(calls), make, false);
+    co_await change(result, "directories" + encode(calls), make, {.is_step = false});
 }
 
 }  // namespace berth::control

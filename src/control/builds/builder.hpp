@@ -47,6 +47,7 @@ private:
     struct LayerOptions {
         bool is_step = true;                                                  ///< It counts as one of the build's.
         std::int64_t largest_mib = std::numeric_limits<std::int64_t>::max();  ///< A larger disk does not serve.
+        bool reads_copies = false;  ///< Its work needs what the copier has prepared.
     };
 
     /// What one `RUN` has mounted.
@@ -80,13 +81,13 @@ private:
 
     // The cache, in layers.cpp.
     Task<std::optional<Layer>> find_layer(std::string key, std::int64_t largest_mib);
-    Task<> await_other_build(std::string claim);
+    Task<> await_other_build(std::string claim, bool keeps_vms);
 
     /// Finds the layer, or else calls `work` and keeps the disk that it leaves in the build VM.
     Task<Layer> layer_for(std::string identity, std::function<Task<>()> work, LayerOptions options);
 
     /// Likewise, for a change to the stage's disk.
-    Task<> change(Result& result, std::string identity, std::function<Task<>()> work, bool is_step = true);
+    Task<> change(Result& result, std::string identity, std::function<Task<>()> work, LayerOptions options);
     Task<> keep(Layer layer);
 
     BuildServices services_;

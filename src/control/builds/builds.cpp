@@ -145,10 +145,9 @@ PlacementConstraints Builds::preference_of(const Build& build, const std::string
 }
 
 Task<> Builds::run_builder(Progress& progress, Builder& builder) {
-    ++running_;
-    const ScopeExit leave([&] {
-        --running_;
-        replaced_.insert(replaced_.end(), builder.replaced().begin(), builder.replaced().end());
+    const ScopeExit leave([&, place = running_.insert(progress.build.org)] {
+        running_.erase(place);
+        std::ranges::copy(builder.replaced(), std::back_inserter(replaced_[progress.build.org]));
     });
     progress.build.state = BuildState::running;
     progress.build.steps_run = progress.build.steps_cached = 0;
@@ -192,7 +191,7 @@ Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, Effect
     }
     progress.say(error ? "Failed: " + std::string(error->what())
                        : "Built " + progress.build.name + "@" + progress.build.digest.value_or(""));
-    if (running_ == 0 && !slots_.pruning) co_await attempt(discard(prune(caller, context_.clock.now() - layer_time)));
+    if (!is_cache_busy(caller.org)) co_await attempt(discard(prune(caller, context_.clock.now() - layer_time)));
     progress.build.state = error ? BuildState::failed : BuildState::succeeded;
     // The outcome has to be stored, or the build would seem to run until the next start.
     while (co_await attempt(progress.store(store::Commit::durable)) && context_.phase.get() < Phase::draining)
@@ -200,20 +199,22 @@ Task<> Builds::carry_out(BuildId id, Caller caller, BuildRequest request, Effect
 }
 
 Task<std::int64_t> Builds::prune(Caller caller, Timestamp unused_since) {
-    slots_.pruning = true;
-    const ScopeExit done([this] {
-        slots_.pruning = false;
+    slots_.pruning.insert(caller.org);
+    const ScopeExit done([&] {
+        slots_.pruning.erase(caller.org);
         context_.changes.receive(room_topic);
     });
     const std::vector<Layer> expired = co_await context_.database.write(
         [&](store::Sql& sql) { return store::expire_layers(sql, caller, unused_since, max_layers); });
-    for (const Layer& layer : expired) replaced_.push_back(layer.disk);
-    for (const SnapshotId& disk : std::exchange(replaced_, {})) co_await services_.fleet.remove_snapshot(disk);
+    std::vector<SnapshotId> unused = std::move(replaced_[caller.org]);
+    replaced_.erase(caller.org);
+    for (const Layer& layer : expired) unused.push_back(layer.disk);
+    for (const SnapshotId& disk : unused) co_await services_.fleet.remove_snapshot(disk);
     co_return std::ssize(expired);
 }
 
 Task<std::int64_t> Builds::clear_cache(Caller caller) {
-    if (running_ != 0 || slots_.pruning) throw Error(Code::conflict, "a build is using the cache");
+    if (is_cache_busy(caller.org)) throw Error(Code::conflict, "a build is using the cache");
     const std::int64_t layers = co_await prune(caller, context_.clock.now() + 24h);
     // A build on another replica, or one whose steps have yet to come, may need the uploads.
     if (std::ranges::count(co_await context_.database.read(store::unfinished_builds), caller.org, &Build::org) == 0)

@@ -33,7 +33,7 @@ public:
     /// Waits until there are lines after `sequence`, or the build has ended.
     Task<News> follow(Caller caller, BuildId id, std::int64_t sequence, std::int64_t limit, Deadline deadline);
 
-    /// Returns how many layers there were. Throws `conflict` while a build runs.
+    /// Returns how many layers there were. Throws `conflict` while one of the organization's builds runs.
     Task<std::int64_t> clear_cache(Caller caller);
 
 private:
@@ -41,6 +41,7 @@ private:
     Task<> execute(Progress& progress, Caller caller, BuildRequest request, EffectivePolicy effective);
     PlacementConstraints preference_of(const Build& build, const std::string& last_node) const;
     Task<> run_builder(Progress& progress, Builder& builder);
+    bool is_cache_busy(const std::string& org) const { return running_.contains(org) || slots_.pruning.contains(org); }
     Task<std::int64_t> prune(Caller caller, Timestamp unused_since);
     Task<> keep_tidy();
 
@@ -48,8 +49,8 @@ private:
     Context& context_;
     std::map<BuildId, Progress> under_way_;
     BuildSlots slots_;
-    int running_ = 0;  ///< Those that may be using layers, with or without a slot.
-    std::vector<SnapshotId> replaced_;
+    std::multiset<std::string> running_;  ///< The organization of each build that may be using layers.
+    std::map<std::string, std::vector<SnapshotId>> replaced_;  ///< By organization.
 };
 
 }  // namespace berth::control

@@ -46,7 +46,10 @@ channel::FileCall destination_of(const Step& step, const StageState& state) {
 
 }  // namespace
 
-Task<> Copier::close() { return both(depot_.close(), stage_.close()); }
+Task<> Copier::close() {
+    unpacked_.clear();
+    return both(depot_.close(), stage_.close());
+}
 
 Task<std::string> Copier::new_place() {
     if (!depot_.running()) co_await depot_.start_base();

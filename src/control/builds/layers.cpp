@@ -12,9 +12,9 @@ constexpr const char* cache_generation = "2 ";
 
 }  // namespace
 
-Task<> Builder::change(Result& result, std::string identity, std::function<Task<>()> work, bool is_step) {
+Task<> Builder::change(Result& result, std::string identity, std::function<Task<>()> work, LayerOptions options) {
     result.layer = co_await layer_for(result.layer.disk.str() + std::to_string(result.shape.disk_mib) + identity,
-                                      std::move(work), {is_step});
+                                      std::move(work), options);
 }
 
 Task<std::optional<Layer>> Builder::find_layer(std::string key, std::int64_t largest_mib) {
@@ -27,13 +27,19 @@ Task<std::optional<Layer>> Builder::find_layer(std::string key, std::int64_t lar
     co_return found;
 }
 
-Task<> Builder::await_other_build(std::string claim) {
+/// A build that keeps its VMs keeps its slot too, so that the slots bound the memory of all builds.
+Task<> Builder::await_other_build(std::string claim, bool keeps_vms) {
     progress_.say("  waiting for another build that is at this step");
-    job_.turn.give_up();
+    if (!keeps_vms) {
+        co_await both(vm_.close(), copier_.close());
+        job_.turn.give_up();
+    }
+    ScopeExit stopped = progress_.stop_clock();
     do {
         co_await progress_.check();
     } while (!co_await services_.claims.await_free(claim, job_.context.clock.after(1s)));
-    co_await job_.turn.resume();
+    stopped.run();
+    if (!keeps_vms) co_await job_.turn.resume();
 }
 
 Task<Layer> Builder::layer_for(std::string identity, std::function<Task<>()> work, LayerOptions options) {
@@ -51,7 +57,7 @@ Task<Layer> Builder::layer_for(std::string identity, std::function<Task<>()> wor
         }
         if (alone) break;
         alone = co_await services_.claims.take(claim);
-        if (!alone) co_await await_other_build(claim);
+        if (!alone) co_await await_other_build(claim, options.reads_copies);
     }
     co_await work();
     Layer layer = co_await vm_.save();

@@ -59,6 +59,12 @@ Task<ScopeExit> Progress::book(Charge charge) {
     co_return ScopeExit([this, charge] { build.charge = build.charge.plus(charge, -1); });
 }
 
+ScopeExit Progress::stop_clock() {
+    return ScopeExit([this, left = std::exchange(deadline, never) - context_.clock.monotonic()] {
+        deadline = context_.clock.monotonic() + left;
+    });
+}
+
 Task<> Progress::check() {
     if (const bool asked = cancels_.take(); asked || !unstored_.empty()) co_await store();
     if (build.cancelled) throw Error(Code::conflict, "the build was cancelled");

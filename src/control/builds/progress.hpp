@@ -25,6 +25,9 @@ public:
     /// Counts a VM towards the organization's quota, until the result goes away. Throws `quota_exceeded`.
     Task<ScopeExit> book(Charge charge);
 
+    /// The time until the result goes away does not count towards the timeout.
+    ScopeExit stop_clock();
+
     /// Call it at every wait. It stores new lines, and throws if the build has to end.
     Task<> check();
 

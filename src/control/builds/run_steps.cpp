@@ -140,10 +140,12 @@ Task<> Builder::run_step(const Step& step, Result& result, const Sources& source
         if (is_proxy_argument(name)) command.env.emplace(name, value);
     }
     bool has_run = false;
-    co_await change(result, identity, [&] {
-        has_run = true;
-        return run_with_mounts(step, result, command, mounts);
-    });
+    co_await change(result, identity,
+                    [&] {
+                        has_run = true;
+                        return run_with_mounts(step, result, command, mounts);
+                    },
+                    {.reads_copies = !mounts.binds.empty() || !mounts.seeds.empty()});
     if (!has_run || !mounts.writes_caches || !caches_) co_return;
     Layer saved = *caches_;
     // The VMM counts the writes to all its drives together.

@@ -16,15 +16,15 @@ std::int64_t BuildTurn::slot_count() const {
 }
 
 bool BuildTurn::has_free_slot() const {
-    return context_.phase.get() != Phase::starting && !slots_.pruning && slots_.taken < slot_count();
+    return context_.phase.get() != Phase::starting && !is_pruning() && slots_.taken < slot_count();
 }
 
 void BuildTurn::require_free_slot() const {
     if (has_free_slot()) return;
     throw Error(Code::capacity_unavailable,
                 context_.phase.get() == Phase::starting ? "the server is starting"
-                : slots_.pruning                        ? "the cache of steps is being pruned"
-                                 : "other builds are running, and the limit is " + std::to_string(slot_count()));
+                : is_pruning()                          ? "the cache of steps is being pruned"
+                               : "other builds are running, and the limit is " + std::to_string(slot_count()));
 }
 
 void BuildTurn::take_slot() {
@@ -52,11 +52,8 @@ Task<> BuildTurn::await(Demand demand, CapacityQueue::Submit try_once) {
             progress_.say("Waiting for its turn: " + std::string(error->what()));
         throw Error(*error);
     };
-    // The build's timeout is for its steps.
-    const Deadline deadline = std::exchange(progress_.deadline, never);
-    const Deadline began = context_.clock.monotonic();
+    const ScopeExit stopped = progress_.stop_clock();
     co_await capacity_.admit({max_wait, [this] { return progress_.check(); }}, measure, submit);
-    if (deadline != never) progress_.deadline = deadline + (context_.clock.monotonic() - began);
 }
 
 Task<WorkerRef> BuildTurn::take(std::function<PlacementConstraints()> preference) {

@@ -13,7 +13,7 @@ namespace berth::control {
 struct BuildSlots {
     std::optional<std::int64_t> limit;  ///< Absent: as many as the workers have cores.
     std::int64_t taken = 0;
-    bool pruning = false;  ///< No build starts meanwhile.
+    std::set<std::string> pruning;  ///< These organizations start no build meanwhile.
 };
 
 class BuildTurn {
@@ -44,6 +44,7 @@ private:
     };
 
     std::int64_t slot_count() const;
+    bool is_pruning() const { return slots_.pruning.contains(progress_.build.org); }
     bool has_free_slot() const;
     void require_free_slot() const;
     void take_slot();

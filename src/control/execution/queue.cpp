@@ -16,8 +16,8 @@ std::optional<Snapshot> snapshot_named(store::Sql& sql, const Sandbox& sandbox, 
     owners.insert(owners.begin(), sandbox.id);
     for (const SandboxId& owner : owners) {
         for (Snapshot& snapshot : store::snapshots_of(sql, owner)) {
-            // Or else a key could read a snapshot beyond its scope through a sandbox within it.
-            if (!within_scope(snapshot.scope, sandbox.spec.network.scope)) continue;
+            // Or else a key could read another scope's snapshot, or slip its own into another scope's sandbox.
+            if (snapshot.scope != sandbox.spec.network.scope) continue;
             if (snapshot.id.str() == name || (snapshot.label == name && snapshot.state != SnapshotState::failed))
                 return std::move(snapshot);
         }

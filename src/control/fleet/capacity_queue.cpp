@@ -96,6 +96,7 @@ Task<> CapacityQueue::wait_in_line(Waiter& waiter, Error refusal, Patience patie
         if (!error) co_return;
         if (!is_lack_of_room(*error)) throw Error(*error);
         refusal = *error;
+        waiter.next_turn_at = context_.clock.after(look_interval);
         end_turn(waiter);
     }
     throw after_waiting(refusal, patience.timeout);
@@ -147,12 +148,11 @@ Task<> CapacityQueue::call_next_that_fits() {
         if (account == accounts.end()) continue;
         for (Waiter* waiter : line.waiters) {
             const Demand& demand = waiter->demand;
-            if (waiter->last_round == rounds_begun_ || (demand.may_start && !demand.may_start()) ||
+            if (!context_.clock.has_passed(waiter->next_turn_at) || (demand.may_start && !demand.may_start()) ||
                 !fleet_.has_room(demand.constraints, demand.vms) ||
                 account->second.quota.objection(account->second.used, demand.charge))
                 continue;
             ++turns_;
-            waiter->last_round = rounds_begun_;
             in_turn_ = waiter;
             waiter->called.notify_all();
             co_return;

@@ -50,7 +50,7 @@ private:
     struct Waiter {
         Demand demand;
         Signal called;
-        std::int64_t last_round = 0;  ///< In which it has had a turn.
+        Deadline next_turn_at;  ///< One that seems to fit, and is refused, must not keep the others waiting.
     };
 
     struct Line {

@@ -77,10 +77,12 @@ Task<Restrictions> Sandboxes::restrictions_of(Caller caller, SnapshotId id) {
 
 Task<Snapshot> Sandboxes::find_source(const Caller& caller, const SandboxSpec& spec) {
     if (!spec.snapshot_label) co_return co_await get_snapshot(caller, spec.snapshot);
-    const store::Page<Snapshot> found =
-        co_await list_snapshots(caller, {.label = spec.snapshot_label, .only_ready = true}, {1});
+    // Or else a key of a narrower scope could slip its own snapshot in under the label.
+    const store::Page<Snapshot> found = co_await list_snapshots(
+        caller, {.label = spec.snapshot_label, .only_ready = true, .scope = spec.network.scope}, {1});
     if (found.items.empty())
-        throw Error(Code::not_found, "no ready snapshot has the label " + quote(*spec.snapshot_label));
+        throw Error(Code::not_found, "no ready snapshot in the scope " + spec.network.scope + " has the label " +
+                                         quote(*spec.snapshot_label));
     co_return found.items[0];
 }
 
@@ -139,8 +141,11 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
     const std::optional<Error> objection = co_await attempt(prepare_create(caller, wanted));
 
     const auto measure = [&]() -> Task<Demand> {
+        Charge charge = wanted.charge();
+        for (const VolumeMount& mount : wanted.spec.mounts)
+            charge.storage_mib += mount.volume.empty() ? mount.size_mib : 0;
         co_return Demand{.org = caller.org,
-                         .charge = wanted.charge(),
+                         .charge = charge,
                          .constraints = {.shape = wanted.shape,
                                          .runtime = wanted.spec.runtime,
                                          .strict_runtime = limits_.strict_runtime},
@@ -149,7 +154,7 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
     Accepted accepted;
     const auto accept = [&](const Demand& demand) -> Task<> {
         const Accepted fresh{OperationId::generate(context_.ids), SandboxId::generate(context_.ids)};
-        const Charge promised = patience.waits() ? capacity_.promised_to(caller.org) : Charge();
+        const Charge promised = capacity_.promised_to(caller.org);
         std::optional<Error> refusal = objection;
         ScopeExit withdraw;
         try {
@@ -221,11 +226,15 @@ Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, Ope
     Accepted accepted;
     const auto accept = [&](const Demand& demand) -> Task<> {
         const OperationId fresh = OperationId::generate(context_.ids);
-        const Charge promised = patience.waits() ? capacity_.promised_to(caller.org) : Charge();
+        const Charge promised = capacity_.promised_to(caller.org);
         std::optional<Error> refusal = objection;
         ScopeExit withdraw;
         try {
-            if (demand.vms != 0) withdraw = operations_.promise(id, fresh, capacity_.promise(demand));
+            // A promised quota counts twice for a moment, which may refuse others. Only a wait is worth that.
+            if (demand.vms != 0)
+                withdraw = operations_.promise(
+                    id, fresh,
+                    patience.waits() ? capacity_.promise(demand) : fleet_.promise(demand.constraints, demand.vms));
         } catch (const Error& error) {
             refusal = error;
         }

@@ -213,6 +213,7 @@ Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SnapshotFilt
     Listing listing("snapshots", caller);
     if (!filter.sandbox.empty()) listing.where("sandbox_id = ?", {filter.sandbox.str()});
     if (filter.label) listing.where("label = ?", {*filter.label});
+    if (filter.scope) listing.where("scope = ?", {*filter.scope});
     if (filter.only_ready) listing.where("state = ?", {name_of(SnapshotState::ready)});
     return listing.fetch<Snapshot>(sql, page);
 }

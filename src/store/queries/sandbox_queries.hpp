@@ -88,6 +88,7 @@ struct SnapshotFilter {
     SandboxId sandbox;
     std::optional<std::string> label;
     bool only_ready = false;
+    std::optional<std::string> scope;  ///< That very one, and none below it.
 };
 
 Value label_column(const Snapshot& snapshot);

@@ -17,7 +17,7 @@ def waiting(api):
 
 @pytest.mark.smoke
 def test_a_request_waits_for_room_and_one_that_leaves_or_runs_out_of_time_makes_nothing(api, tenant):
-    member = tenant(quota={"vcpu": 2}).key()
+    member = tenant(quota={"vcpu": 2, "storage_mib": 40 << 10}).key()
     resting = member.create()
     resting.do("suspend")
     parent = member.create()
@@ -26,8 +26,10 @@ def test_a_request_waits_for_room_and_one_that_leaves_or_runs_out_of_time_makes_
     late = member.request("POST", "/v1/sandboxes?queue_timeout=0.2s", {})
     assert (late.status, late.json["code"], late.details["quota"]) == (429, "quota_exceeded", "vcpu")
     assert "waited" in late.details
-    hopeless = member.request("POST", f"{parent.path}:fork?queue_timeout=1h", {"count": 2})
-    assert hopeless.status == 429 and "waiting would not help" in hopeless.json["message"]
+    huge = {"volume_mounts": [{"size_gib": 50, "mount": "/v"}]}
+    for path, body in ((f"{parent.path}:fork", {"count": 2}), ("/v1/sandboxes", huge)):
+        hopeless = member.request("POST", f"{path}?queue_timeout=1h", body)
+        assert hopeless.status == 429 and "waiting would not help" in hopeless.json["message"]
     for bad in ("soon", "0s", "25h"):
         assert member.request("POST", f"/v1/sandboxes?queue_timeout={bad}", {}).details == {"field": "queue_timeout"}
 

@@ -73,7 +73,7 @@ def test_a_mistyped_request_has_no_effect_and_is_told_the_nearest_name(api, sand
     for method, path, body, advice in [
         ("PATCH", "", {"networkPolicy": {"mode": "set", "policy": DENY}}, "did you mean network_policy?"),
         ("PATCH", "", {"network_policy": {"mode": "inherit_template_default", "policy": DENY}}, "needs the mode set"),
-        ("POST", ":fork", {"network_policy": DENY}, "expected one of count"),
+        ("POST", ":fork", {"networkPolicy": DENY}, "did you mean network_policy?"),
         ("POST", "/files:write", overwrite | {"apend": True}, "did you mean append?"),
         ("POST", "/files:write_batch", {"entries": [overwrite | {"user": "nobody"}]}, "entries[0].user is unknown"),
         ("POST", "/exec", {"command": ["rm", "/tmp/notes"], "timeout_sec": 1}, "did you mean timeout?"),

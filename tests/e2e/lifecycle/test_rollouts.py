@@ -39,7 +39,7 @@ def test_each_child_has_its_own_variables_metadata_name_and_policy(server, api):
         ("all", {"run": 7, "seed": 0}, ["a.example.com"]),
     ]
     assert [box.id for box in api.sandboxes("metadata.seed=1")] == [one.id]
-    assert "own-value" not in server.dump()
+    assert b"own-value" not in server.dump()
 
     crowded = {f"K{n}": "" for n in range(256)}
     for body, field in (({"count": 3, "children": each}, "children"), ({"children": [{"env": crowded}]}, "env")):
@@ -76,13 +76,19 @@ def test_a_child_resets_to_an_ancestors_snapshot_and_keeps_its_identity(api):
     assert api.request("POST", "/v1/sandboxes", {"snapshot": "no such label"}).status == 404
 
 
-def test_a_rollback_reaches_no_snapshot_beyond_the_sandboxs_scope(tenant):
+def test_a_label_and_a_rollback_reach_no_snapshot_of_another_scope(tenant):
     acme = tenant()
     source = acme.admin.create()
     handed_down = acme.admin.create(snapshot=source.snapshot(), scope="/team")
     source.snapshot("disk", label="private")
     attempt = Sandbox(acme.key(scope="/team"), handed_down.id).attempt("rollback", snapshot_name="private")
     assert attempt["terminal_error_code"] == "not_found"
+
+    handed_up = acme.admin.create(snapshot=handed_down.snapshot(label="planted"))
+    assert handed_up.attempt("rollback", snapshot_name="planted")["terminal_error_code"] == "not_found"
+    assert acme.admin.request("POST", "/v1/sandboxes", {"snapshot": "planted"}).status == 404
+    assert acme.admin.request("POST", "/v2/sandboxes", {"templateID": "planted"}).status == 404
+    assert acme.admin.create(snapshot="planted", scope="/team").state == "running"
 
 
 @pytest.mark.smoke

@@ -38,7 +38,7 @@ def download(tmp_path):
     def run(*entries, source="top", **options):
         with tarfile.open(fileobj=tar, mode="w") as writer:
             for one in entries:
-                writer.addfile(one, io.BytesIO(bytes(one.size)))
+                writer.addfile(one, io.BytesIO(bytes(one.size)) if one.size >= 0 else None)
         with berth.Client(f"http://127.0.0.1:{host.server_port}", "key") as client:
             client.sandbox("sbx_a").download(source, tmp_path / "inside", **options)
         return tmp_path / "inside"
@@ -61,6 +61,8 @@ REFUSED = {
     "a hard link by dots": [ROOT, entry("top/a", tarfile.LNKTYPE, linkname="top/../outside/file")],
     "a hard link through a link": [ROOT, WAY_OUT, entry("top/a", tarfile.LNKTYPE, linkname="top/link/file")],
     "a long header": [ROOT, entry("top/a", pax_headers={"comment": "a" * (5 << 20)})],
+    "a size that leads back": [ROOT, entry("top/a", size=-512)],
+    "a size that buys room": [ROOT, entry("top/a", tarfile.DIRTYPE, size=-(1 << 60))],
     "a time out of range": [ROOT, entry("top/a", mtime=1 << 80)],
 }
 

@@ -108,7 +108,7 @@ def oci_archive(*layers, **config):
     manifest = {
         "schemaVersion": 2,
         "config": describe("config.v1+json", json.dumps(image).encode()),
-        "layers": [describe("layer.v1.tar+gzip", gzip.compress(tar, 1)) for tar in tars],
+        "layers": [describe("layer.v1.tar+gzip", gzip.compress(tar, 1, mtime=0)) for tar in tars],
     }
     index = {"schemaVersion": 2, "manifests": [describe("manifest.v1+json", json.dumps(manifest).encode())]}
     return tar_of(blobs | {"index.json": json.dumps(index).encode(), "oci-layout": b'{"imageLayoutVersion":"1.0.0"}'})

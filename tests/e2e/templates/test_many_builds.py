@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from client import eventually
+from client import SLOWDOWN, WAIT, eventually
 from images import LOGIN, busybox, oci_archive, tar_of
 
 BUILDS = "/admin/api/v1/templates/{}/builds"
@@ -67,7 +67,7 @@ def test_a_build_waits_for_room_and_says_so(tenant):
     body = {"dockerfile": "FROM base\nCOPY file /\nRUN test -e /file", "context": acme.upload(tar_of({"file": b""}))}
     build, unwanted = (acme.call("POST", BUILDS.format(name), body) for name in ("t", "u"))
     eventually(lambda: "Waiting for its turn: the organization's quota of vcpu" in log_of(acme, build))
-    cancelled = acme.call("POST", f"{BUILDS.format('u')}/{unwanted['job_id']}:cancel", None, {"Prefer": "wait=60"})
+    cancelled = acme.call("POST", f"{BUILDS.format('u')}/{unwanted['job_id']}:cancel", None, WAIT)
     assert cancelled["error"] == "the build was cancelled"
 
     # A COPY takes two VMs.
@@ -75,7 +75,7 @@ def test_a_build_waits_for_room_and_says_so(tenant):
     eventually(lambda: log_of(acme, build).count("Waiting for its turn") == 2, timeout=90)
     assert acme.get(f"/admin/api/v1/builds/{build['job_id']}")["state"] == "pending"
     second.delete()
-    assert acme.call("GET", f"/admin/api/v1/builds/{build['job_id']}", None, {"Prefer": "wait=170"})["error"] is None
+    assert acme.call("GET", f"/admin/api/v1/builds/{build['job_id']}", None, WAIT)["error"] is None
 
 
 @pytest.mark.slow
@@ -86,10 +86,28 @@ def test_organizations_take_turns_at_the_slots_for_builds(server, api, tenant):
         (client, client.call("POST", BUILDS.format(name), {"dockerfile": f"FROM base\nRUN echo {name}"}))
         for client, name in ((many, "a"), (many, "b"), (many, "c"), (many, "d"), (few, "x"))
     ]
-    ended = [
-        client.call("GET", f"/admin/api/v1/builds/{build['job_id']}", None, {"Prefer": "wait=170"})
-        for client, build in started
-    ]
+    ended = [client.call("GET", f"/admin/api/v1/builds/{build['job_id']}", None, WAIT) for client, build in started]
     assert {build["state"] for build in ended} == {"succeeded"}
-    assert "".join(build["template_name"] for build in sorted(ended, key=lambda build: build["updated_at"])) == "abxcd"
+    order = "".join(build["template_name"] for build in sorted(ended, key=lambda build: build["updated_at"]))
+    # If the first build has had to wait too, it has used its organization's first turn.
+    assert order in ("abxcd", "axbcd")
     assert "other builds are running, and the limit is 1" in log_of(few, ended[-1])
+
+
+@pytest.mark.slow
+def test_a_build_that_waits_for_anothers_step_has_no_vm_and_loses_no_time(api, tenant):
+    acme = tenant()
+    slow = "FROM base\nRUN echo started; sleep 50\n"
+    leader = acme.admin.call("POST", BUILDS.format("leader"), {"dockerfile": slow})
+    eventually(lambda: "\nstarted" in log_of(acme.admin, leader))
+    body = {
+        "dockerfile": f"FROM base AS own\nCOPY file /\n{slow}COPY --from=own /file /a\nCOPY file /b",
+        "context": acme.admin.upload(tar_of({"file": b"x"})),
+        "timeout": f"{35 * SLOWDOWN}s",
+    }
+    follower = acme.admin.call("POST", BUILDS.format("follower"), body)
+    eventually(lambda: "waiting for another build" in log_of(acme.admin, follower) and acme.usage["vcpu"] == 1)
+    # Another organization's cache is its own.
+    api.call("DELETE", "/admin/api/v1/build-cache")
+    ended = acme.admin.call("GET", f"/admin/api/v1/builds/{follower['job_id']}", None, WAIT)
+    assert ended["error"] is None and acme.admin.create(template="follower").sh("cat /a /b") == "xx"

@@ -106,6 +106,9 @@ def unpack(source: IO[bytes], destination: Path, has_root: bool, max_bytes: int 
             reader.seek(0)
             with tarfile.open(fileobj=reader, mode="r:") as tar:
                 for entry in tar:
+                    # `tarfile` would seek backwards, and could read the same header for ever.
+                    if entry.size < 0 or tar.offset <= entry.offset:
+                        raise UnsafeArchiveError(f"the download's entry {entry.name!r} has a negative size")
                     # A sparse file is larger than its part of the tar.
                     total += entry.size
                     if max_bytes is not None and total > max_bytes:

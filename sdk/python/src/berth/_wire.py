@@ -115,7 +115,7 @@ def to_json(body: object) -> bytes:
 def duration(seconds: float | None) -> str | None:
     if seconds is None:
         return None
-    if not 0 < seconds < math.inf:
+    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
         raise errors.InvalidRequestError(f"a duration must be a positive number of seconds, not {seconds!r}")
     return f"{max(seconds, 0.001):.3f}".rstrip("0").rstrip(".") + "s"
 
@@ -125,7 +125,7 @@ def timestamp(moment: datetime | None) -> str | None:
 
 
 def to_bytes(data: str | bytes) -> bytes:
-    return data.encode() if isinstance(data, str) else data
+    return data.encode() if isinstance(data, str) else bytes(memoryview(data))
 
 
 def to_base64(data: bytes) -> str:

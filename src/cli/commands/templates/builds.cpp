@@ -5,6 +5,7 @@
 
 #include "cli/commands/commands.hpp"
 #include "cli/terminal/output.hpp"
+#include "model/templates/template_ref.hpp"
 
 namespace berth::cli {
 namespace {
@@ -19,7 +20,7 @@ std::string builds_of(const std::optional<std::string>& name) {
 json::value find_build(ApiClient& client, const std::string& reference) {
     std::string id = reference;
     if (!BuildId::try_parse(reference)) {
-        const json::array newest = client.list(builds_of(reference), 1);
+        const json::array newest = client.list(builds_of(TemplateRef::parse(reference).name), 1);
         if (newest.empty())
             throw Error(Code::not_found, "there is no build of " + quote(reference) + "; see `berth template builds`");
         id = cell(newest[0].at("job_id"));

@@ -31,6 +31,8 @@ from . import runtime
 from .transport import AsyncBackoff, AsyncTransport, is_transient, new_key
 
 MAX_READ = 256 * MIB
+# The size of a default disk. With sparse files, a guest could otherwise send without end.
+MAX_DOWNLOAD = 8192 * MIB
 # The server's limits for one request.
 MAX_PIECE = 16 * MIB
 MAX_BATCH_BYTES = 2 * MIB
@@ -161,7 +163,12 @@ class AsyncFiles:
         await self._transport.call("PUT", f"{self._path}/archive", query=query, content=tar)
 
     async def download(
-        self, source: GuestPath, destination: LocalPath, *, user: str | None = None, max_bytes: int | None = None
+        self,
+        source: GuestPath,
+        destination: LocalPath,
+        *,
+        user: str | None = None,
+        max_bytes: int | None = MAX_DOWNLOAD,
     ) -> None:
         """Makes `destination` a copy of a file in the sandbox, or merges a directory's content into it.
 
@@ -174,7 +181,7 @@ class AsyncFiles:
             await runtime.blocking(lambda: unpack(tar, Path(destination), has_root, max_bytes))
 
     async def download_archive(
-        self, source: GuestPath, tar: IO[bytes], *, user: str | None = None, max_bytes: int | None = None
+        self, source: GuestPath, tar: IO[bytes], *, user: str | None = None, max_bytes: int | None = MAX_DOWNLOAD
     ) -> None:
         """Replaces the content of a seekable file with a tar of `source`. The guest makes it, so do not trust it."""
         query = {"path": str(source), "user": user, "follow": True}

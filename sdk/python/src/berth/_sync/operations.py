@@ -92,7 +92,7 @@ class Runner:
     ) -> Operation:
         """With `makes_sandboxes`, whatever a call that does not return has made is deleted."""
         patience = self._queue_timeout if queue_timeout is None else queue_timeout
-        if not patience >= 0:
+        if not isinstance(patience, int | float) or not patience >= 0:
             raise errors.InvalidRequestError(f"queue_timeout must be 0 or more seconds, not {patience!r}")
         deadline = time.monotonic() + patience
         while True:
