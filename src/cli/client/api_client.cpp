@@ -24,13 +24,14 @@ void show_build_progress(const std::stop_token& stop, const Endpoint& endpoint, 
     std::unique_lock lock(mutex);
     std::condition_variable_any never_notified;
     ApiClient client(endpoint);
+    const std::string lead = "building the template " + name + ": ";
     for (std::string shown; !never_notified.wait_for(lock, stop, 2s, [&] { return stop.stop_requested(); });) {
         try {
             const json::object found =
                 client.call("GET", "/v1/templates/" + percent_encode(name), nullptr, {}, 5s).as_object();
             if (!found.contains("build_progress")) return;
             const std::string line(trim(cell(found.at("build_progress"))));
-            if (std::exchange(shown, line) != line) note("building the template " + name + ": " + line);
+            if (std::exchange(shown, line) != line) note(lead + line);
         } catch (const std::exception&) {
             return;  // The create itself reports what is wrong.
         }

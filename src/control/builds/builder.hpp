@@ -75,6 +75,8 @@ private:
     Task<Result> from_packages(std::string built_in);
     Task<Result> from_image(OriginKind kind, std::string name);
     Task<> unpack_image(ImageSource& source, Shape shape);
+    Task<> unpack_layer(ImageSource& source, const ImageSource::Image& image, std::size_t index, Layer below,
+                        Shape shape);
     Task<> enter_image(const Layer& below, Shape shape);
     Task<Result> from_sandbox(SandboxId id);
     Result blank(const Shape& defaults) const;

@@ -8,27 +8,38 @@
 namespace berth::control {
 namespace {
 
+struct Installation {
+    bool has_ended = false;
+    Signal ended;
+};
+
+Task<> install(Task<> work, Installation& installation) {
+    const ScopeExit tell([&] {
+        installation.has_ended = true;
+        installation.ended.notify_all();
+    });
+    co_await std::move(work);
+}
+
+Task<> report_on(BuildJob& job, Installation& installation) {
+    constexpr auto interval = 15s;
+    for (auto elapsed = interval;; elapsed += interval) {
+        co_await job.progress.store();
+        if (co_await installation.ended.wait_until([&] { return installation.has_ended; },
+                                                   job.context.clock.after(interval)))
+            co_return;
+        job.progress.say("  still installing packages, after " + std::to_string(elapsed.count()) + " s");
+    }
+}
+
 /// `work` says nothing for minutes, so this says that it is still going on.
 Task<> with_signs_of_life(BuildJob& job, Task<> work) {
-    Signal ended;
-    bool has_ended = false;
-    const auto run = [&]() -> Task<> {
-        const ScopeExit tell([&] {
-            has_ended = true;
-            ended.notify_all();
-        });
-        co_await std::move(work);
-    };
-    const auto report = [&]() -> Task<> {
-        constexpr auto interval = 15s;
-        for (auto elapsed = interval;; elapsed += interval) {
-            if (co_await ended.wait_until([&] { return has_ended; }, job.context.clock.after(interval))) co_return;
-            job.progress.say("  still installing packages, after " + std::to_string(elapsed.count()) + " s");
-            co_await job.progress.store();
-        }
-    };
-    co_await job.progress.store();
-    co_await both(run(), report());
+    Installation installation;
+    co_await both(install(std::move(work), installation), report_on(job, installation));
+}
+
+std::string title_of_layer(const ImageSource::Image& image, std::size_t index) {
+    return "  layer " + std::to_string(index + 1) + " of " + std::to_string(image.layers.size());
 }
 
 Task<> look_up_release(Releases& releases, Caller caller, std::string reference, std::optional<Release>& found) {
@@ -137,24 +148,28 @@ Task<> Builder::enter_image(const Layer& below, Shape shape) {
     co_await vm_.boot(shape);
 }
 
+Task<> Builder::unpack_layer(ImageSource& source, const ImageSource::Image& image, std::size_t index, Layer below,
+                             Shape shape) {
+    const Fd tar = co_await source.open_layer(image, index);
+    progress_.say(title_of_layer(image, index) + ", " + std::to_string(file_size(tar) / kib) + " KiB");
+    co_await enter_image(below, shape);
+    co_await vm_.unpack({.path = {"/"}, .build_root = "/", .layer = true}, tar, services_.uploads.threads());
+}
+
 /// Keeps the disk after each of the image's layers, for the images that begin with the same ones.
 Task<> Builder::unpack_image(ImageSource& source, Shape shape) {
     const ImageSource::Image image = co_await source.describe();
     Layer below;
     std::string chain = "image layers";
     for (std::size_t i = 0; i < image.layers.size(); ++i) {
-        const std::string title = "  layer " + std::to_string(i + 1) + " of " + std::to_string(image.layers.size());
         bool is_shared = true;
-        const auto unpack = [&]() -> Task<> {
+        const auto unpack = [&] {
             is_shared = false;
-            const Fd tar = co_await source.open_layer(image, i);
-            progress_.say(title + ", " + std::to_string(file_size(tar) / kib) + " KiB");
-            co_await enter_image(below, shape);
-            co_await vm_.unpack({.path = {"/"}, .build_root = "/", .layer = true}, tar, services_.uploads.threads());
+            return unpack_layer(source, image, i, below, shape);
         };
-        chain = sha256_hex(chain + image.layers[i]);
+        chain = sha256_hex(chain.append(image.layers[i]));
         below = co_await layer_for(chain, unpack, {false, shape.disk_mib});
-        if (is_shared) progress_.say(title + ", shared with an earlier image");
+        if (is_shared) progress_.say(title_of_layer(image, i) + ", shared with an earlier image");
     }
     co_await enter_image(below, shape);
     StageState state;

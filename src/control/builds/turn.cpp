@@ -40,20 +40,37 @@ void BuildTurn::give_up() {
     slot_.run();
 }
 
-Task<> BuildTurn::await(Demand demand, CapacityQueue::Submit try_once) {
+Task<> BuildTurn::explain_refusal(Task<> attempt_once, bool& has_said) {
+    const std::optional<Error> error = co_await attempt(std::move(attempt_once));
+    if (!error) co_return;
+    promises_.clear();
+    if (is_lack_of_room(*error) && !std::exchange(has_said, true))
+        progress_.say("Waiting for its turn: " + std::string(error->what()));
+    throw Error(*error);
+}
+
+Task<> BuildTurn::await(Demand demand, const CapacityQueue::Submit& try_once) {
     demand.may_start = [this] { return has_free_slot(); };
     bool has_said = false;
-    const auto measure = [&]() -> Task<Demand> { co_return demand; };
-    const auto submit = [&](const Demand& current) -> Task<> {
-        const std::optional<Error> error = co_await attempt(try_once(current));
-        if (!error) co_return;
-        promises_.clear();
-        if (is_lack_of_room(*error) && !std::exchange(has_said, true))
-            progress_.say("Waiting for its turn: " + std::string(error->what()));
-        throw Error(*error);
-    };
     const ScopeExit stopped = progress_.stop_clock();
-    co_await capacity_.admit({max_wait, [this] { return progress_.check(); }}, measure, submit);
+    co_await capacity_.admit(std::move(demand), {max_wait, [this] { return progress_.check(); }},
+                             [&](const Demand& current) { return explain_refusal(try_once(current), has_said); });
+}
+
+Task<> BuildTurn::try_take(Demand demand, PlacementConstraints constraints, WorkerRef& worker) {
+    require_free_slot();
+    const Charge promised = capacity_.promised_to(demand.org);
+    co_await context_.database.read(
+        [&](store::Sql& sql) { store::require_quota(sql, demand.org, demand.charge, promised); });
+    require_free_slot();
+    constraints.shape = Shape{.memory_mib = demand.charge.memory_mib};
+    worker = fleet_.choose(constraints);
+    for (const Shape& shape : needed_) {
+        promises_.emplace_back(fleet_.worker_on(worker->node_id()),
+                               capacity_.promise({.org = demand.org, .charge = Charge::of_vm(shape)}));
+        fleet_.reserve(*promises_.back().memory, VmId::generate(context_.ids), shape);
+    }
+    take_slot();
 }
 
 Task<WorkerRef> BuildTurn::take(std::function<PlacementConstraints()> preference) {
@@ -62,33 +79,18 @@ Task<WorkerRef> BuildTurn::take(std::function<PlacementConstraints()> preference
     for (const Shape& shape : needed_) demand.charge = demand.charge.plus(Charge::of_vm(shape));
     demand.constraints.shape = Shape{.memory_mib = demand.charge.memory_mib / demand.vms};
     WorkerRef worker;
-    const auto try_once = [&](const Demand& wanted) -> Task<> {
-        require_free_slot();
-        const Charge promised = capacity_.promised_to(wanted.org);
-        co_await context_.database.read(
-            [&](store::Sql& sql) { store::require_quota(sql, wanted.org, wanted.charge, promised); });
-        require_free_slot();
-        PlacementConstraints constraints = preference();
-        constraints.shape = Shape{.memory_mib = wanted.charge.memory_mib};
-        worker = fleet_.choose(constraints);
-        for (const Shape& shape : needed_) {
-            promises_.emplace_back(fleet_.worker_on(worker->node_id()),
-                                   capacity_.promise({.org = wanted.org, .charge = Charge::of_vm(shape)}));
-            fleet_.reserve(*promises_.back().memory, VmId::generate(context_.ids), shape);
-        }
-        take_slot();
-    };
-    co_await await(std::move(demand), try_once);
+    co_await await(std::move(demand), [&](const Demand& wanted) { return try_take(wanted, preference(), worker); });
     co_return worker;
 }
 
+Task<> BuildTurn::try_resume() {
+    require_free_slot();
+    take_slot();
+    co_return;
+}
+
 Task<> BuildTurn::resume() {
-    const auto try_once = [this](const Demand&) -> Task<> {
-        require_free_slot();
-        take_slot();
-        co_return;
-    };
-    co_await await({.org = progress_.build.org}, try_once);
+    co_await await({.org = progress_.build.org}, [this](const Demand&) { return try_resume(); });
 }
 
 Task<ScopeExit> BuildTurn::book(cluster::WorkerHandle& worker, VmId vm, Shape shape) {

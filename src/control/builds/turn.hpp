@@ -48,7 +48,10 @@ private:
     bool has_free_slot() const;
     void require_free_slot() const;
     void take_slot();
-    Task<> await(Demand demand, CapacityQueue::Submit try_once);
+    Task<> await(Demand demand, const CapacityQueue::Submit& try_once);
+    Task<> explain_refusal(Task<> attempt_once, bool& has_said);
+    Task<> try_take(Demand demand, PlacementConstraints constraints, WorkerRef& worker);
+    Task<> try_resume();
 
     Context& context_;
     Fleet& fleet_;

@@ -25,8 +25,8 @@ Error after_waiting(const Error& refusal, Millis waited) {
     return {refusal.code(), refusal.what(), refusal.reason(), std::move(details)};
 }
 
-Task<> CapacityQueue::admit(Patience patience, Measure measure, Submit submit) {
-    Waiter waiter{co_await measure()};
+Task<> CapacityQueue::admit(Demand demand, Patience patience, Submit submit, Measure measure) {
+    Waiter waiter{std::move(demand)};
     if (!waiter.demand.is_empty()) co_await let_waiters_go_first();
     const std::optional<Error> refusal = co_await attempt(submit(waiter.demand));
     if (!refusal) co_return;
@@ -40,7 +40,8 @@ Reservation CapacityQueue::promise(const Demand& demand) {
     promised_[demand.org] = promised_[demand.org].plus(demand.charge);
     return Reservation([this, memory, org = demand.org, charge = demand.charge] {
         memory->run();
-        if ((promised_[org] = promised_[org].plus(charge, -1)) == Charge()) promised_.erase(org);
+        promised_[org] = promised_[org].plus(charge, -1);
+        if (promised_[org] == Charge()) promised_.erase(org);
     });
 }
 
@@ -84,13 +85,13 @@ Task<> CapacityQueue::wait_in_line(Waiter& waiter, Error refusal, Patience patie
     const ScopeExit place = join(waiter);
     Changes::Watch subject(context_.changes, waiter.demand.subject.str());
     // The subject may have changed before the watch began.
-    bool is_stale = !waiter.demand.subject.empty();
+    bool is_stale = true;
     for (const Deadline deadline = context_.clock.after(patience.timeout); !context_.clock.has_passed(deadline);) {
         co_await waiter.called.wait_until([&] { return in_turn_ == &waiter; },
                                           std::min(deadline, context_.clock.after(look_interval)));
         context_.phase.require_open();
         if (patience.check) co_await patience.check();
-        if (std::exchange(is_stale, false) || subject.take()) waiter.demand = co_await measure();
+        if (measure && (std::exchange(is_stale, false) || subject.take())) waiter.demand = co_await measure();
         if (in_turn_ != &waiter) continue;
         const std::optional<Error> error = co_await attempt(submit(waiter.demand));
         if (!error) co_return;

@@ -38,7 +38,8 @@ public:
     using Submit = std::function<Task<>(const Demand&)>;
 
     /// Calls `submit`, and calls it again in the request's turn for as long as it fails for lack of room.
-    Task<> admit(Patience patience, Measure measure, Submit submit);
+    /// `measure` gives the demand anew after a change to its subject.
+    Task<> admit(Demand demand, Patience patience, Submit submit, Measure measure = {});
 
     /// Keeps the room for an operation that has been accepted, and books it only when it runs.
     Reservation promise(const Demand& demand);

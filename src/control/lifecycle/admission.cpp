@@ -71,6 +71,47 @@ bool can_be_suspended(const Sandbox& sandbox) { return sandbox.resident() || san
 
 }  // namespace
 
+/// One request, across its attempts.
+struct Sandboxes::Admission {
+    const Caller& caller;
+    const store::Idempotency& key;
+    SandboxId sandbox;  ///< Empty for a create.
+
+    /// A promised quota counts twice for a moment, which may refuse others. Only a wait is worth that.
+    bool promises_quota = false;
+
+    /// It runs within the transaction, and is told what the organization's other operations have been promised.
+    std::function<Operation(store::Sql&, const Accepted&, const Demand&, const Charge&)> enqueue;
+
+    std::optional<Error> objection;
+    Accepted accepted;
+};
+
+Task<> Sandboxes::accept(Admission& admission, Demand demand) {
+    Accepted fresh{OperationId::generate(context_.ids),
+                   admission.sandbox.empty() ? SandboxId::generate(context_.ids) : admission.sandbox};
+    const Charge promised = capacity_.promised_to(demand.org);
+    std::optional<Error> refusal = admission.objection;
+    ScopeExit withdraw;
+    try {
+        if (demand.vms != 0)
+            withdraw = operations_.promise(
+                fresh.sandbox, fresh.operation,
+                admission.promises_quota ? capacity_.promise(demand) : fleet_.promise(demand.constraints, demand.vms));
+    } catch (const Error& error) {
+        refusal = error;
+    }
+    admission.accepted = co_await context_.database.write([&](store::Sql& sql) {
+        if (const auto earlier = store::recall(sql, admission.caller, admission.key)) return decode<Accepted>(*earlier);
+        if (refusal) throw Error(*refusal);
+        const Operation operation = admission.enqueue(sql, fresh, demand, promised);
+        if (operation.action != Action::create) fresh.snapshot = operation.input.snapshot;
+        store::remember(sql, admission.caller, admission.key, encode(fresh));
+        return fresh;
+    });
+    operations_.confirm_promise(admission.accepted.operation);
+}
+
 Task<Restrictions> Sandboxes::restrictions_of(Caller caller, SnapshotId id) {
     co_return co_await context_.database.read([&](store::Sql& sql) { return restrictions_in(sql, caller, id); });
 }
@@ -138,50 +179,30 @@ Task<Accepted> Sandboxes::create(Caller caller, SandboxSpec spec, NetworkPatch n
     caller.require_scope(spec.network.scope);
     const Shape shape = spec.resources.over({});
     Sandbox wanted{.org = caller.org, .spec = std::move(spec), .shape = shape};
-    const std::optional<Error> objection = co_await attempt(prepare_create(caller, wanted));
+    // It promises no quota, since the sandbox's own row books that.
+    Admission admission{caller, key};
+    admission.objection = co_await attempt(prepare_create(caller, wanted));
+    admission.enqueue = [&](store::Sql& sql, const Accepted& fresh, const Demand&, const Charge& promised) {
+        Sandbox sandbox = wanted;
+        sandbox.id = fresh.sandbox;
+        store_new(sql, caller, sandbox, network, promised);
+        return enqueue(
+            sql, sandbox, Action::create,
+            {.snapshot = sandbox.spec.snapshot, .restore_memory = sandbox.spec.restore_memory, .cause = caller.cause},
+            fresh.operation);
+    };
 
-    const auto measure = [&]() -> Task<Demand> {
-        Charge charge = wanted.charge();
-        for (const VolumeMount& mount : wanted.spec.mounts)
-            charge.storage_mib += mount.volume.empty() ? mount.size_mib : 0;
-        co_return Demand{.org = caller.org,
-                         .charge = charge,
-                         .constraints = {.shape = wanted.shape,
-                                         .runtime = wanted.spec.runtime,
-                                         .strict_runtime = limits_.strict_runtime},
-                         .vms = objection ? 0 : 1};
-    };
-    Accepted accepted;
-    const auto accept = [&](const Demand& demand) -> Task<> {
-        const Accepted fresh{OperationId::generate(context_.ids), SandboxId::generate(context_.ids)};
-        const Charge promised = capacity_.promised_to(caller.org);
-        std::optional<Error> refusal = objection;
-        ScopeExit withdraw;
-        try {
-            // The sandbox's own row books its quota.
-            if (!refusal)
-                withdraw = operations_.promise(fresh.sandbox, fresh.operation, fleet_.promise(demand.constraints));
-        } catch (const Error& error) {
-            refusal = error;
-        }
-        accepted = co_await context_.database.write([&](store::Sql& sql) {
-            if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
-            if (refusal) throw Error(*refusal);
-            Sandbox sandbox = wanted;
-            sandbox.id = fresh.sandbox;
-            store_new(sql, caller, sandbox, network, promised);
-            enqueue(sql, sandbox, Action::create,
-                    {.snapshot = sandbox.spec.snapshot,
-                     .restore_memory = sandbox.spec.restore_memory,
-                     .cause = caller.cause},
-                    fresh.operation);
-            store::remember(sql, caller, key, encode(fresh));
-            return fresh;
-        });
-        operations_.confirm_promise(accepted.operation);
-    };
-    co_await capacity_.admit(patience, measure, accept);
-    co_return accepted;
+    Demand demand{.org = caller.org,
+                  .charge = wanted.charge(),
+                  .constraints = {.shape = wanted.shape,
+                                  .runtime = wanted.spec.runtime,
+                                  .strict_runtime = limits_.strict_runtime},
+                  .vms = admission.objection ? 0 : 1};
+    for (const VolumeMount& mount : wanted.spec.mounts)
+        demand.charge.storage_mib += mount.volume.empty() ? mount.size_mib : 0;
+    co_await capacity_.admit(std::move(demand), std::move(patience),
+                             [&](const Demand& current) { return accept(admission, current); });
+    co_return admission.accepted;
 }
 
 Task<Demand> Sandboxes::demand_of(const Caller& caller, const SandboxId& id, Action action, std::int64_t count) {
@@ -205,56 +226,40 @@ Task<Demand> Sandboxes::demand_of(const Caller& caller, const SandboxId& id, Act
     co_return demand;
 }
 
+Task<Demand> Sandboxes::measure(Admission& admission, SandboxId id, Action action, std::int64_t count) {
+    try {
+        co_return co_await demand_of(admission.caller, id, action, count);
+    } catch (const Error& error) {
+        admission.objection = error;
+    }
+    co_return Demand{admission.caller.org};
+}
+
 Task<Accepted> Sandboxes::submit(Caller caller, SandboxId id, Action action, OperationInput input,
                                  store::Idempotency key, Patience patience) {
     context_.phase.require_open();
     limits_.check(input.patch.resources);
     input.actor = caller.key_id;
     input.cause = caller.cause;
+    Admission admission{caller, key, id, patience.waits()};
+    admission.enqueue = [&](store::Sql& sql, const Accepted& fresh, const Demand& demand, const Charge& promised) {
+        const Sandbox sandbox = store::get_sandbox(sql, caller, id);
+        if (demand.vms != 0) store::require_quota(sql, caller.org, demand.charge, promised);
+        OperationInput settled = input;
+        if (settled.children) settle_children(sql, caller, sandbox, *settled.children);
+        if (settled.patch.network) settle_network(sql, caller, sandbox, *settled.patch.network);
+        if (settled.patch.inherit_idle) settled.patch.idle = default_idle_policy(sql, sandbox);
+        return enqueue(sql, sandbox, action, std::move(settled), fresh.operation);
+    };
 
-    std::optional<Error> objection;
-    const auto measure = [&]() -> Task<Demand> {
-        try {
-            // Without patience, a wake that finds no room fails as an operation.
-            if (action == Action::fork || (runs_it(action) && patience.waits()))
-                co_return co_await demand_of(caller, id, action, input.count);
-        } catch (const Error& error) {
-            objection = error;
-        }
-        co_return Demand{caller.org};
-    };
-    Accepted accepted;
-    const auto accept = [&](const Demand& demand) -> Task<> {
-        const OperationId fresh = OperationId::generate(context_.ids);
-        const Charge promised = capacity_.promised_to(caller.org);
-        std::optional<Error> refusal = objection;
-        ScopeExit withdraw;
-        try {
-            // A promised quota counts twice for a moment, which may refuse others. Only a wait is worth that.
-            if (demand.vms != 0)
-                withdraw = operations_.promise(
-                    id, fresh,
-                    patience.waits() ? capacity_.promise(demand) : fleet_.promise(demand.constraints, demand.vms));
-        } catch (const Error& error) {
-            refusal = error;
-        }
-        accepted = co_await context_.database.write([&](store::Sql& sql) {
-            if (const auto earlier = store::recall(sql, caller, key)) return decode<Accepted>(*earlier);
-            if (refusal) throw Error(*refusal);
-            const Sandbox sandbox = store::get_sandbox(sql, caller, id);
-            if (demand.vms != 0) store::require_quota(sql, caller.org, demand.charge, promised);
-            OperationInput settled = input;
-            if (settled.children) settle_children(sql, caller, sandbox, *settled.children);
-            if (settled.patch.network) settle_network(sql, caller, sandbox, *settled.patch.network);
-            if (settled.patch.inherit_idle) settled.patch.idle = default_idle_policy(sql, sandbox);
-            Accepted made{fresh, id, enqueue(sql, sandbox, action, std::move(settled), fresh).input.snapshot};
-            store::remember(sql, caller, key, encode(made));
-            return made;
-        });
-        operations_.confirm_promise(accepted.operation);
-    };
-    co_await capacity_.admit(patience, measure, accept);
-    co_return accepted;
+    const auto measure_now = [&] { return measure(admission, id, action, input.count); };
+    Demand demand{caller.org};
+    // Without patience, a wake that finds no room fails as an operation.
+    if (action == Action::fork || (runs_it(action) && patience.waits())) demand = co_await measure_now();
+    co_await capacity_.admit(
+        std::move(demand), std::move(patience), [&](const Demand& current) { return accept(admission, current); },
+        measure_now);
+    co_return admission.accepted;
 }
 
 Task<std::vector<Accepted>> Sandboxes::submit_to_all(Caller caller, store::SandboxFilter filter, Action action,

@@ -86,11 +86,14 @@ private:
     void bring_up_to_date(Sandbox& sandbox) const;
 
     // Accepting operations, in admission.cpp.
+    struct Admission;
     Task<Snapshot> find_source(const Caller& caller, const SandboxSpec& spec);
     Task<> inherit_snapshot(const Caller& caller, Sandbox& sandbox);
     Task<> inherit_template(Sandbox& sandbox);
     Task<> prepare_create(const Caller& caller, Sandbox& sandbox);
     Task<Demand> demand_of(const Caller& caller, const SandboxId& id, Action action, std::int64_t count);
+    Task<Demand> measure(Admission& admission, SandboxId id, Action action, std::int64_t count);
+    Task<> accept(Admission& admission, Demand demand);
 
     Context& context_;
     const Limits& limits_;

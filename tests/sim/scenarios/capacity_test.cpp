@@ -49,44 +49,46 @@ Task<> spell(Scenario& s, SandboxId id) {
     co_await act(s, s.admin, id, Action::suspend);
 }
 
-TEST(Capacity, FortyTrialsWithRoomForFourAllFinish) {
-    for (const bool by_quota : {false, true}) {
-        play(by_quota ? std::initializer_list<sim::Setup>{single_server, small_cluster}
-                      : std::initializer_list<sim::Setup>{room_for_four, cluster_for_four},
-             [by_quota](Scenario& s) -> Task<> {
-                 if (by_quota) co_await s.set_quota({.sandboxes = 4});
-                 std::string order;
-                 std::vector<Task<>> trials;
-                 while (trials.size() < 40) trials.push_back(trial(s, s.admin, 0s, 'a', order));
-                 co_await all_of(std::move(trials));
-                 EXPECT_EQ(order.size(), 40);
-                 co_await s.await_clean(1min, false);
-             });
+Task<> act_later(Scenario& s, Duration delay, SandboxId id, Action action) {
+    co_await sleep_for(delay);
+    co_await act(s, s.admin, id, action);
+}
+
+Task<> forty_trials(Scenario& s, Quota quota) {
+    co_await s.set_quota(quota);
+    std::string order;
+    std::vector<Task<>> trials;
+    while (trials.size() < 40) trials.push_back(trial(s, s.admin, 0s, 'a', order));
+    co_await all_of(std::move(trials));
+    EXPECT_EQ(order.size(), 40);
+    co_await s.await_clean(1min, false);
+}
+
+Task<> forks_and_wakes(Scenario& s, Quota quota) {
+    std::vector<SandboxId> resting;
+    while (resting.size() < 6) {
+        resting.push_back(co_await s.make());
+        co_await s.succeed(resting.back(), Action::suspend);
     }
+    const SandboxId parent = co_await s.make();
+    co_await s.set_quota(quota);
+    std::vector<Task<>> all;
+    for (const SandboxId& id : resting) {
+        all.push_back(spell(s, id));
+        all.push_back(rollout(s, parent));
+    }
+    co_await all_of(std::move(all));
+    EXPECT_EQ(s.invariants.rows().size(), 7);
+}
+
+TEST(Capacity, FortyTrialsWithRoomForFourAllFinish) {
+    play({room_for_four, cluster_for_four}, [](Scenario& s) { return forty_trials(s, {}); });
+    play({single_server, small_cluster}, [](Scenario& s) { return forty_trials(s, {.sandboxes = 4}); });
 }
 
 TEST(Capacity, ForksAndWakesThatRaceForRoomAllSucceed) {
-    for (const bool by_quota : {false, true}) {
-        play(
-            {by_quota ? single_server : room_for_four},
-            [by_quota](Scenario& s) -> Task<> {
-                std::vector<SandboxId> resting;
-                while (resting.size() < 6) {
-                    resting.push_back(co_await s.make());
-                    co_await s.succeed(resting.back(), Action::suspend);
-                }
-                const SandboxId parent = co_await s.make();
-                if (by_quota) co_await s.set_quota({.vcpu = 3});
-                std::vector<Task<>> all;
-                for (const SandboxId& id : resting) {
-                    all.push_back(spell(s, id));
-                    all.push_back(rollout(s, parent));
-                }
-                co_await all_of(std::move(all));
-                EXPECT_EQ(s.invariants.rows().size(), 7);
-            },
-            10);
-    }
+    play({room_for_four}, [](Scenario& s) { return forks_and_wakes(s, {}); }, 20);
+    play({single_server}, [](Scenario& s) { return forks_and_wakes(s, {.vcpu = 3}); }, 20);
 }
 
 TEST(Capacity, OrganizationsTakeTurnsAndEachKeepsItsOrder) {
@@ -97,8 +99,10 @@ TEST(Capacity, OrganizationsTakeTurnsAndEachKeepsItsOrder) {
         late.org = other.org.id;
         std::string order;
         std::vector<Task<>> trials;
+        trials.reserve(9);
         for (int i = 0; i < 6; ++i) trials.push_back(trial(s, s.admin, i * 200ms, static_cast<char>('a' + i), order));
-        for (int i = 0; i < 3; ++i) trials.push_back(trial(s, late, 2s + i * 200ms, static_cast<char>('X' + i), order));
+        for (int i = 0; i < 3; ++i)
+            trials.push_back(trial(s, late, 2s + (i * 200ms), static_cast<char>('X' + i), order));
         co_await all_of(std::move(trials));
         EXPECT_EQ(order, "abXcYdZef");
     });
@@ -127,11 +131,8 @@ TEST(Capacity, TwoWakesOfOneSandboxNeedRoomOnce) {
         co_await s.succeed(resting, Action::suspend);
         co_await s.set_quota({.vcpu = 1});
         std::string order;
-        const auto wake = [&]() -> Task<> {
-            co_await sleep_for(2s);
-            co_await act(s, s.admin, resting, Action::wake);
-        };
-        co_await both(trial(s, s.admin, 0s, 'a', order), both(wake(), wake()));
+        co_await both(trial(s, s.admin, 0s, 'a', order),
+                      both(act_later(s, 2s, resting, Action::wake), act_later(s, 2s, resting, Action::wake)));
         EXPECT_EQ(s.state_of(resting), "running");
     });
 }
@@ -140,11 +141,7 @@ TEST(Capacity, ABuildWaitsForAFullHost) {
     play({{.object_store = false, .vms_per_host = 1}}, [](Scenario& s) -> Task<> {
         const SandboxId id = co_await s.make();
         const Duration start = s.world.elapsed();
-        const auto free_later = [&]() -> Task<> {
-            co_await sleep_for(2min);
-            co_await s.succeed(id, Action::remove);
-        };
-        co_await both(s.build_service_template(), free_later());
+        co_await both(s.build_service_template(), act_later(s, 2min, id, Action::remove));
         EXPECT_GE(s.world.elapsed() - start, 2min);
     });
 }
