@@ -267,6 +267,17 @@ void fill_in_labels(Sql& sql) {
         sql.run("UPDATE snapshots SET label = ? WHERE id = ?", {label_column(snapshot), snapshot.id.str()});
 }
 
+/// What the step to `version` does besides its statements.
+void convert_records(Sql& sql, std::int64_t version, bool is_new) {
+    if (version == 4) fill_in_charges(sql);
+    if (version == 6) fill_in_nodes(sql);
+    if (version == 8) fill_in_names(sql);
+    if (version == 8) fill_in_makers(sql);
+    if (version == 8 && !is_new) seal_plain_values(sql);
+    if (version == 9) fill_in_references(sql);
+    if (version == 11) fill_in_labels(sql);
+}
+
 /// A full disk must not keep the server from starting, since deleting sandboxes is the cure.
 void vacuum_if_needed(Sql& sql) {
     if (!sql.has_table("needs_vacuum")) return;
@@ -297,13 +308,7 @@ void migrate(Sql& sql, std::optional<std::int64_t> up_to) {
         if (found < newest) load_keys(sql);
         for (std::int64_t version = found + 1; version <= newest; ++version) {
             for (const std::string& statement : split(steps.at(version - 1), ';')) sql.run(statement);
-            if (version == 4) fill_in_charges(sql);
-            if (version == 6) fill_in_nodes(sql);
-            if (version == 8) fill_in_names(sql);
-            if (version == 8) fill_in_makers(sql);
-            if (version == 8 && found != 0) seal_plain_values(sql);
-            if (version == 9) fill_in_references(sql);
-            if (version == 11) fill_in_labels(sql);
+            convert_records(sql, version, found == 0);
             sql.run("INSERT INTO schema_versions VALUES (?)", {version});
         }
         if (found < newest && sql.has_table("replicas")) evict_replicas(sql);
