@@ -67,7 +67,7 @@ def test_completion():
         done = subprocess.run(["bash", "-c", script, "-", BERTH, *words], env=CLEAN_ENVIRONMENT, capture_output=True)
         return done.stdout.decode().split()
 
-    assert complete("sn") == ["snapshot"] and complete("template", "bu") == ["build"]
+    assert complete("sn") == ["snapshot"] and complete("template", "bu") == ["build", "builds"]
     assert (
         complete("--json", "run", "--all") == ["--allow-plain-http", "--allow"] and complete("run", "--", "--all") == []
     )
