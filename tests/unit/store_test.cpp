@@ -215,6 +215,17 @@ TEST_P(Store, AMigrationChargesTheSandboxesOfALostWorkerAndNotesWhichVmsShouldRu
     EXPECT_EQ(vm_owners_on(*sql, "local").at(running.vm).generation, 3);
 }
 
+TEST_P(Store, AMigratedSnapshotIsFoundByItsLabel) {
+    const std::unique_ptr<Sql> sql = open();
+    migrate(*sql, 7);
+    const Snapshot kept{.id = SnapshotId::generate(), .org = "a", .state = SnapshotState::ready, .label = "kept"};
+    sql->run("INSERT INTO snapshots (id, org_id, sandbox_id, created_at, record) VALUES (?, 'a', '', 1, ?)",
+             {kept.id.str(), encode(kept)});
+    migrate(*sql);
+    EXPECT_EQ(list_snapshots(*sql, {"a"}, {.label = "kept", .only_ready = true}, {10}).items.at(0).id, kept.id);
+    EXPECT_TRUE(list_snapshots(*sql, {"a"}, {.label = "other"}, {10}).items.empty());
+}
+
 TEST_P(Store, ALaterProgramsMigrationIsNoticed) {
     const std::unique_ptr<Sql> sql = migrated();
     EXPECT_NO_THROW(require_known_schema(*sql));
