@@ -114,7 +114,7 @@ json::object read_metadata(const Field& field) {
         if (!value || !(value.raw().is_string() || value.raw().is_int64() || value.raw().is_bool())) {
             throw value.wrong_type("a string, a 64-bit integer or a boolean");
         }
-        if (value.raw().is_string()) value.text();
+        if (value.raw().is_string()) value.text();  // It throws for a string that the schema does not allow.
         metadata[name] = value.raw();
     }
     check_metadata_size(metadata, field.path());
@@ -212,6 +212,9 @@ OperationInput read_fork(const Field& body) {
     const std::int64_t count = body["count"].optional_integer().value_or(std::max<std::int64_t>(listed, 1));
     if (body["children"] && listed != count)
         throw body["children"].invalid("must have one item for each child, and the count is " + std::to_string(count));
+    // Patches are checked and sealed with the operation, which a plain fork has no need of.
+    if (!body["children"] && !body["name"] && !body["env"] && !body["metadata"] && !body["network_policy"])
+        return {.count = count};
     return {.count = count, .children = std::move(patches)};
 }
 
