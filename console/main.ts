@@ -1,27 +1,9 @@
 // Signing in, the frame around each page, and the choice of page by the URL's fragment.
 import { get, key } from "./api";
 import { type Child, fill, h } from "./dom";
-import { egressPage } from "./pages/egress";
-import { keysPage } from "./pages/keys";
-import { nodesPage } from "./pages/nodes";
-import { poolsPage } from "./pages/pools";
-import { referencePage } from "./pages/reference";
-import { sandboxesPage } from "./pages/sandboxes";
-import { secretsPage } from "./pages/secrets";
-import { templatesPage } from "./pages/templates";
-import type { Caller, Role } from "./types";
-import { actions, button, code, empty, heading, link, may, problem, toasts, type View } from "./widgets";
-
-const pages = new Map<string, { title: string; least: Role; show: (view: View, rest: string[]) => Child }>([
-  ["sandboxes", { title: "Sandboxes", least: "read_only", show: sandboxesPage }],
-  ["egress", { title: "Egress log", least: "read_only", show: egressPage }],
-  ["templates", { title: "Templates", least: "read_only", show: templatesPage }],
-  ["secrets", { title: "Secrets", least: "read_only", show: secretsPage }],
-  ["keys", { title: "Keys", least: "admin", show: keysPage }],
-  ["pools", { title: "Pools", least: "admin", show: poolsPage }],
-  ["nodes", { title: "Nodes", least: "operator", show: nodesPage }],
-  ["reference", { title: "API reference", least: "read_only", show: referencePage }],
-]);
+import { pages } from "./pages";
+import type { Caller } from "./types";
+import { actions, button, code, empty, heading, link, may, problem, toasts } from "./widgets";
 
 let caller: Caller | null = null;
 let leaving = new AbortController();

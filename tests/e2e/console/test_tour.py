@@ -1,85 +1,15 @@
-"""The web console, in Chromium. With TEST_SCREENSHOTS=DIR, each page is saved there at two widths."""
+"""A new user's way through the web console, in Chromium."""
 
 import os
 import re
-import shutil
-import time
 from pathlib import Path
 
 import pytest
 from client import Sandbox, eventually
-from playwright.sync_api import expect, sync_playwright
+from console_page import MARKUP
+from playwright.sync_api import expect
 
 pytestmark = pytest.mark.host
-expect.set_options(timeout=60_000)
-
-DESKTOP, PHONE = {"width": 1200, "height": 720}, {"width": 380, "height": 760}
-MARKUP = "<img src=x onerror=window.ran=1>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    names = "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*quiet, names])
-
-
-class Console:
-    def __init__(self, page, url):
-        self.page, self.url = page, url
-
-    def sign_in(self, key):
-        self.page.goto(f"{self.url}/console")
-        self.page.get_by_label("API key").fill(key)
-        self.page.keyboard.press("Enter")
-
-    def open(self, name):
-        self.page.get_by_role("link", name=name, exact=True).first.click()
-
-    def click(self, name, within=None):
-        (within or self.page).get_by_role("button", name=name, exact=True).first.click()
-
-    def submit(self, verb, **fields):
-        dialog = self.page.get_by_role("dialog").last
-        for name, value in fields.items():
-            dialog.locator(f"[name={name}]").fill(value)
-        self.click(verb, dialog)
-
-    def row(self, text):
-        return self.page.get_by_role("row").filter(has_text=text)
-
-    def see(self, text):
-        expect(self.page.get_by_text(text).first).to_be_visible()
-
-    def type(self, line, awaited):
-        self.page.keyboard.type(line + "\n")
-        expect(self.page.locator(".xterm-rows")).to_contain_text(awaited)
-
-    def look(self, name):
-        """Nothing sticks out of the window, and every control has a name."""
-        for label, size in (("phone", PHONE), ("desktop", DESKTOP)):
-            self.page.set_viewport_size(size)
-            self.page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
-            if directory := os.environ.get("TEST_SCREENSHOTS"):
-                time.sleep(0.5)
-                self.page.screenshot(path=Path(directory, f"{name}-{label}.png"))
-        nameless = "all => all.filter(one => !(one.textContent || one.ariaLabel || one.labels?.length)).length"
-        assert self.page.locator("a, button, input, select, textarea").evaluate_all(nameless) == 0
-        assert self.page.evaluate("window.ran") is None and self.page.locator("img[src=x]").count() == 0
-
-
-@pytest.fixture
-def console(browser, server):
-    context = browser.new_context(viewport=DESKTOP)
-    context.set_default_timeout(60_000)
-    page, faults, origins = context.new_page(), [], set()
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-    page.on("request", lambda request: origins.add(request.url.removeprefix("blob:").split("/")[2]))
-    yield Console(page, server.api.url)
-    context.close()
-    assert faults == [] and origins == {server.listen}
 
 
 def test_signing_in_creating_typing_forking_and_allowing_what_was_denied(console, api):

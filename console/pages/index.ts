@@ -1,0 +1,23 @@
+// The pages, by the first part of their path, in the order of the menu.
+import type { Child } from "../dom";
+import type { Role } from "../types";
+import type { View } from "../widgets";
+import { egressPage } from "./egress";
+import { keysPage } from "./keys";
+import { nodesPage } from "./nodes";
+import { poolsPage } from "./pools";
+import { referencePage } from "./reference";
+import { sandboxesPage } from "./sandboxes";
+import { secretsPage } from "./secrets";
+import { templatesPage } from "./templates";
+
+export const pages = new Map<string, { title: string; least: Role; show: (view: View, rest: string[]) => Child }>([
+  ["sandboxes", { title: "Sandboxes", least: "read_only", show: sandboxesPage }],
+  ["egress", { title: "Egress log", least: "read_only", show: egressPage }],
+  ["templates", { title: "Templates", least: "read_only", show: templatesPage }],
+  ["secrets", { title: "Secrets", least: "read_only", show: secretsPage }],
+  ["keys", { title: "Keys", least: "admin", show: keysPage }],
+  ["pools", { title: "Pools", least: "admin", show: poolsPage }],
+  ["nodes", { title: "Nodes", least: "operator", show: nodesPage }],
+  ["reference", { title: "API reference", least: "read_only", show: referencePage }],
+]);
