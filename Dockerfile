@@ -4,7 +4,7 @@ ARG BASE=debian:12
 FROM ${BASE} AS build
 COPY . /src
 RUN /src/scripts/build release programs && mkdir /berth && cd /src/build/release/bin && \
-    cp berth berth-gateway berth-guest.cpio berth-qemu-shim.so berth-build-base /berth/
+    cp berth berth-gateway berth-guest.cpio berth-qemu-shim.so berth-build-base ../npm/copyright.console /berth/
 
 FROM ${BASE}
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \

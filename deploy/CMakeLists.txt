@@ -27,4 +27,4 @@ install(DIRECTORY ../sdk/python DESTINATION share/doc/berth/sdk PATTERN __pycach
 install(DIRECTORY grafana prometheus DESTINATION share/doc/berth/deploy)
 install(FILES ../README.md ../CONTRIBUTING.md ../SECURITY.md DESTINATION share/doc/berth)
 install(FILES ../LICENSE DESTINATION share/doc/berth RENAME copyright)
-install(FILES /usr/share/doc/libjs-xterm/copyright DESTINATION share/doc/berth RENAME copyright.xterm OPTIONAL)
+install(FILES ${PROJECT_BINARY_DIR}/npm/copyright.console DESTINATION share/doc/berth)

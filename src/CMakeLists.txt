@@ -53,15 +53,17 @@ endfunction()
 embed_json(berth_api api/core/schemas)
 embed_json(berth_cli cli/mcp/tools)
 
-# xterm.js is the distribution's, like every other library.
 find_program(ESBUILD esbuild REQUIRED)
 set(console ${PROJECT_SOURCE_DIR}/console)
 set(bundle ${CMAKE_CURRENT_BINARY_DIR}/generated/console)
 set(embedded_console ${CMAKE_CURRENT_BINARY_DIR}/generated/api/console_files.inc)
 file(GLOB_RECURSE console_files CONFIGURE_DEPENDS ${console}/*)
+# The distributions' xterm.js is too old, so the console's libraries come from npm.
+set(npm ${PROJECT_BINARY_DIR}/npm)
 add_custom_command(OUTPUT ${embedded_console} DEPENDS ${console_files} VERBATIM
-  COMMAND ${CMAKE_COMMAND} -E env NODE_PATH=/usr/share/nodejs ${ESBUILD} ${console}/main.ts ${console}/main.css
-          --bundle --minify --target=es2022 --log-level=warning --outdir=${bundle}
+  COMMAND ${CMAKE_COMMAND} -P ${console}/fetch.cmake ${npm}
+  COMMAND ${CMAKE_COMMAND} -E env NODE_PATH=${npm}/node_modules ${ESBUILD} ${console}/main.ts ${console}/main.css
+          --bundle --minify --format=esm --target=es2022 --log-level=warning --outdir=${bundle}
   COMMAND ${CMAKE_COMMAND} -P ${console}/embed.cmake ${embedded_console} ${console}/index.html ${console}/icon.svg
           ${bundle}/main.js ${bundle}/main.css)
 target_sources(berth_api PRIVATE ${embedded_console})

@@ -1,5 +1,7 @@
 // A shell in the sandbox. It outlasts a change of page, since the tab remembers its session.
-import { Terminal } from "xterm";
+import { FitAddon } from "@xterm/addon-fit";
+import { Unicode11Addon } from "@xterm/addon-unicode11";
+import { Terminal } from "@xterm/xterm";
 import { ApiError, call, fromBase64, sleep, toBase64 } from "../api";
 import { type Child, fill, h } from "../dom";
 import type { Sandbox, Session } from "../types";
@@ -22,11 +24,12 @@ interface Frame {
 class Shell {
   private readonly terminal = new Terminal({
     ...FONT,
-    rendererType: "dom",
+    allowProposedApi: true,
     cursorBlink: true,
     scrollback: 5000,
     theme: { background: "#0d151b" },
   });
+  private readonly fitter = new FitAddon();
   private readonly decoder = new TextDecoder();
   private readonly memory: string;
   private socket: WebSocket | null = null;
@@ -47,8 +50,10 @@ class Shell {
   async run(): Promise<void> {
     const { terminal } = this;
     terminal.open(this.screen);
-    if (terminal.onData) terminal.onData((text) => this.type(text));
-    else this.listenAsVersion3();
+    terminal.loadAddon(this.fitter);
+    terminal.loadAddon(new Unicode11Addon());
+    terminal.unicode.activeVersion = "11";
+    terminal.onData((text) => this.type(text));
     // Tab goes to the shell, so the keyboard needs another way out.
     for (const part of this.screen.querySelectorAll<HTMLElement>(".xterm, .xterm-viewport")) part.tabIndex = -1;
     terminal.attachCustomKeyEventHandler((event) => !(event.key === "Tab" && event.shiftKey));
@@ -69,19 +74,6 @@ class Shell {
       }
       await sleep(1000);
     }
-  }
-
-  /** That version misses text which comes with no key, as from an emoji picker or an on-screen keyboard. */
-  private listenAsVersion3(): void {
-    this.terminal.on?.("data", (text) => this.type(text));
-    let keyIsDown = false;
-    this.screen.addEventListener("keydown", () => (keyIsDown = true), true);
-    this.screen.addEventListener("keypress", () => (keyIsDown = true), true);
-    this.screen.addEventListener("keyup", () => (keyIsDown = false), true);
-    this.screen.addEventListener("input", (event) => {
-      const { inputType, data } = event as InputEvent;
-      if (!keyIsDown && inputType === "insertText") this.type(data ?? "");
-    });
   }
 
   private async session(): Promise<Session> {
@@ -155,14 +147,8 @@ class Shell {
   }
 
   private fit(): void {
-    const { terminal, screen } = this;
-    const row = screen.querySelector(".xterm-rows > div")?.getBoundingClientRect();
-    if (!row?.width || !row.height || !screen.clientWidth) return;
-    const scrollbar = 18;
-    const cols = Math.max(Math.floor(((screen.clientWidth - scrollbar) * terminal.cols) / row.width), 10);
-    const lines = Math.max(Math.floor(screen.clientHeight / row.height), 3);
-    terminal.resize(cols, lines);
-    this.send({ type: "resize", cols, rows: lines });
+    this.fitter.fit();
+    this.send({ type: "resize", cols: this.terminal.cols, rows: this.terminal.rows });
   }
 }
 

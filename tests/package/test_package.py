@@ -1,5 +1,6 @@
 """Berth as a user gets it, with this checkout out of reach. `scripts/test package` runs these."""
 
+import json
 import shutil
 import subprocess
 import tempfile
@@ -120,3 +121,9 @@ def test_a_restart_and_an_upgrade_leave_vms_running_and_a_reboot_suspends_them(r
     print(output)
     steps = [line.split("PASSED ")[1] for line in output.splitlines() if line.startswith("PASSED ")]
     assert steps == ["install", "restart", "crash", "upgrade", "stop", "reboot", "removal"]
+
+
+def test_the_package_has_the_licence_of_each_library_in_the_console(root):
+    licences = (root / "usr/share/doc/berth/copyright.console").read_text()
+    for name, version in json.loads((ROOT / "console/package.json").read_text())["dependencies"].items():
+        assert f"==== {name}@{version}: LICENSE" in licences
