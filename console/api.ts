@@ -4,11 +4,39 @@ import type { Operation, Page } from "./types";
 export class ApiError extends Error {
   constructor(
     message: string,
+    /** 0 if no answer came. */
     readonly status: number,
+    readonly code = "",
+    readonly details: Record<string, string | undefined> = {},
   ) {
     super(message);
   }
+
+  get reason(): string | undefined {
+    return this.details.reason;
+  }
+
+  /** Whether the same request may succeed later, with nothing changed by the user. */
+  get transient(): boolean {
+    return this.status === 0 || this.status >= 500 || this.code === "rate_limited";
+  }
 }
+
+interface Problem {
+  code?: string;
+  message?: string;
+  details?: { key: string; value: string }[] | Record<string, string> | null;
+}
+
+function errorOf({ code, message, details }: Problem, status: number): ApiError {
+  const named = Array.isArray(details) ? Object.fromEntries(details.map((one) => [one.key, one.value])) : details;
+  return new ApiError(message ?? `the server answered ${status}`, status, code, named ?? {});
+}
+
+/** Whether the error only says that a signal was aborted, which nobody needs to be told. */
+export const isAbort = (error: unknown): boolean => error instanceof DOMException && error.name === "AbortError";
+
+export const isNotFound = (error: unknown): boolean => error instanceof ApiError && error.status === 404;
 
 export const key = {
   get: (): string | null => sessionStorage.getItem("berth-key"),
@@ -18,13 +46,22 @@ export const key = {
   },
 };
 
+export const signOutHooks: (() => unknown)[] = [];
+
+/**
+ * Calls `hook` at each sign-out, and waits up to 3 s for it. The key is still set, though the server may refuse it.
+ * Session storage is cleared afterwards.
+ */
+export const onSignOut = (hook: () => unknown): void => void signOutHooks.push(hook);
+
 export interface Options {
   signal?: AbortSignal;
   headers?: Record<string, string>;
 }
 
 export async function send(method: string, path: string, body?: unknown, options: Options = {}): Promise<Response> {
-  const headers = new Headers({ Authorization: `Bearer ${key.get() ?? ""}`, ...options.headers });
+  const used = key.get();
+  const headers = new Headers({ Authorization: `Bearer ${used ?? ""}`, ...options.headers });
   const isJson = body !== undefined && !(body instanceof Blob);
   if (isJson) headers.set("Content-Type", "application/json");
   const content = isJson ? JSON.stringify(body) : (body as Blob | undefined);
@@ -32,12 +69,15 @@ export async function send(method: string, path: string, body?: unknown, options
   try {
     response = await fetch(path, { method, headers, body: content, signal: options.signal, cache: "no-store" });
   } catch {
+    options.signal?.throwIfAborted();
     throw new ApiError("the server does not answer", 0);
   }
   if (response.ok) return response;
-  const problem = (await response.json().catch(() => ({}))) as { message?: string };
-  const error = new ApiError(problem.message ?? `the server answered ${response.status}`, response.status);
-  if (response.status === 401) dispatchEvent(new CustomEvent("key-refused", { detail: error.message }));
+  const problem = (await response.json().catch(() => ({}))) as Problem & { error?: Problem };
+  const error = errorOf(problem.error ?? problem, response.status);
+  // A late refusal of the last user's key must not sign the next user out.
+  if (response.status === 401 && used === key.get())
+    dispatchEvent(new CustomEvent("key-refused", { detail: error.message }));
   throw error;
 }
 
@@ -68,7 +108,7 @@ export async function perform(method: string, path: string, body?: unknown, more
   while (!operation?.completed_at) {
     operation = await call<Operation>("GET", `/v1/operations/${accepted.operation_id}`, undefined, options);
   }
-  if (operation.terminal_error) throw new Error(operation.terminal_error.message);
+  if (operation.terminal_error) throw errorOf(operation.terminal_error as Problem, 202);
   return operation;
 }
 

@@ -1,36 +1,38 @@
-// Modal forms.
-import { type Attributes, type Child, fill, h } from "./dom";
-import { actions, button, problem } from "./widgets";
+// Modal forms, questions and notices.
+import { isAbort } from "./api";
+import { type Child, fill, h } from "./dom";
+import { type Field, FieldRow } from "./fields";
+import { isCommitted } from "./undo";
+import { actions, button, messageOf, problem, toast } from "./widgets";
 
-export interface Field {
-  label: string;
-  value?: string;
-  help?: string;
-  choices?: string[];
-  lines?: number;
-  attributes?: Attributes;
+export { type Field, FieldError, parsed } from "./fields";
+export { undoable } from "./undo";
+
+interface Dialog {
+  element: HTMLDialogElement;
+  close: () => void;
 }
 
-function controlOf(name: string, field: Field): HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement {
-  const common = { name, id: `field-${name}`, "aria-describedby": `help-${name}`, ...field.attributes };
-  const typed = { autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...common };
-  if (field.choices) {
-    return h(
-      "select",
-      common,
-      field.choices.map((choice) => h("option", { selected: choice === field.value }, choice)),
-    );
-  }
-  return field.lines
-    ? h("textarea", { rows: field.lines, ...typed }, field.value)
-    : h("input", { value: field.value, ...typed });
+const opened = new Set<Dialog>();
+
+export function closeDialogs(): void {
+  for (const dialog of [...opened].reverse()) dialog.close();
 }
 
-function open(title: string, ...content: Child[]): HTMLDialogElement {
-  const dialog = h("dialog", { "aria-label": title }, h("h2", {}, title), content);
-  dialog.onclose = () => dialog.remove();
-  document.body.append(dialog);
-  dialog.showModal();
+function open(title: string, content: Child, closed?: () => void): Dialog {
+  const element = h("dialog", { "aria-label": title }, h("h2", {}, title), content);
+  // The element's own event comes a moment later, in which an answer could arrive for a form that was cancelled.
+  const close = (): void => {
+    if (!opened.delete(dialog)) return;
+    element.close();
+    element.remove();
+    closed?.();
+  };
+  const dialog = { element, close };
+  opened.add(dialog);
+  element.onclose = close;
+  document.body.append(element);
+  element.showModal();
   return dialog;
 }
 
@@ -39,45 +41,104 @@ export interface Form<Name extends string> {
   text?: Child;
   fields: Record<Name, Field>;
   verb: string;
+  /** Shows the verb in red, and implies `irreversible`. */
   dangerous?: boolean;
-  /** If it throws, the form stays open with what was typed. */
-  submit: (values: Record<Name, string>) => Promise<unknown>;
+  /** Disables Cancel while `submit` runs. A form without it has to make its request through `undoable`. */
+  irreversible?: boolean;
+  /**
+   * If it throws, the form stays open with what was typed. Cancel, Escape and leaving the page abort `signal`.
+   * `report` shows what the form is waiting for.
+   */
+  submit: (values: Record<Name, string>, signal: AbortSignal, report: (status: Child) => void) => Promise<unknown>;
 }
 
 export function ask<Name extends string>(spec: Form<Name>): void {
-  const rows = Object.entries<Field>(spec.fields).map(([name, field]) => [
-    h("label", { for: `field-${name}` }, field.label),
-    controlOf(name, field),
-    h("small", { id: `help-${name}` }, field.help),
-  ]);
+  const rows = Object.entries<Field>(spec.fields).map(([name, field]) => new FieldRow(name, field));
+  const values = (): Record<string, string> => Object.fromEntries(rows.map((row) => [row.name, row.value]));
   const trouble = h("div");
-  const confirm = h("button", { class: spec.dangerous ? "danger primary" : "primary" }, spec.verb);
-  const cancel = button("Cancel", () => dialog.close());
-  const form = h("form", {}, spec.text && h("p", {}, spec.text), rows, trouble, actions(cancel, confirm));
-  const dialog = open(spec.title, form);
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    if (confirm.ariaBusy) return;
-    confirm.ariaBusy = "true";
+  const status = h("div", { class: "muted", role: "status" });
+  const accept = h("button", { class: spec.dangerous ? "danger primary" : "primary" }, spec.verb);
+  const cancel = button("Cancel", () => isLocked() || dialog.close());
+  const form = h(
+    "form",
+    { novalidate: true },
+    spec.text && h("p", {}, spec.text),
+    rows.map((row) => row.element),
+    trouble,
+    status,
+    actions(cancel, accept),
+  );
+  let attempt: AbortController | null = null;
+  const isLocked = (): boolean => cancel.disabled || (attempt !== null && isCommitted(attempt.signal));
+
+  function showRelevant(): void {
+    for (const row of rows) row.element.hidden = row.field.when?.(values()) === false;
+  }
+
+  /** Shows each message beside its field, and says whether there was any. */
+  function complain(messageFor: (row: FieldRow) => string | null): boolean {
+    for (const row of rows) row.complain(messageFor(row));
+    const first = rows.find((row) => row.control.ariaInvalid);
+    first?.control.focus();
+    return first !== undefined;
+  }
+
+  function setBusy(busy: boolean): void {
+    accept.ariaBusy = busy ? "true" : null;
+    if (busy) accept.focus();
+    cancel.disabled = busy && Boolean(spec.irreversible ?? spec.dangerous);
+    fill(status, cancel.disabled && "This is under way, and can no longer be cancelled.");
+  }
+
+  async function submit(): Promise<void> {
+    fill(trouble);
+    if (complain((row) => row.flaw)) return;
+    const { signal } = (attempt = new AbortController());
+    let succeeded = false;
+    setBusy(true);
     try {
-      await spec.submit(Object.fromEntries(new FormData(form)) as Record<Name, string>);
-      dialog.close();
+      await spec.submit(values(), signal, (text) => fill(status, text));
+      succeeded = true;
     } catch (error) {
-      fill(trouble, problem(error));
+      if (!signal.aborted) {
+        if (!complain((row) => row.explain(error))) fill(trouble, problem(error));
+      } else if (cancel.disabled && !isAbort(error)) toast(messageOf(error), true);
     }
-    confirm.ariaBusy = null;
+    attempt = null;
+    setBusy(false);
+    if (succeeded) dialog.close();
+  }
+
+  showRelevant();
+  form.oninput = form.onchange = showRelevant;
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    if (!attempt) void submit();
   };
+  const dialog = open(spec.title, form, () => attempt?.abort());
+  dialog.element.onkeydown = (event) => void (event.key === "Escape" && isLocked() && event.preventDefault());
+  dialog.element.oncancel = (event) => (isLocked() ? event.preventDefault() : dialog.close());
 }
 
+/** Resolves to the verb that was chosen, or to null for Cancel. The last verb is the main one. */
+export function choose(title: string, text: Child, verbs: string[], dangerous = false): Promise<string | null> {
+  return new Promise((resolve) => {
+    const style = (verb: string): string => (verb !== verbs.at(-1) ? "" : dangerous ? "danger primary" : "primary");
+    const answers = verbs.map((verb) => button(verb, () => (resolve(verb), dialog.close()), style(verb)));
+    const cancel = button("Cancel", () => dialog.close());
+    const dialog = open(title, [h("p", {}, text), actions(cancel, answers)], () => resolve(null));
+  });
+}
+
+export const confirm = async (title: string, text: Child, verb: string, dangerous = true): Promise<boolean> =>
+  (await choose(title, text, [verb], dangerous)) !== null;
+
 /** A button for what cannot be undone, which asks first. */
-export function guarded(verb: string, what: string, text: string, submit: () => Promise<unknown>): HTMLElement {
-  return button(
-    verb,
-    () => ask({ title: `${verb} ${what}?`, text, fields: {}, verb, dangerous: true, submit }),
-    "danger",
-  );
+export function guarded(verb: string, what: string, text: Child, submit: () => Promise<unknown>): HTMLElement {
+  const form = { title: `${verb} ${what}?`, text, fields: {}, verb, dangerous: true, submit: () => submit() };
+  return button(verb, () => ask(form), "danger");
 }
 
 export function tell(title: string, ...content: Child[]): void {
-  const dialog = open(title, content, actions(button("Close", () => dialog.close())));
+  const dialog = open(title, [content, actions(button("Close", () => dialog.close()))]);
 }

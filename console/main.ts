@@ -1,5 +1,6 @@
 // Signing in, the frame around each page, and the choice of page by the URL's fragment.
-import { get, key } from "./api";
+import { get, key, signOutHooks, sleep } from "./api";
+import { closeDialogs } from "./dialogs";
 import { type Child, fill, h } from "./dom";
 import { pages } from "./pages";
 import type { Caller } from "./types";
@@ -23,7 +24,7 @@ function switchTheme(): void {
 function leavePage(): void {
   leaving.abort();
   leaving = new AbortController();
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  closeDialogs();
 }
 
 function showPage(): void {
@@ -31,7 +32,7 @@ function showPage(): void {
   leavePage();
   const view = { caller, signal: leaving.signal };
   // The parts go into requests' paths, so a link from elsewhere must not bring any but plain ones.
-  const [name = "sandboxes", ...rest] = location.hash.split("/").slice(1).filter(Boolean);
+  const [name = "sandboxes", ...rest] = location.hash.split("?")[0].split("/").slice(1).filter(Boolean);
   const page = rest.every((part) => /^\w[\w.-]*$/.test(part)) ? pages.get(name) : undefined;
   let content: Child = [heading("Not found"), empty("There is no such page", link("sandboxes", "Go to the sandboxes"))];
   if (page) {
@@ -48,7 +49,7 @@ function showPage(): void {
     who,
     actions(
       button("Theme", switchTheme),
-      button("Sign out", () => signOut()),
+      button("Sign out", () => endSession()),
     ),
   );
   const main = h("main", { tabindex: -1 }, content);
@@ -61,6 +62,14 @@ function showPage(): void {
 async function signIn(): Promise<void> {
   caller = await get<Caller>("/v1/me");
   showPage();
+}
+
+async function endSession(why?: unknown): Promise<void> {
+  caller = null;
+  leavePage();
+  await Promise.race([Promise.allSettled(signOutHooks.map(async (hook) => hook())), sleep(3000)]);
+  sessionStorage.clear();
+  signOut(why);
 }
 
 function signOut(why?: unknown): void {
@@ -95,7 +104,7 @@ applyTheme();
 matchMedia("(prefers-color-scheme: dark)").onchange = applyTheme;
 addEventListener("hashchange", showPage);
 addEventListener("key-refused", (event) => {
-  if (caller) signOut((event as CustomEvent<string>).detail);
+  if (caller) void endSession((event as CustomEvent<string>).detail);
 });
 if (key.get()) signIn().catch(signOut);
 else signOut();

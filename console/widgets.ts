@@ -1,5 +1,5 @@
 // The parts that pages are made of.
-import { sleep } from "./api";
+import { isAbort, sleep } from "./api";
 import { type Child, fill, h } from "./dom";
 import { sentence } from "./format";
 import type { Caller, Role } from "./types";
@@ -37,10 +37,35 @@ export function button(label: string, action: () => unknown, style = ""): HTMLBu
     try {
       await action();
     } catch (error) {
-      toast(messageOf(error), true);
+      if (!isAbort(error)) toast(messageOf(error), true);
     }
     made.ariaBusy = null;
   };
+  return made;
+}
+
+/** The clipboard's own API is missing on plain HTTP, except at localhost. */
+export async function copy(text: string): Promise<void> {
+  if (isSecureContext) return navigator.clipboard.writeText(text);
+  const supply = (event: ClipboardEvent): void => {
+    event.clipboardData?.setData("text/plain", text);
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("copy", supply, true);
+  const copied = document.execCommand("copy");
+  removeEventListener("copy", supply, true);
+  if (!copied) throw new Error("the browser refused to copy, so select the text and copy it yourself");
+}
+
+export function copyButton(text: string, label = "Copy", style = ""): HTMLButtonElement {
+  const run = async (): Promise<void> => {
+    await copy(text);
+    made.textContent = "Copied";
+    setTimeout(() => (made.textContent = label), 2000);
+  };
+  const made = button(label, run, style);
+  made.ariaLive = "polite";
   return made;
 }
 

@@ -17,7 +17,7 @@ async function askForSandbox(): Promise<void> {
       name: { label: "Name" },
       template: { label: "Template", choices: templates.map((one) => one.name), value: "base" },
       vcpu: { label: "vCPUs", attributes: number },
-      memory: { label: "Memory, in MiB", attributes: number },
+      memory: { label: "Memory, in MiB", api: ["memory_mib"], attributes: number },
       allow: {
         label: "Hosts that it may reach",
         help: "Such as example.com or *.example.org. Empty: the template's policy.",

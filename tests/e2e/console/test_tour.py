@@ -23,7 +23,7 @@ def test_signing_in_creating_typing_forking_and_allowing_what_was_denied(console
 
     console.click("New sandbox")
     console.submit("Create", name="work", memory="1")
-    console.see("memory_mib must be between")
+    console.see("Memory must be between")
     console.look("create")
     console.submit("Create", memory="", allow="kept.test:80,8080, *.kept.test")
     expect(page.locator(".xterm-rows")).to_contain_text("$")
