@@ -26,7 +26,7 @@ inline std::int64_t memory_cost(const Shape& shape, const Placement& placement) 
     return shape.memory_mib + (placement.accelerator == "kvm" ? 64 : 160);
 }
 
-BERTH_ENUM(Content, nothing, base, interpreter, docker)
+BERTH_ENUM(Content, nothing, base, interpreter, docker, desktop)
 
 struct Inventory {
     std::vector<VmId> disks;

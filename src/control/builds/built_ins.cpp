@@ -33,6 +33,7 @@ struct BuiltIn {
     std::string_view directory;  ///< In templates/.
     const char* description;
     Resources resources;
+    std::optional<std::vector<App>> apps;
 
     /// It changes with the template's files, so that an upgrade of Berth reaches the template.
     std::string version_tag = version_of(directory);
@@ -44,7 +45,17 @@ const BuiltIn* find_built_in(std::string_view name) {
                 "interpreter",
                 "Python, JavaScript, R, Java and Bash for E2B's code interpreter",
                 {.memory_mib = 1024}},
-        BuiltIn{docker_template, "docker", "Docker, with Compose and buildx", {.memory_mib = 2048, .disk_mib = 16384}}};
+        BuiltIn{docker_template, "docker", "Docker, with Compose and buildx", {.memory_mib = 2048, .disk_mib = 16384}},
+        // As an app, the desktop also runs in a template that is built from this one and has a start command.
+        BuiltIn{"desktop",
+                "desktop",
+                "A desktop with Chromium and Firefox, for agents that use a screen",
+                {.memory_mib = 2048, .disk_mib = 8192},
+                std::vector{App{.name = "desktop",
+                                .command = {.argv = {"/opt/berth/desktop/start"}, .cwd = "/home/user", .user = "user"},
+                                .ready = {"/opt/berth/desktop/ready"},
+                                .startup_timeout = 15min,
+                                .required = true}}}};
     const auto* found = std::ranges::find(all, name, &BuiltIn::name);
     return found == all.end() ? nullptr : found;
 }
@@ -65,6 +76,7 @@ BuildRequest request_for(const BuiltIn& built_in) {
             .recipe = std::move(recipe),
             .resources = built_in.resources,
             .ready_timeout = 15min,
+            .apps = built_in.apps,
             .network = {.policy = NetworkPolicy()}};
 }
 
