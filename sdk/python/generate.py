@@ -25,8 +25,8 @@ SYNC_NAMES = {name: name[1:] for name in ("aclose", "aclosing", "aiter_bytes", "
 INPUTS = """AutoLifecycle AwsKeyPair Login NetworkPolicy OAuthClient Quota RateLimit Recipe Resources SnapshotSchedule
     StoreReference VolumeMount"""
 REPLIES = """AuditRecord Build BuildLine Caller EgressProfile Event Exposures FileEntry HostedSandbox IssuedApiKey
-    Modified Node Operation OperationEvent PolicyDecision PolicySuggestion Process Route Sandbox Secret Service Session
-    Snapshot Stats Template Volume WarmPool WarmPoolPolicy"""
+    Modified Node Operation OperationEvent PolicyDecision PolicySuggestion Preview Process Route Sandbox Secret Service
+    Session Snapshot Stats Template Volume WarmPool WarmPoolPolicy"""
 RENAMED = {"Process": "ProcessInfo", "Sandbox": "SandboxInfo"}
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 # Where a schema says only "string".

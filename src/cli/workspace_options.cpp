@@ -46,13 +46,18 @@ void WorkspaceOptions::add_port_commands(CLI::App& app) {
                      [this] { return list_ports(call_, first_); })
         .add_option("sandbox", first_, sandbox_help)
         ->required();
+    const auto add_port = [this](CLI::App& command) {
+        command.add_option("sandbox", first_, sandbox_help)->required();
+        command.add_option("port", port_, "The port in the sandbox")->required()->check(CLI::Range(1, 65535));
+    };
+    add_port(shared_.add_command(port, "preview", "Print a link that lets one browser into a private port",
+                                 [this] { return preview_port(call_, first_, port_); }));
     for (const bool open : {true, false}) {
         CLI::App& set =
             shared_.add_command(port, open ? "open" : "close",
                                 open ? "Open a port, and print its URL" : "Refuse a port's host name to everyone",
                                 [this, open] { return set_port(call_, first_, port_, open, switch_); });
-        set.add_option("sandbox", first_, sandbox_help)->required();
-        set.add_option("port", port_, "The port in the sandbox")->required()->check(CLI::Range(1, 65535));
+        add_port(set);
         if (open) set.add_flag("--public", switch_, "Let anyone in, with no key");
     }
 }

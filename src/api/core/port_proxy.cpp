@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "api/core/preview.hpp"
 #include "gateway/codec/http1.hpp"
 
 namespace berth::api {
@@ -35,11 +36,20 @@ void drop_hop_by_hop(gateway::Fields& fields) {
     });
 }
 
+void drop_preview_cookie(gateway::Fields& fields) {
+    const std::string* header = gateway::find_field(fields, "cookie");
+    std::vector<std::string> cookies = split(header != nullptr ? *header : "", ';');
+    if (std::erase_if(cookies, is_preview_cookie) == 0) return;
+    gateway::erase_fields(fields, "cookie");
+    if (!cookies.empty()) fields.push_back({"cookie", std::string(trim(join(cookies, ";")))});
+}
+
 gateway::Head head_for_guest(const http::Request& request, const PortCall& call) {
     gateway::Head head{
         .method = request.method, .target = call.target, .authority = call.host, .upgrade = request.wants_websocket()};
     for (const auto& [name, value] : request.headers) head.fields.push_back({name, value});
     drop_hop_by_hop(head.fields);
+    drop_preview_cookie(head.fields);
     for (const char* name : {token_header, protocol_header, "expect", "e2b-traffic-access-token"})
         gateway::erase_fields(head.fields, name);
     for (const auto& [name, value] : call.replaced) {
@@ -159,6 +169,9 @@ private:
         const ScopeExit end([this] { ended_ = true; });
         gateway::Head head = co_await read_head();
         drop_hop_by_hop(head.fields);
+        std::erase_if(head.fields, [](const gateway::Field& field) {
+            return gateway::is_named(field.name, "set-cookie") && is_preview_cookie(field.value);
+        });
         for (gateway::Field& field : head.fields) {
             if (gateway::is_named(field.name, "set-cookie")) field.value = confined_cookie(field.value, path_prefix_);
         }
@@ -237,8 +250,8 @@ private:
 /// The right to a port by its host name. It is checked again each second, so that closing a port ends its traffic.
 class HostAccess {
 public:
-    HostAccess(control::ControlPlane& control, PortHost host, std::optional<std::string> token)
-        : control_(control), host_(std::move(host)), token_(std::move(token)) {}
+    HostAccess(control::ControlPlane& control, PortHost host, const http::Request& request)
+        : control_(control), host_(std::move(host)), request_(request) {}
 
     Task<> check() {
         if (Clock::now() < valid_until_) co_return;
@@ -260,13 +273,20 @@ public:
 
 private:
     Task<Caller> bearer() {
-        if (!token_) throw Error(Code::unauthorized, "the port is private: send an API key or a port session's token");
-        if (!token_->starts_with("dpt_")) {
-            Caller caller = co_await control_.tenants().authenticate(*token_, Dialect::native, false);
+        std::optional<std::string> token = berth_token_of(request_);
+        // A previewed page may send its application's own token.
+        if (!is_berth_token(token.value_or(""))) {
+            if (std::optional<std::string> cookie = preview_token_of(request_)) token = std::move(cookie);
+        }
+        if (!token)
+            throw Error(Code::unauthorized,
+                        "the port is private: open a preview of it, or send an API key or a port session's token");
+        if (!token->starts_with("dpt_")) {
+            Caller caller = co_await control_.tenants().authenticate(*token, Dialect::native, false);
             caller.require_role(Role::member);
             co_return caller;
         }
-        const Session session = co_await control_.sessions().authorize({}, *token_);
+        const Session session = co_await control_.sessions().authorize({}, *token);
         if (session.sandbox != host_.sandbox || session.port != host_.port)
             throw Error(Code::unauthorized, "the token is not for this port");
         co_return Caller{session.org};
@@ -274,7 +294,7 @@ private:
 
     control::ControlPlane& control_;
     PortHost host_;
-    std::optional<std::string> token_;
+    const http::Request& request_;
     Deadline valid_until_;
 };
 
@@ -322,7 +342,8 @@ Task<> proxy_to_port(control::ControlPlane& control, http::Exchange& exchange, P
 
 Task<> serve_port_host(control::ControlPlane& control, http::Exchange& exchange, PortHost host) {
     const http::Request& request = exchange.request();
-    HostAccess access(control, host, berth_token_of(request));
+    if (is_preview_link(request)) co_return co_await open_preview(control, exchange, host.sandbox, host.port);
+    HostAccess access(control, host, request);
     co_await access.check();
     co_await proxy_to_port(control, exchange,
                            {access.owner, host.sandbox, host.port, request.target, request.header("host").value_or(""),

@@ -148,6 +148,7 @@ int forward(const Invocation& call, const std::string& sandbox, const std::vecto
             const std::string& address);
 int list_ports(const Invocation& call, const std::string& sandbox);
 int set_port(const Invocation& call, const std::string& sandbox, int port, bool open, bool is_public);
+int preview_port(const Invocation& call, const std::string& sandbox, int port);
 
 int list_volumes(const Invocation& call);
 /// With `source`, a clone.

@@ -30,6 +30,14 @@ std::string release_path(const json::value& release) {
     return "/admin/api/v1/template-releases/" + cell(release.at("id"));
 }
 
+/// The `host` of a port, with the scheme and the port of the API.
+std::string origin_of(const ApiClient& client, const json::value& port) {
+    const std::vector<std::string> url = split(client.endpoint().url, '/');
+    const std::size_t colon = url.at(2).rfind(':');
+    const std::string server_port = colon == std::string::npos || url[2].ends_with(']') ? "" : url[2].substr(colon);
+    return url[0] + "//" + cell(port.at("host")) + server_port;
+}
+
 }  // namespace
 
 int list_ports(const Invocation& call, const std::string& sandbox) {
@@ -48,11 +56,17 @@ int set_port(const Invocation& call, const std::string& sandbox, int port, bool 
         client.sandbox_path(sandbox) + "/ports/" + std::to_string(port) + (open ? "/open" : "/close");
     const json::value exposure =
         client.call("POST", path, json::object{{"visibility", is_public ? "public" : "private"}}).at("exposure");
-    const std::vector<std::string> url = split(client.endpoint().url, '/');
-    const std::size_t colon = url.at(2).rfind(':');
-    const std::string server_port = colon == std::string::npos || url[2].ends_with(']') ? "" : url[2].substr(colon);
     if (call.json) print_json(exposure);
-    if (!call.json && open) print_line(url[0] + "//" + cell(exposure.at("host")) + server_port + "/");
+    if (!call.json && open) print_line(origin_of(client, exposure) + "/");
+    return 0;
+}
+
+int preview_port(const Invocation& call, const std::string& sandbox, int port) {
+    ApiClient client(Endpoint::of(call.config));
+    const json::value preview = client.call(
+        "POST", client.sandbox_path(sandbox) + "/ports/" + std::to_string(port) + "/previews", json::object());
+    if (call.json) print_json(preview);
+    if (!call.json) print_line(origin_of(client, preview) + cell(preview.at("target")));
     return 0;
 }
 

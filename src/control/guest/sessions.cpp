@@ -20,20 +20,35 @@ bool is_revoked(store::Sql& sql, const std::string& key_id) {
     return store::find_key(sql, key_id).value_or(ApiKey()).revoked_at.has_value();
 }
 
-IssuedSession issue(store::Sql& sql, const Caller& caller, Session session) {
+IssuedSession issue(store::Sql& sql, const std::string& key_id, Session session) {
     const Timestamp time = sql.now();
     if (session.revoked || session.expires_at <= time)
         throw Error(Code::conflict, "session " + session.public_id() + " has ended", Reason::session_ended);
     const std::string token = "dpt_" + random_hex(32);
-    session.key_id = caller.key_id;
+    session.key_id = key_id;
     session.token_hash = sha256_hex(token);
     // A port's token comes with every request, not only with the first.
-    session.token_expires_at = session.port != 0 ? session.expires_at : time + token_time;
-    if (const std::optional<Timestamp> end = store::find_key(sql, caller.key_id).value_or(ApiKey()).expires_at)
+    session.token_expires_at = session.port != 0 && !session.awaits_browser ? session.expires_at : time + token_time;
+    if (const std::optional<Timestamp> end = store::find_key(sql, key_id).value_or(ApiKey()).expires_at)
         session.token_expires_at = std::min(session.token_expires_at, *end);
     session.updated_at = time;
     store::put(sql, session);
     return {std::move(session), token};
+}
+
+Session opened_by(store::Sql& sql, const ProcessId& session, const std::string& token, Timestamp now) {
+    const std::string hash = sha256_hex(token);
+    std::optional<Session> found =
+        session.empty() ? store::session_with_token(sql, hash) : store::find_session(sql, session);
+    // An unknown session and a wrong token look the same.
+    if (!found || !secrets_equal(found->token_hash, hash))
+        throw Error(Code::unauthorized, "the token is not valid for this session");
+    if (found->revoked) throw Error(Code::unauthorized, "the session was revoked");
+    if (is_revoked(sql, found->key_id))
+        throw Error(Code::unauthorized, "the API key that was given the token was revoked");
+    if (std::min(found->token_expires_at, found->expires_at) <= now)
+        throw Error(Code::unauthorized, "the token has expired");
+    return std::move(*found);
 }
 
 }  // namespace
@@ -43,7 +58,7 @@ Task<IssuedSession> Sessions::create(Caller caller, SandboxId id, Session wanted
         co_await attempt(access_.admit(caller, id, wanted.runs_command() ? Activity::command : Activity::access));
     co_return co_await context_.database.write([&](store::Sql& sql) {
         if (const auto earlier = store::recall(sql, caller, key))
-            return issue(sql, caller, session_of(sql, caller, id, ProcessId::parse(*earlier)));
+            return issue(sql, caller.key_id, session_of(sql, caller, id, ProcessId::parse(*earlier)));
         if (refusal) throw Error(*refusal);
         store::get_sandbox(sql, caller, id);
         wanted.id = ProcessId::generate(context_.ids);
@@ -52,7 +67,7 @@ Task<IssuedSession> Sessions::create(Caller caller, SandboxId id, Session wanted
         wanted.created_at = context_.clock.now();
         wanted.expires_at = wanted.created_at + session_time;
         store::remember(sql, caller, key, wanted.id.str());
-        return issue(sql, caller, wanted);
+        return issue(sql, caller.key_id, wanted);
     });
 }
 
@@ -60,7 +75,7 @@ Task<IssuedSession> Sessions::renew(Caller caller, SandboxId id, ProcessId sessi
     co_return co_await context_.database.write([&](store::Sql& sql) {
         Session found = session_of(sql, caller, id, session);
         if (found.expires_at > context_.clock.now()) found.expires_at = context_.clock.now() + session_time;
-        return issue(sql, caller, std::move(found));
+        return issue(sql, caller.key_id, std::move(found));
     });
 }
 
@@ -87,19 +102,25 @@ Task<Session> Sessions::revoke(Caller caller, SandboxId id, ProcessId session) {
 }
 
 Task<Session> Sessions::authorize(ProcessId session, std::string token) {
-    const std::string hash = sha256_hex(token);
-    co_return co_await context_.database.read([&](store::Sql& sql) {
-        std::optional<Session> found =
-            session.empty() ? store::session_with_token(sql, hash) : store::find_session(sql, session);
-        // An unknown session and a wrong token look the same.
-        if (!found || !secrets_equal(found->token_hash, hash))
-            throw Error(Code::unauthorized, "the token is not valid for this session");
-        if (found->revoked) throw Error(Code::unauthorized, "the session was revoked");
-        if (is_revoked(sql, found->key_id))
-            throw Error(Code::unauthorized, "the API key that was given the token was revoked");
-        if (std::min(found->token_expires_at, found->expires_at) <= context_.clock.now())
-            throw Error(Code::unauthorized, "the token has expired");
-        return std::move(*found);
+    co_return co_await context_.database.read(
+        [&](store::Sql& sql) { return opened_by(sql, session, token, context_.clock.now()); });
+}
+
+Task<IssuedSession> Sessions::open_preview(SandboxId id, std::uint16_t port, std::string token) {
+    const auto link = [&](store::Sql& sql) {
+        const std::optional<Session> found = store::session_with_token(sql, sha256_hex(token));
+        if (!found || !found->awaits_browser || found->sandbox != id || found->port != port)
+            throw Error(Code::unauthorized, "the link is not valid, or has been used: make a new preview");
+        return opened_by(sql, found->id, token, context_.clock.now());
+    };
+    // Anyone can send a link, so one that is wrong must not take a turn at writing.
+    co_await context_.database.read(link);
+    co_return co_await context_.database.write([&](store::Sql& sql) {
+        Session session = link(sql);
+        session.awaits_browser = false;
+        session.started = true;
+        const std::string key_id = session.key_id;
+        return issue(sql, key_id, std::move(session));
     });
 }
 

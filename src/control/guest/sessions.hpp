@@ -29,6 +29,9 @@ public:
     /// The session that `token` opens. Without an id, whichever that is.
     Task<Session> authorize(ProcessId session, std::string token);
 
+    /// Spends the token of a preview's link to that port, and gives the one for the browser to keep.
+    Task<IssuedSession> open_preview(SandboxId id, std::uint16_t port, std::string token);
+
     /// For a session that has no command, whose reader would do this.
     Task<> note_attached(Session session);
 

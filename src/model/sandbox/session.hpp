@@ -16,6 +16,7 @@ struct Session {
     Command command;  ///< A watch uses its `user`.
     std::uint16_t port = 0;
     std::string protocol;
+    bool awaits_browser = false;  ///< Its token is in a preview's link, which nobody has opened yet.
     Bytes path;
     bool recursive = false;
 
@@ -38,7 +39,7 @@ struct Session {
     /// From a public id of any kind. Throws `invalid_request`.
     static ProcessId parse_id(std::string_view text);
 };
-BERTH_RECORD(Session, id, org, sandbox, kind, command, port, protocol, path, recursive, key_id, token_hash,
-             token_expires_at, started, ended, revoked, attachments, created_at, updated_at, expires_at)
+BERTH_RECORD(Session, id, org, sandbox, kind, command, port, protocol, awaits_browser, path, recursive, key_id,
+             token_hash, token_expires_at, started, ended, revoked, attachments, created_at, updated_at, expires_at)
 
 }  // namespace berth

@@ -493,6 +493,14 @@ class PolicySuggestion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Preview:
+    host: str
+    target: str
+    expires_at: datetime
+    session_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProcessInfo:
     process_id: str
     pid: int

@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 
 from .. import errors
 from .._wire import MIB, decode, error_from, segment
-from ..models import Exposure, Exposures, Session
+from ..models import Exposure, Exposures, Preview, Session
 from . import runtime
 from .transport import AsyncTransport, new_key
 
@@ -100,6 +100,11 @@ class AsyncPorts:
     async def close(self, port: int) -> Exposure:
         """Closes the port's host name to everyone."""
         return await self._set(port, "close", {})
+
+    async def preview(self, port: int, path: str = "/") -> Preview:
+        """Makes a link that lets one browser into a private port. It works once, within five minutes."""
+        route = f"{self._path}/ports/{segment(port)}/previews"
+        return decode(Preview, await self._transport.call("POST", route, {"path": path}))
 
     async def list(self) -> Exposures:
         return await self._transport.get(Exposures, f"{self._path}/ports")

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed
 
 from .. import errors
 from .._wire import MIB, decode, error_from, segment
-from ..models import Exposure, Exposures, Session
+from ..models import Exposure, Exposures, Preview, Session
 from . import runtime
 from .transport import Transport, new_key
 
@@ -101,6 +101,11 @@ class Ports:
     def close(self, port: int) -> Exposure:
         """Closes the port's host name to everyone."""
         return self._set(port, "close", {})
+
+    def preview(self, port: int, path: str = "/") -> Preview:
+        """Makes a link that lets one browser into a private port. It works once, within five minutes."""
+        route = f"{self._path}/ports/{segment(port)}/previews"
+        return decode(Preview, self._transport.call("POST", route, {"path": path}))
 
     def list(self) -> Exposures:
         return self._transport.get(Exposures, f"{self._path}/ports")
