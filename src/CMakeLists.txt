@@ -52,6 +52,7 @@ function(embed_json target path)
 endfunction()
 embed_json(berth_api api/core/schemas)
 embed_json(berth_cli cli/mcp/tools)
+embed_json(berth_cli cli/mcp/desktop_tools)
 
 find_program(ESBUILD esbuild REQUIRED)
 set(console ${PROJECT_SOURCE_DIR}/console)
@@ -63,9 +64,10 @@ set(npm ${PROJECT_BINARY_DIR}/npm)
 add_custom_command(OUTPUT ${embedded_console} DEPENDS ${console_files} VERBATIM
   COMMAND ${CMAKE_COMMAND} -P ${console}/fetch.cmake ${npm}
   COMMAND ${CMAKE_COMMAND} -E env NODE_PATH=${npm}/node_modules ${ESBUILD} ${console}/main.ts ${console}/main.css
-          --bundle --minify --format=esm --target=es2022 --log-level=warning --outdir=${bundle}
+          ${console}/screen/screen.ts --entry-names=[name] --bundle --minify --format=esm --target=es2022
+          --log-level=warning --outdir=${bundle}
   COMMAND ${CMAKE_COMMAND} -P ${console}/embed.cmake ${embedded_console} ${console}/index.html ${console}/icon.svg
-          ${bundle}/main.js ${bundle}/main.css)
+          ${bundle}/main.js ${bundle}/main.css ${console}/screen/screen.html ${bundle}/screen.js)
 target_sources(berth_api PRIVATE ${embedded_console})
 
 set(templates ${PROJECT_SOURCE_DIR}/templates)

@@ -40,15 +40,10 @@ json::value user_of(const api::Field& arguments) { return to_json(arguments["use
 
 }  // namespace
 
-json::object run_shell_command(ApiClient& client, const std::string& sandbox, const api::Field& arguments,
-                               const std::stop_token& stop) {
-    const std::int64_t seconds = arguments["timeout_seconds"].optional_integer(1, 3600).value_or(120);
-    const json::value session =
-        client.call("POST", sandbox + "/commands",
-                    json::object{{"command", json::array{"/bin/sh", "-c", arguments["command"].text(128 * kib)}},
-                                 {"cwd", to_json(arguments["cwd"].optional_text(4 * kib))},
-                                 {"user", user_of(arguments)},
-                                 {"timeout", std::to_string(seconds) + "s"}});
+json::object follow_command(ApiClient& client, const std::string& sandbox, json::object command, std::int64_t seconds,
+                            const TakeOutput& take_output, const std::stop_token& stop) {
+    command["timeout"] = std::to_string(seconds) + "s";
+    const json::value session = client.call("POST", sandbox + "/commands", std::move(command));
     const auto end_it = [&] {
         ApiClient other(client.endpoint());
         for (const auto& [method, path] : {std::pair("POST", "/processes/" + cell(session.at("process_id")) + ":kill"),
@@ -65,13 +60,12 @@ json::object run_shell_command(ApiClient& client, const std::string& sandbox, co
     const std::stop_callback on_stop(stop, [&] { ending = std::jthread(end_it); });
     // Root in the guest can keep the timeout from working there.
     const Deadline deadline = after(std::chrono::seconds(seconds) + 1min);
-    std::map<std::string, Excerpt> output;
     json::object result;
     const auto take = [&](const http::Event& event) {
         const json::value body = parse_json(event.data);
         if (event.name == "error") throw error_from(body);
         if (event.name == "stdout" || event.name == "stderr")
-            output[event.name].add(from_base64(cell(body.at("data_base64"))).value_or(""));
+            take_output(event.name, from_base64(cell(body.at("data_base64"))).value_or(""));
         if (event.name == "process_exited")
             result = {{"exit_code", body.at("exit_code")}, {"status", body.at("status")}};
     };
@@ -79,6 +73,18 @@ json::object run_shell_command(ApiClient& client, const std::string& sandbox, co
     client.stream(cell(attach.at("events_url")), {{"Authorization", "Bearer " + cell(attach.at("token"))}}, take,
                   deadline);
     if (result.empty()) throw Error(Code::service_unavailable, "the connection ended before the command did");
+    return result;
+}
+
+json::object run_shell_command(ApiClient& client, const std::string& sandbox, const api::Field& arguments,
+                               const std::stop_token& stop) {
+    const std::int64_t seconds = arguments["timeout_seconds"].optional_integer(1, 3600).value_or(120);
+    json::object command{{"command", json::array{"/bin/sh", "-c", arguments["command"].text(128 * kib)}},
+                         {"cwd", to_json(arguments["cwd"].optional_text(4 * kib))},
+                         {"user", user_of(arguments)}};
+    std::map<std::string, Excerpt> output;
+    const auto take = [&](const std::string& stream, std::string_view bytes) { output[stream].add(bytes); };
+    json::object result = follow_command(client, sandbox, std::move(command), seconds, take, stop);
     for (const char* name : {"stdout", "stderr"}) result[name] = output[name].text();
     return result;
 }

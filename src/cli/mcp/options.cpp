@@ -8,6 +8,8 @@
 namespace berth::cli {
 namespace {
 
+constexpr const char* desktop_template = "desktop";
+
 /// Now, since later only the model would be told.
 void check_launch(const Endpoint& endpoint, const json::object& sandbox) {
     ApiClient client(endpoint);
@@ -29,12 +31,15 @@ int McpOptions::serve() const {
     // If this program is killed, the server deletes them in its place.
     options.idle_timeout = "1d";
     options.idle_action = keep_ ? "suspend" : "delete";
+    if (desktop_ && !options.template_ref) options.template_ref = desktop_template;
+    const bool has_desktop =
+        desktop_ || TemplateRef::parse(options.template_ref.value_or("base")).name == desktop_template;
     json::object body = sandbox_body(options);
     body["metadata"].as_object().emplace("made_by", "mcp");
     if (!keep_) body["snapshot_schedule"] = json::object{{"enabled", false}};
     const Endpoint endpoint = Endpoint::of(call_.config);
     check_launch(endpoint, body);
-    Workbench workbench(endpoint, {std::move(body), max_sandboxes_, max_snapshots_});
+    Workbench workbench(endpoint, {std::move(body), max_sandboxes_, max_snapshots_, has_desktop});
     serve_mcp(workbench);
     return keep_ || workbench.clear() ? 0 : 1;
 }
@@ -52,6 +57,8 @@ void McpOptions::add_to(CLI::App& app) {
         ->type_name("N")
         ->check(CLI::Range(1, 1000));
     command.add_option("--max-snapshots", max_snapshots_, "Likewise [16]")->type_name("N")->check(CLI::Range(0, 1000));
+    command.add_flag("--desktop", desktop_,
+                     "Offer screenshots, the mouse and the keyboard; the template is `desktop`, or one built from it");
     command.add_flag("--keep", keep_, "Do not delete its sandboxes and snapshots at the end");
 }
 

@@ -20,6 +20,7 @@ private:
     SandboxOptions& sandbox_;
     std::int64_t max_sandboxes_ = 8;
     std::int64_t max_snapshots_ = 16;
+    bool desktop_ = false;
     bool keep_ = false;
 };
 

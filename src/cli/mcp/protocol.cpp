@@ -7,6 +7,8 @@
 
 #include "base/process/subprocess.hpp"
 #include "base/version.hpp"
+#include "cli/mcp/desktop_tools.hpp"
+#include "cli/mcp/desktop_tools.inc"
 #include "cli/mcp/tools.inc"
 #include "cli/terminal/output.hpp"
 #include "model/spelling.hpp"
@@ -29,6 +31,30 @@ constexpr int invalid_params = -32602;
 
 json::object tool_result(const std::string& text, bool failed) {
     return {{"content", json::array(1, json::object{{"type", "text"}, {"text", text}})}, {"isError", failed}};
+}
+
+json::object success(json::object outcome) {
+    json::value png;
+    if (auto* const found = outcome.find(png_member); found != outcome.end()) {
+        png = std::move(found->value());
+        outcome.erase(found);
+    }
+    json::object result = tool_result(to_text(outcome), false);
+    // Some clients show a model only the structured content, if there is any.
+    if (png.is_null()) {
+        result["structuredContent"] = std::move(outcome);
+    } else {
+        result["content"].as_array().push_back(
+            json::object{{"type", "image"}, {"mimeType", "image/png"}, {"data", std::move(png)}});
+    }
+    return result;
+}
+
+json::value tools_of(const Workbench& workbench) {
+    json::value tools = parse_json(tools_json);
+    const json::value more = workbench.has_desktop() ? parse_json(desktop_tools_json) : json::array();
+    for (const json::value& tool : more.as_array()) tools.as_array().push_back(tool);
+    return tools;
 }
 
 class McpServer {
@@ -132,10 +158,7 @@ private:
                     throw Error(Code::invalid_request,
                                 "this tool has no argument " + quote(name) + ": " + suggest(name, known));
             }
-            json::object outcome = workbench_.call(cell(tool.at("name")), arguments, stop);
-            json::object result = tool_result(to_text(outcome), false);
-            result["structuredContent"] = std::move(outcome);
-            return result;
+            return success(workbench_.call(cell(tool.at("name")), arguments, stop));
         } catch (const std::exception& error) {
             return tool_result(printable(error.what(), 4000), true);
         }
@@ -148,7 +171,7 @@ private:
     }
 
     Workbench& workbench_;
-    const json::value tools_ = parse_json(tools_json);
+    const json::value tools_ = tools_of(workbench_);
     std::mutex output_;
     std::list<ToolCall> calls_;
 };

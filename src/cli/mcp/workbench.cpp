@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/mcp/desktop_tools.hpp"
 #include "cli/mcp/guest_tools.hpp"
 #include "cli/terminal/output.hpp"
 
@@ -29,6 +30,7 @@ std::string Workbench::describe() const {
         text +=
             " Use " + join(names, ", ") + " in HTTP headers as credentials: the real values are put in outside the VM.";
     }
+    if (options_.has_desktop) text += " Each has a desktop with a web browser, which you see with screenshot.";
     if (has_volumes(options_.sandbox)) text += " One that is made from a snapshot gets its files, and no processes.";
     return text;
 }
@@ -137,7 +139,9 @@ json::object Workbench::call(const std::string& tool, const api::Field& argument
     if (tool == "fork_sandbox") return fork(client, path, arguments);
     if (tool == "snapshot_sandbox") return snapshot(client, path);
     if (tool == "run_command") return run_shell_command(client, path, arguments, stop);
-    return tool == "read_file" ? read_guest_file(client, path, arguments) : write_guest_file(client, path, arguments);
+    if (tool == "read_file") return read_guest_file(client, path, arguments);
+    if (tool == "write_file") return write_guest_file(client, path, arguments);
+    return use_desktop(client, path, tool, arguments, stop);
 }
 
 bool Workbench::clear() {

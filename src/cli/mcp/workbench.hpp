@@ -15,6 +15,7 @@ struct WorkbenchOptions {
     json::object sandbox;  ///< The body of every create.
     std::int64_t max_sandboxes = 8;
     std::int64_t max_snapshots = 16;
+    bool has_desktop = false;
 };
 
 class Workbench {
@@ -24,6 +25,8 @@ public:
 
     /// What the launcher has fixed, in words for the model.
     std::string describe() const;
+
+    bool has_desktop() const { return options_.has_desktop; }
 
     /// Throws what the model should be told.
     json::object call(const std::string& tool, const api::Field& arguments, const std::stop_token& stop);
