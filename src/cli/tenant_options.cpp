@@ -68,7 +68,7 @@ void TenantOptions::add_key_commands(CLI::App& app) {
     add(key, "ls", "List API keys", show);
     CLI::App& make = add(key, "create", "Create an API key, and print it", [this] { return create_key(call_, key_); });
     make.add_option("name", key_.name, "What it is for")->required();
-    make.add_option("--role", key_.role, "read-only, member, admin or operator [member]")->type_name("ROLE");
+    make.add_option("--role", key_.role, "read_only, member, admin or operator [member]")->type_name("ROLE");
     make.add_option("--scope", key_.scope, "It reaches only what is at or below this, such as /team [/]")
         ->type_name("PATH");
     make.add_option("--expires", key_.expires, "After a duration such as 90d, or at a time [never]")->type_name("WHEN");

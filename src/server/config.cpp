@@ -45,7 +45,7 @@ constexpr auto settings = std::to_array<SettingInfo>({
     {"accelerator", "NAME", "auto", "auto, kvm or emulated"},
     {"strict-runtime", "", "false", "Refuse a create that asks for a runtime which this host lacks"},
     {"warm-pool", "N", "0", "VMs of the template base to keep ready"},
-    {"standby-vmms", "N", "2", "VMMs to start ahead for any template, and on Firecracker as many for the latest"},
+    {"standby-vmms", "N", "2", "VMMs to start ahead for any template, and as many again for the latest"},
     {"cpu-baseline", "NAME", "host", "What guests see of the CPU: host, x86-64-v3 or x86-64-v4"},
     {"firecracker-diffs", "", "false", "Ask Firecracker for a snapshot's changed pages, as before Linux 6.7"},
     {"memory-overcommit", "RATIO", "1", "Memory promised to VMs, over the memory that the host has for them"},
