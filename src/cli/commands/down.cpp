@@ -1,4 +1,6 @@
 // `berth down`, which leaves no VM on this host.
+#include <csignal>
+
 #include "base/process/subprocess.hpp"
 #include "cli/client/api_client.hpp"
 #include "cli/client/local_server.hpp"
@@ -35,6 +37,16 @@ std::size_t drain_worker(const server::Config& config, const server::DataDir& da
     return count;
 }
 
+/// A replica has no VMs, and the cluster's sandboxes are not this host's to suspend.
+void stop_replica(const server::DataDir& data) {
+    const std::optional<server::ServerRecord> record = data.running_server();
+    if (const std::optional<Subprocess> replica = record ? Subprocess::find(record->pid) : std::nullopt) {
+        replica->signal(SIGTERM);
+        if (!replica->wait(after(2min))) throw Error(Code::internal, "the replica has not exited; see its log");
+    }
+    note("the replica has stopped, and the cluster's sandboxes go on");
+}
+
 }  // namespace
 
 int down(const Invocation& call, bool force) {
@@ -47,6 +59,8 @@ int down(const Invocation& call, bool force) {
         note("no server runs on " + config.data_dir.string());
     } else if (config.url.empty() && ::access(data.node().c_str(), F_OK) == 0) {
         reply.at("sandboxes") = drain_worker(config, data);
+    } else if (config.url.empty() && config.role == "api") {
+        stop_replica(data);
     } else {
         ApiClient client(Endpoint::of(config));
         const server::ServerRecord local = data.running_server().value_or(server::ServerRecord());

@@ -198,6 +198,15 @@ def test_a_worker_fetches_the_clusters_base_and_builds_none(fleet, scratch):
     assert not list(cache.glob("templates/*"))
 
 
+@pytest.mark.slow
+def test_a_shutdown_of_a_replicas_host_ends_that_replica_alone(fleet, scratch):
+    sandbox, replica = fleet.a.create(), fleet.replicas[1]
+    (scratch / "berth.toml").write_text('role = "api"\n')
+    done = run_cli("down", "--force", "--url", "", "--config", scratch / "berth.toml", "--data-dir", replica.data)
+    assert done.returncode == 0 and replica.process.wait(60) == 0, done.stderr
+    assert sandbox.sh("echo on") == "on"
+
+
 def test_what_a_cluster_cannot_do_is_refused_by_name(fleet):
     for path, cause in (("/admin/api/v1/down", "node drain"), ("/admin/api/v1/master-key:rotate", "each replica")):
         reply = fleet.a.request("POST", path)
