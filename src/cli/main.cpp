@@ -469,6 +469,7 @@ private:
             add(app_, "audit", "Print the audit log, oldest first", [this] { return audit(call_, audit_); });
         log.add_option("sandbox,-s,--sandbox", audit_.sandbox, "Only this sandbox's records");
         repeatable(log.add_option("--kind", audit_.kinds, "Only records of this kind, such as egress_denied"), "KIND");
+        log.add_option("--host", audit_.host, "Only records whose host has this text in it");
         log.add_option("--since", audit_.since, "A time, or a duration such as 10m")->type_name("WHEN");
         log.add_option("-n,--limit", audit_.limit, "How many of the newest [100]")->check(CLI::Range(1, 1'000'000));
         log.add_flag("-f,--follow", audit_.follow, "Keep printing new records; with --json, one to a line");

@@ -69,6 +69,9 @@ Task<std::string> ControlPlane::metrics_text(Caller caller) {
     Census census{co_await context_.database.read(store::sandboxes_by_state)};
     census.waiting = static_cast<std::int64_t>(capacity_.size());
     census.nodes = co_await fleet_.nodes();
+    for (const NodeStatus& status : census.nodes) {
+        if (status.state == "ready") census.pooled_mib += fleet_.known().at(status.node.id)->status.spare_mib;
+    }
     for (const auto& [pool, counts] : pools_.counts()) {
         census.pooled.ready += counts.ready;
         census.pooled.warming += counts.warming;

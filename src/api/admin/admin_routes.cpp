@@ -13,6 +13,9 @@ json::object common_json(const WarmPool& pool) {
             {"enabled", pool.enabled}};
 }
 
+/// A resize may have taken the target past it.
+std::int64_t ceiling_of(const WarmPool& pool) { return std::max(pool.ceiling, pool.target); }
+
 json::object pool_json(const control::PoolStatus& status) {
     json::object body = common_json(status.pool);
     body.insert({{"content_hash", status.digest},
@@ -21,14 +24,19 @@ json::object pool_json(const control::PoolStatus& status) {
                  {"max_warming_slots", status.pool.max_warming},
                  {"ready_slots", status.counts.ready},
                  {"warming_slots", status.counts.warming},
-                 {"claimed_slots", status.counts.claimed}});
+                 {"claimed_slots", status.counts.claimed},
+                 {"pinned_content_hash", to_json(status.pool.pinned_digest)},
+                 {"max_ready_slots", status.pool.ceiling == 0 ? json::value() : json::value(ceiling_of(status.pool))},
+                 {"problem", nullptr}});
+    if (status.problem)
+        body["problem"] = json::object{{"reason", status.problem->reason}, {"message", status.problem->message}};
     return body;
 }
 
 json::object demand_json(const WarmPool& pool) {
     json::object body = common_json(pool);
     body.insert({{"min_ready_slots", pool.target},
-                 {"max_ready_slots", pool.ceiling},
+                 {"max_ready_slots", ceiling_of(pool)},
                  {"retain_releases", pool.retain_releases}});
     return body;
 }
@@ -45,16 +53,54 @@ WarmPool read_common(const Field& body) {
     return pool;
 }
 
+std::optional<std::string> read_pin(const Field& field) {
+    return field.optional_text().transform(
+        [](const std::string& hash) { return hash.starts_with("sha256:") ? hash : "sha256:" + hash; });
+}
+
+void refuse_existing(const WarmPool& /*fresh*/, const std::optional<WarmPool>& current) {
+    if (!current || !current->enabled) return;
+    throw Error(Code::conflict,
+                "there is a pool of " + current->template_name + " in this size already: resize it instead",
+                {{"pool_id", current->id.str()}});
+}
+
+/// A policy has no fields for these, so it must not reset them.
+void keep_pin_and_pace(WarmPool& fresh, const std::optional<WarmPool>& current) {
+    if (!current || !current->enabled) return;
+    fresh.pinned_digest = current->pinned_digest;
+    fresh.refill_per_tick = current->refill_per_tick;
+    fresh.max_warming = current->max_warming;
+}
+
+void apply_change(const Field& body, WarmPool& pool) {
+    const auto has = [&](const char* name) { return body.raw().as_object().contains(name); };
+    pool.target = body["target_ready_slots"].optional_integer().value_or(pool.target);
+    pool.refill_per_tick = body["refill_per_tick"].optional_integer().value_or(pool.refill_per_tick);
+    pool.max_warming = body["max_warming_slots"].optional_integer().value_or(pool.max_warming);
+    pool.enabled = body["enabled"].boolean_or(pool.enabled);
+    if (has("content_hash")) pool.pinned_digest = read_pin(body["content_hash"]);
+    if (has("max_ready_slots")) pool.ceiling = body["max_ready_slots"].optional_integer().value_or(0);
+    if (body["max_ready_slots"] && pool.ceiling < pool.target)
+        throw body["max_ready_slots"].invalid("must not be below target_ready_slots");
+}
+
+Task<> update_pool(Call& call) {
+    co_await call.reply(pool_json(co_await call.control().pools().update(
+        call.caller(), PoolId::parse(call.parameter("pool_id")), std::bind_front(apply_change, call.body()))));
+}
+
 Task<> put_pool(Call& call) {
     const Field body = call.body();
     WarmPool pool = read_common(body);
-    pool.pinned_digest = body["content_hash"].optional_text();
-    if (pool.pinned_digest && !pool.pinned_digest->starts_with("sha256:")) pool.pinned_digest->insert(0, "sha256:");
+    pool.pinned_digest = read_pin(body["content_hash"]);
     pool.target = body["target_ready_slots"].integer();
     pool.refill_per_tick = body["refill_per_tick"].optional_integer().value_or(1);
     pool.max_warming = body["max_warming_slots"].optional_integer().value_or(1);
+    control::WarmPools::Merge merge;
+    if (call.query_flag("if_absent", false)) merge = refuse_existing;
     co_await call.reply(
-        pool_json(co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body))));
+        pool_json(co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body), merge)));
 }
 
 Task<> put_policy(Call& call) {
@@ -64,8 +110,9 @@ Task<> put_policy(Call& call) {
     pool.ceiling = body["max_ready_slots"].integer();
     if (pool.ceiling < pool.target) throw body["max_ready_slots"].invalid("must not be below min_ready_slots");
     pool.retain_releases = body["retain_releases"].optional_integer().value_or(1);
-    co_await call.reply(demand_json(
-        (co_await call.control().pools().upsert(call.caller(), std::move(pool), pool_resources(body))).pool));
+    co_await call.reply(demand_json((co_await call.control().pools().upsert(call.caller(), std::move(pool),
+                                                                            pool_resources(body), keep_pin_and_pace))
+                                        .pool));
 }
 
 Task<> list_pools(Call& call) {
@@ -102,8 +149,11 @@ void add_admin_routes(Routes& routes) {
         routes.end(),
         {
             {admin, "GET", "/warm-pools", "listWarmPools", "List the warm pools", 0, "", 200, "WarmPool[]", list_pools},
-            {admin, "PUT", "/warm-pools", "putWarmPool", "Keep VMs of a template and shape ready", 0, "WarmPoolRequest",
-             200, "WarmPool", put_pool},
+            Route{admin, "PUT", "/warm-pools", "putWarmPool", "Create or replace the warm pool of a template and shape",
+                  0, "WarmPoolRequest", 200, "WarmPool", put_pool}
+                .with_query({"if_absent"}),
+            {admin, "PATCH", "/warm-pools/{pool_id}", "updateWarmPool",
+             "Resize or change a warm pool, and keep the rest", 0, "WarmPoolChange", 200, "WarmPool", update_pool},
             {admin, "DELETE", "/warm-pools/{pool_id}", "disableWarmPool", "Disable and empty a warm pool", 0, "", 200,
              "WarmPool", disable_pool},
             {admin, "GET", "/warm-pool-policies", "listWarmPoolPolicies", "List the pools that follow demand", 0, "",

@@ -129,6 +129,16 @@ std::optional<std::vector<std::string>> read_service_command(const Field& field)
     return field.raw().is_string() ? std::vector<std::string>{"/bin/sh", "-c", field.text()} : read_argv(field);
 }
 
+/// Arguments and logins may be credentials, so only the fact that the build had them is kept.
+json::object settings_of(const Field& body) {
+    json::object settings;
+    for (const auto& [name, field] : body.members(std::numeric_limits<std::size_t>::max())) {
+        if (name == "dockerfile" || name == "recipe" || name == "force" || field.raw() == json::object()) continue;
+        settings[name] = name == "build_args" || name == "registry_auth" ? json::value() : field.raw();
+    }
+    return settings;
+}
+
 }  // namespace
 
 BuildRequest read_build_request(const Field& body, std::string name) {
@@ -149,8 +159,8 @@ BuildRequest read_build_request(const Field& body, std::string name) {
         .network = read_new_network(body),
         .scope = canonical_scope(body["scope"].optional_text().value_or("/"), "scope"),
         .force = body["force"].boolean_or(false),
-        .source = recipe ? BuildSource{SourceType::recipe, to_text(recipe.raw())}
-                         : BuildSource{SourceType::dockerfile, body["dockerfile"].text()}};
+        .source = recipe ? BuildSource{SourceType::recipe, to_text(recipe.raw()), settings_of(body)}
+                         : BuildSource{SourceType::dockerfile, body["dockerfile"].text(), settings_of(body)}};
     for (const Field& tag : body["publish_tags"].items()) request.tags.push_back(read_name(tag));
     if (request.tags.empty()) request.tags = {"latest"};
     if (body["timeout"]) request.timeout = body["timeout"].duration();

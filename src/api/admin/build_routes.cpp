@@ -40,11 +40,15 @@ Task<> reply_build(Call& call, Build build) {
     const std::optional<BuildSource> source = co_await call.control().builds().source_of(build);
     body["source"] = source ? to_json(source->source_text) : nullptr;
     body["source_type"] = source ? to_json(source->type) : nullptr;
+    body["settings"] = source ? json::value(source->source_settings) : json::value();
     co_await call.reply(std::move(body));
 }
 
 Task<> start_build(Call& call) {
     BuildRequest request = read_build_request(call.body(), call.parameter("name"));
+    request.if_absent = call.query_flag("if_absent", false);
+    if (request.if_absent && control::is_built_in(request.name))
+        throw Error(Code::conflict, "the template " + request.name + " comes with Berth", {{"field", "name"}});
     for (const Stage& stage : request.recipe.stages) {
         const bool may_be_template = stage.kind == OriginKind::name || stage.kind == OriginKind::template_ref;
         if (may_be_template && stage.origin != request.name)
@@ -122,8 +126,9 @@ void add_build_routes(Routes& routes) {
     routes.insert(
         routes.end(),
         {
-            {admin, "POST", builds, "buildTemplate", "Build a release from a recipe or a Dockerfile",
-             idempotent | waits | large, "BuildRequest", 202, "Build", start_build},
+            Route{admin, "POST", builds, "buildTemplate", "Build a release from a recipe or a Dockerfile",
+                  idempotent | waits | large, "BuildRequest", 202, "Build", start_build}
+                .with_query({"if_absent"}),
             {admin, "GET", builds, "listBuilds", "List a template's builds", paged, "", 200, "Build page", list_builds},
             {admin, "GET", one, "getBuild", "Get a build", waits, "", 200, "Build", get_build},
             {admin, "POST", one + ":cancel", "cancelBuild", "End a build", waits, "", 200, "Build", cancel_build},

@@ -5,8 +5,9 @@
 namespace berth::api {
 namespace {
 
-json::object node_json(const NodeStatus& status) {
+json::object node_json(const Call& call, const NodeStatus& status) {
     const Node& node = status.node;
+    const control::WorkerNodes& known = call.control().fleet().known();
     const auto text = [](const std::string& value) { return unless_empty(printable(value)); };
     return {{"id", node.id},
             {"name", node.name},
@@ -19,19 +20,20 @@ json::object node_json(const NodeStatus& status) {
             {"epoch", node.fencing_token},
             {"memory_mib", status.memory_mib},
             {"committed_memory_mib", status.committed_mib},
+            {"pooled_memory_mib", known.contains(node.id) ? known.at(node.id)->status.spare_mib : 0},
             {"sandboxes", status.sandboxes},
             {"last_seen_at", to_rfc3339(node.seen_at)}};
 }
 
 Task<> list_nodes(Call& call) {
     json::array nodes;
-    for (const NodeStatus& status : co_await call.control().fleet().nodes()) nodes.push_back(node_json(status));
+    for (const NodeStatus& status : co_await call.control().fleet().nodes()) nodes.push_back(node_json(call, status));
     co_await call.reply(std::move(nodes));
 }
 
 Task<> get_node(Call& call) {
     for (const NodeStatus& status : co_await call.control().fleet().nodes()) {
-        if (status.node.id == call.parameter("node_id")) co_return co_await call.reply(node_json(status));
+        if (status.node.id == call.parameter("node_id")) co_return co_await call.reply(node_json(call, status));
     }
     throw Error(Code::not_found, "there is no node " + quote(call.parameter("node_id")));
 }

@@ -30,6 +30,21 @@ json::object release_json(const Release& release) {
             {"ready_command", to_json(config.ready)}};
 }
 
+/// An organization may have put a template of its own under such a name.
+bool comes_with_berth(const control::Template& found) {
+    const auto is_berths = [](const Release& release) { return control::is_built_in(release); };
+    return found.settings.name == "base" ||
+           (control::is_built_in(found.settings.name) && std::ranges::all_of(found.releases, is_berths));
+}
+
+void add_unbuilt(std::vector<control::Template>& all) {
+    const auto name_of_template = [](const control::Template& one) { return one.settings.name; };
+    for (TemplateSettings& settings : control::built_in_templates()) {
+        if (std::ranges::count(all, settings.name, name_of_template) == 0) all.push_back({std::move(settings)});
+    }
+    std::ranges::sort(all, {}, name_of_template);
+}
+
 json::object template_json(const Call& call, const control::Template& found) {
     const TemplateSettings& settings = found.settings;
     json::array variants;
@@ -37,6 +52,7 @@ json::object template_json(const Call& call, const control::Template& found) {
     return {
         {"name", settings.name},
         {"description", to_json(settings.description)},
+        {"built_in", comes_with_berth(found)},
         {"variants", std::move(variants)},
         {"network_policy",
          policy_json(settings.network_policy.value_or(NetworkPolicy()), call.caller().role >= Role::member)},
@@ -50,7 +66,9 @@ Task<> page_of_templates(Call& call) {
     const std::string after = call.page_position().value_or("");
     json::array items;
     std::string last;
-    for (const control::Template& found : co_await call.control().templates().list(call.caller())) {
+    std::vector<control::Template> all = co_await call.control().templates().list(call.caller());
+    if (call.query_flag("include_unbuilt", false)) add_unbuilt(all);
+    for (const control::Template& found : all) {
         if (found.settings.name <= after) continue;
         if (std::ssize(items) == call.page_limit()) co_return co_await call.reply_page(std::move(items), last);
         last = found.settings.name;
@@ -127,8 +145,9 @@ void add_template_routes(Routes& routes) {
     routes.insert(
         routes.end(),
         {
-            {management, "GET", "/templates", "listTemplates", "List templates, by name", trait::paged, "", 200,
-             "Template page", page_of_templates},
+            Route{management, "GET", "/templates", "listTemplates", "List templates, by name", trait::paged, "", 200,
+                  "Template page", page_of_templates}
+                .with_query({"include_unbuilt"}),
             {management, "GET", one, "getTemplate", "Get a template and its releases", 0, "", 200, "Template",
              get_template},
             {admin, "GET", "/templates", "listAllTemplates", "List templates", 0, "", 200, "Template[]",

@@ -5,11 +5,14 @@
 namespace berth::api {
 namespace {
 
-json::object record_json(const AuditRecord& record) {
+json::object record_json(const AuditRecord& record, const std::map<SandboxId, std::string>& names) {
+    const auto known = names.find(record.sandbox);
     json::object body{{"sequence", record.sequence},
                       {"time", to_rfc3339(record.time)},
                       {"kind", name_of(record.kind)},
                       {"sandbox_id", to_json(record.sandbox)},
+                      {"sandbox_name", unless_empty(known == names.end() ? "" : known->second)},
+                      {"sandbox_exists", known != names.end()},
                       {"port", record.port == 0 ? json::value() : json::value(record.port)},
                       {"count", record.count}};
     for (const auto& [name, text] : {std::pair("actor", &record.actor),
@@ -25,9 +28,19 @@ json::object record_json(const AuditRecord& record) {
     return body;
 }
 
+std::string read_search(const Call& call, const char* name) {
+    const std::string text(trim(call.query(name).value_or("")));
+    // No database takes a NUL or bytes that are not UTF-8 as text.
+    if (text.size() > 256 || printable(text, 256) != text)
+        throw invalid_field(name, "must be up to 256 bytes of printable text");
+    return text;
+}
+
 store::AuditFilter read_filter(const Call& call) {
     const auto given = [&](const char* name) { return call.query(name).value_or(""); };
-    store::AuditFilter filter;
+    store::AuditFilter filter{.host = read_search(call, "host"),
+                              .sandbox_text = read_search(call, "sandbox"),
+                              .secret = read_search(call, "secret")};
     if (!given("sandbox_id").empty()) filter.sandbox = SandboxId::parse(given("sandbox_id"));
     for (const std::string& name : given("kind").empty() ? std::vector<std::string>() : split(given("kind"), ',')) {
         const std::optional<AuditKind> kind = enum_named<AuditKind>(name);
@@ -52,8 +65,10 @@ Task<json::array> read_records(Call& call, store::AuditFilter filter, NumberedLo
     if (window.unfiltered) filter = {};
     std::tie(filter.after, filter.before, filter.limit) = std::tie(window.after, window.before, window.limit);
     json::array entries;
-    for (const AuditRecord& record : co_await call.control().egress().audit(call.caller(), std::move(filter)))
-        entries.push_back(record_json(record));
+    control::Egress& egress = call.control().egress();
+    const std::vector<AuditRecord> records = co_await egress.audit(call.caller(), std::move(filter));
+    const std::map<SandboxId, std::string> names = co_await egress.sandbox_names(call.caller(), records);
+    for (const AuditRecord& record : records) entries.push_back(record_json(record, names));
     co_return entries;
 }
 
@@ -76,7 +91,7 @@ void add_audit_routes(Routes& routes) {
                       200,
                       "AuditRecord page",
                       list,
-                      {"sandbox_id", "kind", "since"}});
+                      {"sandbox_id", "sandbox", "host", "secret", "kind", "since"}});
 }
 
 }  // namespace berth::api

@@ -44,22 +44,45 @@ Flow read_flow(const Field& field, std::string& path) {
     return flow;
 }
 
-Task<> check(Call& call) {
+Task<EffectivePolicy> policy_in_question(Call& call) {
     const Field body = call.body();
-    std::string path;
-    Flow flow = read_flow(body["url"], path);
-    if (const Field address = body["address"])
-        flow.address = Address::parse(Destination::make(DestinationKind::ip, address.text(), "address").value);
     const NetworkPatch network = read_new_network(body);
     if (body["sandbox_id"] && (network.policy || network.profiles))
         throw body["sandbox_id"].invalid("cannot be combined with a policy or profiles");
 
     control::Egress& egress = call.control().egress();
-    const EffectivePolicy effective = co_await (
-        body["sandbox_id"] ? egress.effective_policy(call.caller(), SandboxId::parse(body["sandbox_id"].text()))
-                           : egress.preview(call.caller(), read_sandbox_spec(body, call.scope()), network));
+    co_return co_await (body["sandbox_id"]
+                            ? egress.effective_policy(call.caller(), SandboxId::parse(body["sandbox_id"].text()))
+                            : egress.preview(call.caller(), read_sandbox_spec(body, call.scope()), network));
+}
+
+Task<> check_rule(Call& call) {
+    const Field body = call.body();
+    for (const char* name : {"url", "method", "address"}) {
+        if (body[name]) throw body[name].invalid("cannot be combined with rule");
+    }
+    const Destination allow = Destination::parse(body["rule"].text(), "rule");
+    const std::vector<Decision> found = call.control().egress().obstacles(co_await policy_in_question(call), allow);
+    json::array obstacles;
+    for (const Decision& one : found) obstacles.push_back(json::object{{"rule", one.rule}, {"reason", one.reason}});
+    co_await call.reply(json::object{{"allowed", found.empty()},
+                                     {"rule", found.empty() ? "allow " + allow.str() : found[0].rule},
+                                     {"reason", unless_empty(found.empty() ? "" : found[0].reason)},
+                                     {"inspected", false},
+                                     {"credential_rules", json::array()},
+                                     {"obstacles", std::move(obstacles)}});
+}
+
+Task<> check(Call& call) {
+    const Field body = call.body();
+    if (body["rule"]) co_return co_await check_rule(call);
+    std::string path;
+    Flow flow = read_flow(body["url"], path);
+    if (const Field address = body["address"])
+        flow.address = Address::parse(Destination::make(DestinationKind::ip, address.text(), "address").value);
+    const EffectivePolicy effective = co_await policy_in_question(call);
     const gateway::Head request{.method = to_upper(body["method"].optional_text().value_or("GET")), .target = path};
-    const EgressRules policy = egress.rules_of(effective);
+    const EgressRules policy = call.control().egress().rules_of(effective);
     const Decision decision = gateway::judge_request(policy, flow, policy.decide(flow), request);
     json::array rules;
     for (const CredentialRule& rule : effective.spec.policy.credential_rules) {
@@ -98,7 +121,8 @@ Task<> put_profile(Call& call) {
     const EgressProfile profile{read_name({&name, "name"}), read_allows(body["allow"]),
                                 read_exemptions(body["tls_interception_exemptions"])};
     check_request_rules({.allow = profile.allow, .exemptions = profile.exemptions}, body);
-    co_await call.control().egress().set_profile(call.caller(), profile.name, profile);
+    co_await call.control().egress().set_profile(call.caller(), profile.name, profile,
+                                                 call.query_flag("if_absent", false));
     co_await call.reply(profile_json(profile));
 }
 
@@ -112,34 +136,36 @@ Task<> remove_profile(Call& call) {
 void add_policy_routes(Routes& routes) {
     using enum Surface;
     const std::string profile = "/egress-profiles/{name}";
-    routes.insert(routes.end(),
-                  {
-                      {management,
-                       "GET",
-                       "/sandboxes/{sandbox_id}/network-policy",
-                       "getNetworkPolicy",
-                       "Get a sandbox's policy, with its profiles' rules unless `own`",
-                       0,
-                       "",
-                       200,
-                       "NetworkPolicy",
-                       get_policy,
-                       {"own"}},
-                      {management, "GET", "/sandboxes/{sandbox_id}/network-policy/suggestion", "suggestNetworkPolicy",
-                       "Get the narrowest policy that covers what a sandbox did or was denied", 0, "", 200,
-                       "PolicySuggestion", suggest},
-                      {management, "POST", "/network-policy:check", "checkNetworkPolicy",
-                       "Explain a decision, without sending anything", trait::for_readers, "PolicyCheck", 200,
-                       "PolicyDecision", check},
-                      {management, "GET", "/ca.pem", "getRootCertificate", "Get the root certificate that guests trust",
-                       0, "", 200, "application/x-pem-file", get_root},
-                      {admin, "GET", "/egress-profiles", "listEgressProfiles", "List the egress profiles", 0, "", 200,
-                       "EgressProfile[]", list_profiles},
-                      {admin, "PUT", profile, "putEgressProfile", "Set an egress profile, for running sandboxes too", 0,
-                       "EgressProfile", 200, "EgressProfile", put_profile},
-                      {admin, "DELETE", profile, "deleteEgressProfile", "Delete an egress profile", 0, "", 204, "",
-                       remove_profile},
-                  });
+    routes.insert(
+        routes.end(),
+        {
+            {management,
+             "GET",
+             "/sandboxes/{sandbox_id}/network-policy",
+             "getNetworkPolicy",
+             "Get a sandbox's policy, with its profiles' rules unless `own`",
+             0,
+             "",
+             200,
+             "NetworkPolicy",
+             get_policy,
+             {"own"}},
+            {management, "GET", "/sandboxes/{sandbox_id}/network-policy/suggestion", "suggestNetworkPolicy",
+             "Get the narrowest policy that covers what a sandbox did or was denied", 0, "", 200, "PolicySuggestion",
+             suggest},
+            {management, "POST", "/network-policy:check", "checkNetworkPolicy",
+             "Explain a decision, without sending anything", trait::for_readers, "PolicyCheck", 200, "PolicyDecision",
+             check},
+            {management, "GET", "/ca.pem", "getRootCertificate", "Get the root certificate that guests trust", 0, "",
+             200, "application/x-pem-file", get_root},
+            {admin, "GET", "/egress-profiles", "listEgressProfiles", "List the egress profiles", 0, "", 200,
+             "EgressProfile[]", list_profiles},
+            Route{admin, "PUT", profile, "putEgressProfile", "Set an egress profile, for running sandboxes too", 0,
+                  "EgressProfile", 200, "EgressProfile", put_profile}
+                .with_query({"if_absent"}),
+            {admin, "DELETE", profile, "deleteEgressProfile", "Delete an egress profile", 0, "", 204, "",
+             remove_profile},
+        });
 }
 
 }  // namespace berth::api

@@ -118,6 +118,7 @@ struct AuditOptions {
     std::optional<std::string> sandbox;
     std::vector<std::string> kinds;
     std::optional<std::string> since;
+    std::optional<std::string> host;
     std::size_t limit = 100;
     bool follow = false;
 };

@@ -136,6 +136,7 @@ int audit(const Invocation& call, const AuditOptions& options) {
     ApiClient client(Endpoint::of(call.config));
     std::string path = "/v1/audit?kind=" + percent_encode(join(options.kinds, ",")) +
                        "&since=" + percent_encode(options.since.value_or(""));
+    if (options.host) path += "&host=" + percent_encode(*options.host);
     if (options.sandbox) path += "&sandbox_id=" + client.sandbox_id(*options.sandbox);
 
     json::array records = client.list(path, options.limit);

@@ -181,21 +181,36 @@ int roll_back(const Invocation& call, const std::string& sandbox, const std::str
 }
 
 int list_pools(const Invocation& call) {
-    return print_items(call.json, ApiClient(Endpoint::of(call.config)).call("GET", pools_path).as_array(),
-                       {{"ID", "/id"},
-                        {"TEMPLATE", "/template_name"},
-                        {"VCPU", "/vcpu"},
-                        {"MEMORY_MIB", "/memory_mib"},
-                        {"ENABLED", "/enabled"},
-                        {"TARGET", "/target_ready_slots"},
-                        {"READY", "/ready_slots"},
-                        {"CLAIMED", "/claimed_slots"}});
+    const json::value pools = ApiClient(Endpoint::of(call.config)).call("GET", pools_path);
+    const int status = print_items(call.json, pools.as_array(),
+                                   {{"ID", "/id"},
+                                    {"TEMPLATE", "/template_name"},
+                                    {"VCPU", "/vcpu"},
+                                    {"MEMORY_MIB", "/memory_mib"},
+                                    {"ENABLED", "/enabled"},
+                                    {"TARGET", "/target_ready_slots"},
+                                    {"READY", "/ready_slots"},
+                                    {"CLAIMED", "/claimed_slots"}});
+    for (const json::value& pool : pools.as_array()) {
+        const json::value* problem = pool.as_object().if_contains("problem");
+        if (!call.json && problem != nullptr && problem->is_object())
+            note(cell(pool.at("id")) + " is not filling: " + cell(problem->at("message")));
+    }
+    return status;
 }
 
 int set_pool(const Invocation& call, const std::string& template_name, const Resources& resources, std::int64_t size) {
     json::object body = to_json(resources).as_object();
     body.insert({{"template_name", template_name}, {"target_ready_slots", size}});
-    return print_item(call.json, ApiClient(Endpoint::of(call.config)).call("PUT", pools_path, body));
+    ApiClient client(Endpoint::of(call.config));
+    try {
+        return print_item(call.json, client.call("PUT", std::string(pools_path) + "?if_absent=true", body));
+    } catch (const Error& error) {
+        const std::string existing = error.detail("pool_id");
+        if (existing.empty()) throw;
+        return print_item(call.json, client.call("PATCH", pools_path + ("/" + PoolId::parse(existing).str()),
+                                                 json::object{{"target_ready_slots", size}}));
+    }
 }
 
 int remove_pool(const Invocation& call, const std::string& pool) {

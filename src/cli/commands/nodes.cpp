@@ -47,6 +47,7 @@ int NodeOptions::list() const {
                         {"STATE", "/state"},
                         {"SANDBOXES", "/sandboxes"},
                         {"COMMITTED_MIB", "/committed_memory_mib"},
+                        {"POOLED_MIB", "/pooled_memory_mib"},
                         {"MEMORY_MIB", "/memory_mib"},
                         {"RUNTIME", "/runtime"},
                         {"ACCELERATOR", "/accelerator"},

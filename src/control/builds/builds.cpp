@@ -112,6 +112,8 @@ Task<Build> Builds::submit(Caller caller, BuildRequest request, store::Idempoten
             return store::get_build(sql, caller, BuildId::parse(*earlier));
         if (!request.reserved.empty() && !store::get_build(sql, caller, request.reserved).awaits_recipe)
             throw Error(Code::conflict, "the build has been started already");
+        if (request.if_absent && store::find_template(sql, caller, request.name))
+            throw Error(Code::conflict, "there is a template " + quote(request.name) + " already", {{"field", "name"}});
         // The least that its release will take. A build that cannot be kept should not fill the cache of steps.
         store::require_quota(sql, caller.org, {.storage_mib = request.resources.disk_mib.value_or(1)});
         stand_in.spec.network = settle_network(sql, caller, stand_in, request.network);

@@ -39,7 +39,7 @@ struct BuiltIn {
     std::string version_tag = version_of(directory);
 };
 
-const BuiltIn* find_built_in(std::string_view name) {
+std::span<const BuiltIn> all_built_ins() {
     static const std::array all{
         BuiltIn{interpreter_template,
                 "interpreter",
@@ -56,8 +56,12 @@ const BuiltIn* find_built_in(std::string_view name) {
                                 .ready = {"/opt/berth/desktop/ready"},
                                 .startup_timeout = 15min,
                                 .required = true}}}};
-    const auto* found = std::ranges::find(all, name, &BuiltIn::name);
-    return found == all.end() ? nullptr : found;
+    return all;
+}
+
+const BuiltIn* find_built_in(std::string_view name) {
+    const auto found = std::ranges::find(all_built_ins(), name, &BuiltIn::name);
+    return found == all_built_ins().end() ? nullptr : &*found;
 }
 
 bool has_tag(const Release& release, std::string_view tag) { return std::ranges::count(release.tags, tag) != 0; }
@@ -83,6 +87,13 @@ BuildRequest request_for(const BuiltIn& built_in) {
 }  // namespace
 
 bool is_built_in(const std::string& name) { return find_built_in(name) != nullptr; }
+
+std::vector<TemplateSettings> built_in_templates() {
+    std::vector<TemplateSettings> all;
+    for (const BuiltIn& one : all_built_ins())
+        all.push_back({.name = std::string(one.name), .description = one.description});
+    return all;
+}
 
 bool is_built_in(const Release& release) {
     return is_built_in(release.name) &&

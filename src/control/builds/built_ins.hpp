@@ -13,6 +13,9 @@ bool is_built_in(const std::string& name);
 /// Not one that a user has put under such a name.
 bool is_built_in(const Release& release);
 
+/// Their names and descriptions.
+std::vector<TemplateSettings> built_in_templates();
+
 class BuiltIns {
 public:
     BuiltIns(Context& context, Claims& claims, Builds& builds) : context_(context), claims_(claims), builds_(builds) {}

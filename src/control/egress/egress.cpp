@@ -1,6 +1,7 @@
 #include "control/egress/egress.hpp"
 
 #include "control/policy/effective_policy.hpp"
+#include "model/egress/obstacles.hpp"
 
 namespace berth::control {
 namespace {
@@ -36,6 +37,14 @@ Task<std::vector<AuditRecord>> Egress::audit(Caller caller, store::AuditFilter f
     co_return co_await context_.database.read([&](store::Sql& sql) { return store::list_audit(sql, caller, filter); });
 }
 
+Task<std::map<SandboxId, std::string>> Egress::sandbox_names(Caller caller, const std::vector<AuditRecord>& records) {
+    std::set<SandboxId> ids;
+    for (const AuditRecord& record : records) ids.insert(record.sandbox);
+    ids.erase(SandboxId());
+    if (ids.empty()) co_return std::map<SandboxId, std::string>();
+    co_return co_await context_.database.read([&](store::Sql& sql) { return store::sandbox_names(sql, caller, ids); });
+}
+
 Task<EffectivePolicy> Egress::effective_policy(Caller caller, SandboxId id) {
     co_return co_await context_.database.read(
         [&](store::Sql& sql) { return effective_policy_of(sql, store::get_sandbox(sql, caller, id)); });
@@ -52,6 +61,11 @@ Task<EffectivePolicy> Egress::preview(Caller caller, SandboxSpec spec, NetworkPa
 
 EgressRules Egress::rules_of(EffectivePolicy effective) const {
     return {std::move(effective), network::current_perimeter(options_.perimeter)};
+}
+
+std::vector<Decision> Egress::obstacles(EffectivePolicy effective, const Destination& allow) const {
+    const Perimeter perimeter = network::current_perimeter(options_.perimeter);
+    return obstacles_to(allow, EgressRules(std::move(effective), perimeter), perimeter);
 }
 
 Task<Suggestion> Egress::suggest(Caller caller, SandboxId id) {
@@ -77,10 +91,12 @@ Task<std::vector<EgressProfile>> Egress::profiles(Caller caller) {
     co_return co_await context_.database.read([&](store::Sql& sql) { return store::list_profiles(sql, caller); });
 }
 
-Task<> Egress::set_profile(Caller caller, std::string name, std::optional<EgressProfile> profile) {
+Task<> Egress::set_profile(Caller caller, std::string name, std::optional<EgressProfile> profile, bool if_absent) {
     context_.phase.require_open();
     std::vector<Operation> updates;
     co_await context_.database.write([&](store::Sql& sql) {
+        if (if_absent && store::find_profile(sql, caller, name))
+            throw Error(Code::conflict, "there is an egress profile " + quote(name) + " already", {{"field", "name"}});
         if (profile) {
             store::put(sql, caller, *profile);
         } else if (store::find_profile(sql, caller, name)) {

@@ -30,6 +30,9 @@ public:
     Task<EffectivePolicy> preview(Caller caller, SandboxSpec spec, NetworkPatch network);
     EgressRules rules_of(EffectivePolicy effective) const;
 
+    /// What still blocks some of the traffic that `allow` names.
+    std::vector<Decision> obstacles(EffectivePolicy effective, const Destination& allow) const;
+
     /// Without the host's addresses.
     const Perimeter& perimeter() const { return options_.perimeter; }
 
@@ -39,9 +42,12 @@ public:
     Task<std::vector<EgressProfile>> profiles(Caller caller);
 
     /// Without `profile` it is deleted. Returns once every sandbox that uses it has the change.
-    Task<> set_profile(Caller caller, std::string name, std::optional<EgressProfile> profile);
+    Task<> set_profile(Caller caller, std::string name, std::optional<EgressProfile> profile, bool if_absent = false);
 
     Task<std::vector<AuditRecord>> audit(Caller caller, store::AuditFilter filter);
+
+    /// Of the records' sandboxes that still exist.
+    Task<std::map<SandboxId, std::string>> sandbox_names(Caller caller, const std::vector<AuditRecord>& records);
 
 private:
     Task<> keep_tidy();

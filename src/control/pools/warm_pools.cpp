@@ -25,7 +25,23 @@ bool is_same_pool(const WarmPool& one, const WarmPool& other) {
     return one.org == other.org && one.template_name == other.template_name && one.shape == other.shape;
 }
 
+PlacementConstraints spare_vm_of(const WarmPool& pool, const Release& release) {
+    return {.shape = pool.shape, .reads = release.disk, .spare = true};
+}
+
 }  // namespace
+
+std::optional<PoolProblem> WarmPools::problem_of(const Entry& entry, const PoolCounts& all) const {
+    const std::int64_t demand = std::min(std::ssize(entry.recent_demand), share_of(entry.pool.ceiling));
+    if (!entry.pool.enabled || (all.ready >= entry.pool.target && std::ssize(entry.ready) >= demand))
+        return std::nullopt;
+    if (!fleet_.has_worker()) return PoolProblem{"no_worker", "no worker takes new VMs: see `berth node ls`"};
+    if (entry.failure) return entry.failure;
+    const PlacementConstraints spare = spare_vm_of(entry.pool, entry.release);
+    if (all.warming > 0 || best_node(fleet_.known(), spare, 0)) return std::nullopt;
+    const Error lack = no_room(fleet_.known(), spare);
+    return PoolProblem{lack.is(Reason::disk_full) ? "disk_full" : "memory_full", lack.what()};
+}
 
 PoolStatus WarmPools::status_of(const Entry& entry) const {
     PoolCounts all{std::ssize(entry.ready), entry.warming, entry.claimed};
@@ -35,7 +51,7 @@ PoolStatus WarmPools::status_of(const Entry& entry) const {
         all = {all.ready + found->second.ready, all.warming + found->second.warming,
                all.claimed + found->second.claimed};
     }
-    return {entry.pool, entry.release.digest, all};
+    return {entry.pool, entry.release.digest, all, problem_of(entry, all)};
 }
 
 std::map<std::string, PoolCounts> WarmPools::counts() const {
@@ -50,7 +66,10 @@ Task<Release> WarmPools::release_for(const WarmPool& pool) {
 }
 
 void WarmPools::switch_release(Entry& entry, Release release) {
-    if (release.digest != entry.release.digest) shrink(entry, 0);
+    if (release.digest != entry.release.digest) {
+        shrink(entry, 0);
+        entry.failure.reset();
+    }
     entry.release = std::move(release);
     entry.retry_at = {};
     poke();
@@ -64,6 +83,7 @@ Task<> WarmPools::follow_releases() {
 Task<> WarmPools::look_up_releases() {
     for (Entry& entry : entries_) {
         Release release;
+        std::optional<PoolProblem> failure;
         try {
             release = co_await release_for(entry.pool);
         } catch (const Error& error) {
@@ -71,8 +91,10 @@ Task<> WarmPools::look_up_releases() {
             if (store::is_outage(error)) continue;
             if (entry.pool.enabled && !fleet_.base().digest.empty())
                 log::warn(entry.pool.id.str() + " stays empty: " + error.what());
+            failure = PoolProblem{"no_release", error.what()};
         }
         switch_release(entry, std::move(release));
+        if (failure) entry.failure = std::move(failure);
     }
 }
 
@@ -88,7 +110,13 @@ Task<> WarmPools::load() {
 }
 
 /// Gives it the id of the pool that it replaces.
-Task<> WarmPools::save(WarmPool& pool, bool within_quota) {
+Task<> WarmPools::save(WarmPool& pool, bool within_quota, Merge merge) {
+    const ScopeExit turn = co_await saving_.acquire();
+    // A single server's own view is the latest, and includes the pool of its setting, which is not stored.
+    std::optional<WarmPool> current;
+    for (const Entry& entry : entries_) {
+        if (is_same_pool(entry.pool, pool)) current = entry.pool;
+    }
     if (pool.id.empty()) {
         pool.id = PoolId::generate(context_.ids);
         pool.created_at = context_.clock.now();
@@ -100,7 +128,9 @@ Task<> WarmPools::save(WarmPool& pool, bool within_quota) {
             charged = old.charge();
             pool.id = old.id;
             pool.created_at = old.created_at;
+            if (context_.capabilities.peers) current = old;
         }
+        if (merge) merge(pool, current);
         if (within_quota) store::require_quota(sql, pool.org, pool.charge().beyond(charged));
         store::put(sql, pool);
     });
@@ -134,7 +164,7 @@ std::vector<PoolStatus> WarmPools::list(const Caller& caller) const {
     return pools;
 }
 
-Task<PoolStatus> WarmPools::upsert(Caller caller, WarmPool pool, Resources resources) {
+Task<PoolStatus> WarmPools::upsert(Caller caller, WarmPool pool, Resources resources, Merge merge) {
     if (context_.phase.get() != Phase::ready) throw Error(Code::service_unavailable, "the server is not ready");
     limits_.check(resources);
     pool.org = caller.org;
@@ -147,10 +177,32 @@ Task<PoolStatus> WarmPools::upsert(Caller caller, WarmPool pool, Resources resou
         pool.id = old->pool.id;
         pool.created_at = old->pool.created_at;
     }
-    co_await save(pool, true);
+    const std::optional<std::string> pin = pool.pinned_digest;
+    co_await save(pool, true, std::move(merge));
     Entry& entry = entry_for(pool);
-    switch_release(entry, std::move(release));
+    if (pool.pinned_digest == pin) {
+        switch_release(entry, std::move(release));
+    } else {
+        co_await look_up_releases();
+    }
     co_return status_of(entry);
+}
+
+Task<PoolStatus> WarmPools::update(Caller caller, PoolId id, std::function<void(WarmPool&)> edit) {
+    if (context_.capabilities.peers) co_await load();
+    const auto entry = std::ranges::find_if(
+        entries_, [&](const Entry& one) { return one.pool.id == id && one.pool.org == caller.org; });
+    if (entry == entries_.end()) throw Error(Code::not_found, "there is no warm pool " + id.str());
+    WarmPool pool = entry->pool;
+    edit(pool);
+    if (pool.pinned_digest != entry->pool.pinned_digest) co_await release_for(pool);
+    const Merge merge = [&](WarmPool& fresh, const std::optional<WarmPool>& current) {
+        fresh = current.value_or(fresh);
+        edit(fresh);
+    };
+    co_await save(pool, true, merge);
+    co_await look_up_releases();
+    co_return status_of(*entry);
 }
 
 Task<PoolStatus> WarmPools::disable(Caller caller, PoolId id) {
@@ -255,7 +307,7 @@ void WarmPools::adjust(Entry& entry) {
         if (std::ssize(entry.ready) + entry.warming >= target || entry.warming >= entry.pool.max_warming) return;
         PooledVm pooled{.vm = VmId::generate(context_.ids)};
         try {
-            pooled.worker = fleet_.choose({.shape = entry.pool.shape, .reads = entry.release.disk, .spare = true});
+            pooled.worker = fleet_.choose(spare_vm_of(entry.pool, entry.release));
             fleet_.reserve(*pooled.worker, pooled.vm, entry.pool.shape);
         } catch (const Error&) {
             return;
@@ -298,6 +350,11 @@ Task<> WarmPools::warm(Entry& entry, PooledVm pooled) {
     if (error) {
         log::warn(entry.pool.id.str() + " could not start a VM: " + error->what());
         entry.retry_at = context_.clock.after(10s);
+    }
+    if (request.release.digest == entry.release.digest) {
+        entry.failure = error.transform([](const Error& cause) {
+            return PoolProblem{"start_failed", "a VM did not start: " + printable(cause.what(), 1000)};
+        });
     }
     error || request.release.digest != entry.release.digest ? drop(std::move(pooled))
                                                             : entry.ready.push_back(std::move(pooled));

@@ -10,10 +10,17 @@
 
 namespace berth::control {
 
+/// Why a pool has fewer VMs than it should.
+struct PoolProblem {
+    std::string reason;  ///< `memory_full`, `disk_full`, `no_worker`, `no_release` or `start_failed`.
+    std::string message;
+};
+
 struct PoolStatus {
     WarmPool pool;
     std::string digest;
     PoolCounts counts;
+    std::optional<PoolProblem> problem;
 };
 
 struct PooledVm {
@@ -40,8 +47,14 @@ public:
 
     std::vector<PoolStatus> list(const Caller& caller) const;
 
+    /// Runs within the write, with the pool that is about to be replaced, if there is one. It may throw.
+    using Merge = std::function<void(WarmPool& fresh, const std::optional<WarmPool>& current)>;
+
     /// Replaces the pool of the same template and shape, if there is one.
-    Task<PoolStatus> upsert(Caller caller, WarmPool pool, Resources resources);
+    Task<PoolStatus> upsert(Caller caller, WarmPool pool, Resources resources, Merge merge);
+
+    /// What `edit` does not touch stays as it is.
+    Task<PoolStatus> update(Caller caller, PoolId id, std::function<void(WarmPool&)> edit);
     Task<PoolStatus> disable(Caller caller, PoolId id);
 
     /// Call it when a template's releases or tags have changed.
@@ -70,12 +83,14 @@ private:
         std::int64_t claimed = 0;
         std::deque<Deadline> recent_demand;
         Deadline retry_at;
+        std::optional<PoolProblem> failure;  ///< Of the last look for its release, or of the last start.
     };
 
     PoolStatus status_of(const Entry& entry) const;
+    std::optional<PoolProblem> problem_of(const Entry& entry, const PoolCounts& all) const;
     Task<> load();
     Task<> look_up_releases();
-    Task<> save(WarmPool& pool, bool within_quota = false);
+    Task<> save(WarmPool& pool, bool within_quota = false, Merge merge = {});
     void drop(PooledVm pooled);
     void shrink(Entry& entry, std::int64_t size);
     Task<Release> release_for(const WarmPool& pool);
@@ -96,6 +111,7 @@ private:
     Metrics& metrics_;
     std::vector<Replica> peers_;
     std::list<Entry> entries_;
+    Semaphore saving_{1};
     Signal changed_;
     bool outdated_ = false;  ///< Another replica has changed something, or the database was away.
     bool dirty_ = true;

@@ -53,6 +53,8 @@ void add_census(prometheus::Registry& registry, Census census) {
               {{"", offered}});
     add_gauge(registry, "berth_memory_committed_bytes", "Memory that ready workers have promised to VMs", "",
               {{"", committed}});
+    add_gauge(registry, "berth_memory_pooled_bytes", "Memory that warm pools hold on ready workers", "",
+              {{"", census.pooled_mib * mib}});
     add_gauge(registry, "berth_pool_vms", "This process's VMs in warm pools", "state",
               {{"ready", census.pooled.ready}, {"warming", census.pooled.warming}});
     add_gauge(registry, "berth_waiting_requests", "Requests and builds that wait for room in this process", "",

@@ -12,7 +12,8 @@ struct Census {
     std::map<std::string, std::int64_t> sandboxes;  ///< By state.
     std::vector<NodeStatus> nodes;
     PoolCounts pooled;
-    std::int64_t waiting = 0;  ///< For room.
+    std::int64_t waiting = 0;     ///< For room.
+    std::int64_t pooled_mib = 0;  ///< On ready workers.
 };
 
 class Metrics {

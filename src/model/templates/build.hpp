@@ -69,8 +69,9 @@ BERTH_ENUM(SourceType, dockerfile, recipe, e2b)
 struct BuildSource {
     SourceType type = SourceType::dockerfile;
     std::string source_text;
+    json::object source_settings;  ///< The request's other fields, for a rebuild. Those that are not kept are null.
 };
-BERTH_RECORD(BuildSource, type, source_text)
+BERTH_RECORD(BuildSource, type, source_text, source_settings)
 
 /// It is never stored, since it may hold a password.
 struct BuildRequest {
@@ -93,6 +94,7 @@ struct BuildRequest {
     std::map<std::string, RegistryLogin> logins;  ///< By registry, or `*` for any.
     bool force = false;
     std::optional<BuildSource> source;
+    bool if_absent = false;  ///< It is refused if the template exists.
 };
 
 BERTH_ENUM(BuildState, pending, running, succeeded, failed)

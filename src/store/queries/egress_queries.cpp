@@ -6,6 +6,33 @@ namespace berth::store {
 namespace {
 
 constexpr std::int64_t purge_batch = 5000;
+constexpr std::size_t shortest_id_ending = 8;
+
+/// For `LIKE ? ESCAPE '!'`.
+std::string like_pattern(std::string_view text) {
+    std::string pattern;
+    for (const char c : text) {
+        if (c == '%' || c == '_' || c == '!') pattern += '!';
+        pattern += c == '*' ? '%' : c;
+    }
+    return pattern;
+}
+
+// The two databases share no operator for JSON, so these look at a record's text. No value there has a bare quote, so
+// none can pass for a member's name.
+void search_audit(Listing& listing, const Caller& caller, const AuditFilter& filter) {
+    if (!filter.host.empty())
+        listing.where("lower(record) LIKE ? ESCAPE '!'",
+                      {R"(%"host":"%)" + like_pattern(to_lower(filter.host)) + R"(%","port":%)"});
+    if (!filter.secret.empty())
+        listing.where("replace(record, ?, '') <> record", {R"("secret":)" + to_text(json::value(filter.secret))});
+    if (filter.sandbox_text.empty()) return;
+    const std::string pattern = "%" + like_pattern(filter.sandbox_text);
+    listing.where(
+        "(sandbox_id IN (SELECT id FROM sandboxes WHERE org_id = ? AND lower(name) LIKE lower(?) ESCAPE '!') OR "
+        "sandbox_id LIKE ? ESCAPE '!')",
+        {caller.org, pattern + "%", filter.sandbox_text.size() < shortest_id_ending ? "none" : to_lower(pattern)});
+}
 
 }  // namespace
 
@@ -114,7 +141,18 @@ std::vector<AuditRecord> list_audit(Sql& sql, const Caller& caller, const AuditF
     std::ranges::transform(filter.kinds, kinds.begin(), name_of<AuditKind>);
     if (!kinds.empty()) listing.where_in("kind", kinds);
     if (filter.since) listing.where("at >= ?", {*filter.since});
+    search_audit(listing, caller, filter);
     return listing.by_sequence<AuditRecord>(sql, filter.before, filter.after, filter.limit);
+}
+
+std::map<SandboxId, std::string> sandbox_names(Sql& sql, const Caller& caller, const std::set<SandboxId>& ids) {
+    std::map<SandboxId, std::string> names;
+    for (const SandboxId& id : ids) {
+        for (const Row& row :
+             sql.run("SELECT COALESCE(name, '') FROM sandboxes WHERE id = ? AND org_id = ?", {id.str(), caller.org}))
+            names[id] = row.text();
+    }
+    return names;
 }
 
 }  // namespace berth::store

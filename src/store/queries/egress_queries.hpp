@@ -49,11 +49,17 @@ struct AuditFilter {
     SandboxId sandbox;
     std::vector<AuditKind> kinds;
     std::optional<Timestamp> since;
+    std::string host;                    ///< A part of the host, in which `*` stands for any text.
+    std::string sandbox_text;            ///< Likewise of a sandbox's name, or else the end of its id.
+    std::string secret;                  ///< Its name.
     std::optional<std::int64_t> before;  ///< A sequence number. The newest come first.
     std::optional<std::int64_t> after;   ///< Likewise, and the oldest come first.
     std::int64_t limit = 100;
 };
 std::vector<AuditRecord> list_audit(Sql& sql, const Caller& caller, const AuditFilter& filter);
+
+/// Of those that exist. One without a name has an empty one.
+std::map<SandboxId, std::string> sandbox_names(Sql& sql, const Caller& caller, const std::set<SandboxId>& ids);
 
 /// What a new audit record of the organization is announced as.
 inline std::string audit_topic(const std::string& org) { return "audit " + org; }

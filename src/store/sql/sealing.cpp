@@ -15,6 +15,7 @@ constexpr std::array sealed_parts{"/env",
                                   "/input/children",
                                   "/network_policy/credential_rules",
                                   "/source_text",
+                                  "/source_settings",
                                   "/fingerprint"};
 
 bool is_empty(const json::value& part) {

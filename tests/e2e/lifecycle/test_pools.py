@@ -1,5 +1,6 @@
 """Warm pools."""
 
+import json
 import os
 import signal
 import time
@@ -71,3 +72,21 @@ def test_the_flag_the_policy_route_and_sigterm(own_server):
     for _ in range(3):
         create(server.api)
     wait_for_slots(server.api, 2)
+
+
+def test_a_resize_changes_only_the_count_and_a_new_pool_replaces_none(server, api):
+    pools = "/admin/api/v1/warm-pools"
+    digest = api.get("/v1/templates/base")["variants"][0]["content_hash"]
+    pool = api.set_pool(0, content_hash=digest, refill_per_tick=3, max_warming_slots=2)
+    api.call("PUT", f"{pools[:-1]}-policies", {"template_name": "base", "min_ready_slots": 0, "max_ready_slots": 4})
+    kept = {"pinned_content_hash": digest, "max_ready_slots": 4, "refill_per_tick": 3, "max_warming_slots": 2}
+
+    refusal = api.request("PUT", f"{pools}?if_absent=true", {"template_name": "seed", "target_ready_slots": 9})
+    assert (refusal.status, refusal.details) == (409, {"pool_id": pool["id"]})
+    resized = json.loads(server.ok("pool", "set", "1", "--json"))
+    assert resized.items() >= (kept | {"id": pool["id"], "target_ready_slots": 1}).items()
+    path = f"{pools}/{pool['id']}"
+    assert api.request("PATCH", path, {"content_hash": "0" * 64}).status == 412
+    assert api.call("PATCH", path, {"target_ready_slots": 0}).items() >= (kept | {"target_ready_slots": 0}).items()
+    freed = api.call("PATCH", path, {"content_hash": None, "max_ready_slots": None})
+    assert (freed["pinned_content_hash"], freed["max_ready_slots"], freed["refill_per_tick"]) == (None, None, 3)

@@ -221,6 +221,7 @@ def administration(client, connect):
 
     pool = client.pools.set("base", 0)
     assert pool.id in [one.id for one in client.pools.list()]
+    assert client.pools.resize(pool.id, 0) == pool
     client.pools.disable(pool.id)
     assert client.pools.set_policy("base", 0, 1, enabled=False) in client.pools.policies()
 

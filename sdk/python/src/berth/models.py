@@ -246,6 +246,8 @@ class AuditRecord:
     time: datetime
     kind: str
     sandbox_id: str | None
+    sandbox_name: str | None
+    sandbox_exists: bool | None
     actor: str | None
     protocol: str | None
     host: str | None
@@ -268,6 +270,7 @@ class Build:
     steps_run: int
     steps_cached: int
     source: str | None
+    settings: dict[str, Any] | None
     source_type: str | None
     sandbox_id: str
     created_at: datetime
@@ -428,6 +431,7 @@ class Node:
     epoch: int
     memory_mib: int
     committed_memory_mib: int
+    pooled_memory_mib: int | None
     sandboxes: int
     last_seen_at: datetime | None
 
@@ -478,12 +482,19 @@ class OperationEvent:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Obstacle:
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicyDecision:
     allowed: bool
     rule: str
     reason: str | None
     inspected: bool
     credential_rules: list[str]
+    obstacles: list[Obstacle] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -687,6 +698,7 @@ class Release:
 @dataclass(frozen=True, kw_only=True)
 class Template:
     name: str
+    built_in: bool | None
     build_progress: str | None
     description: str | None
     variants: list[Release]
@@ -713,6 +725,12 @@ class Volume:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PoolProblem:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class WarmPool:
     id: str
     template_name: str
@@ -721,7 +739,10 @@ class WarmPool:
     disk_mib: int
     enabled: bool
     content_hash: str
+    pinned_content_hash: str | None
+    problem: PoolProblem | None
     target_ready_slots: int
+    max_ready_slots: int | None
     refill_per_tick: int
     max_warming_slots: int
     ready_slots: int

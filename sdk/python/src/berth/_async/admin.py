@@ -30,11 +30,16 @@ class AsyncPools:
         max_warming_slots: int | None = None,
         enabled: bool = True,
     ) -> WarmPool:
-        """Keeps `size` VMs of a template and shape started."""
+        """Keeps `size` VMs of a template and shape started. It replaces such a pool whole, unlike `resize`."""
         body = given(template_name=template, target_ready_slots=size, content_hash=content_hash, enabled=enabled)
         body |= given(vcpu=vcpu, memory_mib=memory_mib, disk_mib=disk_mib)
         body |= given(refill_per_tick=refill_per_tick, max_warming_slots=max_warming_slots)
         return decode(WarmPool, await self._transport.call("PUT", f"{ADMIN}/warm-pools", body))
+
+    async def resize(self, pool_id: str, size: int) -> WarmPool:
+        """Changes only the count. The pool keeps its pinned release, its policy and its pace."""
+        path = f"{ADMIN}/warm-pools/{segment(pool_id)}"
+        return decode(WarmPool, await self._transport.call("PATCH", path, {"target_ready_slots": size}))
 
     async def disable(self, pool_id: str) -> None:
         await self._transport.call("DELETE", f"{ADMIN}/warm-pools/{segment(pool_id)}")

@@ -115,10 +115,15 @@ class AsyncNetwork:
         await self._transport.call("DELETE", f"{ADMIN}/egress-profiles/{segment(name)}")
 
     def audit(
-        self, *, sandbox_id: str | None = None, kind: str | None = None, since: datetime | None = None
+        self,
+        *,
+        sandbox_id: str | None = None,
+        kind: str | None = None,
+        since: datetime | None = None,
+        host: str | None = None,
     ) -> AsyncIterator[AuditRecord]:
-        """The audit log, with the newest record first."""
-        query = {"sandbox_id": sandbox_id, "kind": kind, "since": timestamp(since)}
+        """The audit log, with the newest record first. `host` is any part of a host's name."""
+        query = {"sandbox_id": sandbox_id, "kind": kind, "since": timestamp(since), "host": host}
         return self._transport.pages(AuditRecord, "/v1/audit", query)
 
     async def follow_audit(
