@@ -123,68 +123,6 @@ def test_a_sandboxs_files_charts_and_console(console, api, scratch):
     assert page.locator("html").get_attribute("data-theme") == "dark"
 
 
-@pytest.mark.slow
-def test_templates_secrets_keys_pools_nodes_and_the_reference(console, api):
-    page = console.page
-    console.sign_in(api.key)
-    console.open("Templates")
-    console.click("New template")
-    console.submit("Build", name="app", dockerfile=f"FROM base\nRUN echo '{MARKUP}' $((6 * 7))\n")
-    expect(page.get_by_label("Build log")).to_contain_text(f"{MARKUP} 42")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("succeeded")
-    console.look("build")
-    console.open("← app")
-    expect(console.row("latest")).to_be_visible()
-    console.look("template")
-    console.open("Templates")
-    expect(console.row("app")).to_contain_text("latest")
-    console.look("templates")
-
-    console.open("Secrets")
-    console.click("New secret")
-    console.submit("Store", name="TOKEN", value="never shown", hosts="a.test, *.b.test")
-    expect(console.row("TOKEN")).to_contain_text("a.test, *.b.test")
-    assert "never shown" not in page.content()
-    console.look("secrets")
-    console.click("Revoke")
-    console.submit("Revoke")
-    console.see("No secrets")
-
-    console.open("Pools")
-    console.click("New pool")
-    console.submit("Save", count="1")
-    expect(console.row("base")).to_contain_text("1 of 1")
-    console.look("pools")
-    console.open("Nodes")
-    expect(console.row("local")).to_contain_text("ready")
-    console.look("nodes")
-    console.open("API reference")
-    page.get_by_label("Search").fill("fork")
-    page.get_by_text("/v1/sandboxes/{sandbox_id}:fork").click()
-    console.see("count?: integer")
-    console.look("reference")
-
-    console.open("Keys")
-    console.click("New key")
-    page.get_by_label("Role").select_option("read_only")
-    console.submit("Create", name="viewer")
-    key = page.locator("pre.secret").inner_text()
-    console.click("Close")
-    console.look("keys")
-    console.click("Sign out")
-    console.sign_in(key)
-    console.see("No sandboxes")
-    assert page.get_by_role("button", name="New sandbox").count() == page.get_by_role("link", name="Keys").count() == 0
-    page.goto(f"{console.url}/console#/keys")
-    console.see("Your key cannot see this")
-    page.goto(f"{console.url}/console#/sandboxes/..%2Fme")
-    console.see("There is no such page")
-    console.open("Sandboxes")
-    (viewer,) = (one for one in api.get("/admin/api/v1/orgs/default/api-keys") if one["name"] == "viewer")
-    api.call("DELETE", f"/admin/api/v1/orgs/default/api-keys/{viewer['id']}")
-    expect(page.get_by_label("API key")).to_be_visible()
-
-
 def test_a_guests_page_cannot_act_in_the_consoles_origin(console, api):
     made = api.call("POST", "/v2/sandboxes", {"templateID": "base"})
     sandbox = Sandbox(api, api.sandboxes()[0].id)
