@@ -34,6 +34,11 @@ store::SandboxFilter read_filter(const Call& call) {
     if (const auto name = call.query("template"))
         filter.template_name = canonical_template_name(TemplateRef::parse(*name).name);
     filter.name = call.query("name");
+    filter.words = read_search(call.query("search"));
+    if (const auto ids = call.query("id")) {
+        for (const std::string& id : split(*ids, ',')) filter.ids.push_back(SandboxId::parse(id));
+        if (filter.ids.empty()) throw invalid_field("id", "must name a sandbox");
+    }
     return filter;
 }
 
@@ -62,7 +67,10 @@ Task<> act_on_matches(Call& call, Action action) {
     store::SandboxFilter filter;
     for (const auto& [name, value] : read_metadata(call.body()["metadata"]))
         filter.metadata[name] = value.is_string() ? std::string(value.get_string()) : to_text(value);
-    if (filter.metadata.empty())
+    const Field ids = call.body()["sandbox_ids"];
+    for (const Field& id : ids.items()) filter.ids.push_back(SandboxId::parse(id.text()));
+    if (ids && filter.ids.empty()) throw ids.invalid("must name a sandbox");
+    if (!ids && filter.metadata.empty())
         throw call.body()["metadata"].invalid("needs a key, or else every sandbox would match");
     co_await reply_all_accepted(call, co_await call.control().sandboxes().submit_to_all(
                                           call.caller(), std::move(filter), action, call.idempotency()));
@@ -111,11 +119,11 @@ void add_sandbox_routes(Routes& routes) {
              200,
              "Sandbox page",
              list,
-             {"state", "template", "name", "metadata."}},
-            {api, "POST", "/sandboxes:delete", "deleteSandboxes", "Delete every sandbox that has this metadata", queued,
+             {"state", "template", "name", "id", "search", "metadata."}},
+            {api, "POST", "/sandboxes:delete", "deleteSandboxes", "Delete many sandboxes, by metadata or by id", queued,
              "SandboxSelector", 202, "AllAccepted", [](Call& call) { return act_on_matches(call, Action::remove); }},
             {api, "POST", "/sandboxes:suspend", "suspendSandboxes",
-             "Suspend every running or paused sandbox that has this metadata", queued, "SandboxSelector", 202,
+             "Suspend many running or paused sandboxes, by metadata or by id", queued, "SandboxSelector", 202,
              "AllAccepted", [](Call& call) { return act_on_matches(call, Action::suspend); }},
             {api, "GET", one, "getSandbox", "Get a sandbox", stable, "", 200, "Sandbox", get},
             {api, "PATCH", one, "updateSandbox", "Change a sandbox's metadata, policies or size", queued,

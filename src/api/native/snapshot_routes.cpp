@@ -27,10 +27,11 @@ Task<> roll_back(Call& call) {
 
 Task<> list_all(Call& call) {
     const std::optional<std::string> only = call.query("sandbox_id");
-    co_await call.reply_page(
-        co_await call.control().sandboxes().list_snapshots(
-            call.caller(), {only ? SandboxId::parse(*only) : SandboxId(), call.query("label")}, call.page()),
-        snapshot_json);
+    const store::SnapshotFilter filter{.sandbox = only ? SandboxId::parse(*only) : SandboxId(),
+                                       .label = call.query("label"),
+                                       .words = read_search(call.query("search"))};
+    co_await call.reply_page(co_await call.control().sandboxes().list_snapshots(call.caller(), filter, call.page()),
+                             snapshot_json);
 }
 
 Task<> list_own(Call& call) {
@@ -90,7 +91,7 @@ void add_snapshot_routes(Routes& routes) {
                        200,
                        "Snapshot page",
                        list_all,
-                       {"sandbox_id", "label"}},
+                       {"sandbox_id", "label", "search"}},
                       {api, "GET", one, "getSnapshot", "Get a snapshot", 0, "", 200, "Snapshot", get},
                       {api, "PATCH", one, "labelSnapshot", "Set or clear a snapshot's label", 0, "LabelSnapshot", 200,
                        "Snapshot", label},

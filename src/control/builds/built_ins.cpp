@@ -152,7 +152,7 @@ Task<> BuiltIns::ensure(Caller caller, std::string name, std::function<bool()> w
             (co_await builds_.follow(caller, id, std::numeric_limits<std::int64_t>::max(), 1, context_.clock.after(1s)))
                 .build;
         if (build.error) throw Error(Code::failed_precondition, name + " could not be built: " + *build.error);
-        if (build.finished()) co_return;
+        if (build.finished() && wanted()) co_return;
     }
     throw Error(Code::service_unavailable, name + " is still being built");
 }

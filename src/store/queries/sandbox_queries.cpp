@@ -39,6 +39,37 @@ bool purge_some(Sql& sql, const std::string& table, const std::string& key, cons
                               {time, batch})) == batch;
 }
 
+/// For `lower(column) LIKE ? ESCAPE '!'`.
+std::string containing(std::string_view word) {
+    std::string pattern = "%";
+    for (const char letter : to_lower(word)) {
+        if (letter == '%' || letter == '_' || letter == '!') pattern += '!';
+        pattern += letter;
+    }
+    return pattern + "%";
+}
+
+/// A short word, such as "db" or "42", occurs in many ids by chance, so it gets a pattern that matches none.
+std::string id_containing(std::string_view word) { return word.size() < 6 ? "" : containing(word); }
+
+void search_sandboxes(Listing& listing, const std::string& word) {
+    const std::string condition =
+        "(lower(name) LIKE ? ESCAPE '!' OR id LIKE ? ESCAPE '!' OR "
+        "EXISTS (SELECT 1 FROM sandbox_metadata AS pair WHERE pair.sandbox_id = sandboxes.id AND ";
+    // KEY=VALUE has to be equal, or else deleting what run=4 finds would take run=42 too.
+    const bool is_pair = word.contains('=');
+    listing.where(condition + (is_pair ? "pair.name || '=' || pair.value = ?))"
+                                       : "lower(pair.name || '=' || pair.value) LIKE ? ESCAPE '!'))"),
+                  {containing(word), id_containing(word), is_pair ? word : containing(word)});
+}
+
+void search_snapshots(Listing& listing, const std::string& word) {
+    listing.where(
+        "(lower(label) LIKE ? ESCAPE '!' OR id LIKE ? ESCAPE '!' OR sandbox_id LIKE ? ESCAPE '!' OR EXISTS "
+        "(SELECT 1 FROM sandboxes WHERE sandboxes.id = snapshots.sandbox_id AND lower(name) LIKE ? ESCAPE '!'))",
+        {containing(word), id_containing(word), id_containing(word), containing(word)});
+}
+
 }  // namespace
 
 Value profiles_column(const Sandbox& sandbox) {
@@ -101,6 +132,10 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
     if (filter.name) listing.where("name = ?", {*filter.name});
     if (filter.template_name) listing.where("template = ?", {*filter.template_name});
     if (filter.created_since) listing.where("created_at >= ?", {*filter.created_since});
+    std::vector<Value> ids;
+    for (const SandboxId& id : filter.ids) ids.emplace_back(id.str());
+    if (!ids.empty()) listing.where_in("id", ids);
+    for (const std::string& word : filter.words) search_sandboxes(listing, word);
     for (const auto& [name, value] : filter.metadata) {
         listing.where(
             "EXISTS (SELECT 1 FROM sandbox_metadata WHERE sandbox_id = sandboxes.id AND name = ? AND value = ?)",
@@ -215,6 +250,7 @@ Page<Snapshot> list_snapshots(Sql& sql, const Caller& caller, const SnapshotFilt
     if (filter.label) listing.where("label = ?", {*filter.label});
     if (filter.scope) listing.where("scope = ?", {*filter.scope});
     if (filter.only_ready) listing.where("state = ?", {name_of(SnapshotState::ready)});
+    for (const std::string& word : filter.words) search_snapshots(listing, word);
     return listing.fetch<Snapshot>(sql, page);
 }
 

@@ -32,6 +32,8 @@ struct SandboxFilter {
     std::optional<std::string> template_name;
     std::map<std::string, std::string> metadata;
     std::optional<Timestamp> created_since;
+    std::vector<SandboxId> ids;
+    std::vector<std::string> words;  ///< Each has to occur in its name, id or metadata.
 };
 
 /// With `after`, the oldest come first, and otherwise the newest.
@@ -89,6 +91,7 @@ struct SnapshotFilter {
     std::optional<std::string> label;
     bool only_ready = false;
     std::optional<std::string> scope;  ///< That very one, and none below it.
+    std::vector<std::string> words;    ///< Each has to occur in its label or id, or in its sandbox's name or id.
 };
 
 Value label_column(const Snapshot& snapshot);

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import openapi_spec_validator
 import pytest
-from client import Sandbox, eventually
+from client import WAIT, Sandbox, eventually
 
 from server import RUNTIME
 
@@ -194,6 +194,34 @@ def test_lists_page_and_filter(api):
         ("template=other", []),
     ]:
         assert [sandbox.id for sandbox in api.sandboxes(query)] == [ids[index] for index in expected]
+
+
+def test_lists_search_and_bulk_calls_take_ids(api):
+    # An unknown template gives a record at once, with no VM.
+    made = [{"name": "Web-db"}, {"name": "100%_é", "metadata": {"run": 4}}, {"metadata": {"run": 42, "Team": "Web"}}]
+    ids = [api.operate("POST", "/v1/sandboxes", {"template": "absent"} | body)["target_id"] for body in made]
+    for words, expected in [
+        ("wEB", [2, 0]),
+        (" web  DB ", [0]),
+        ("team", [2]),
+        ("run=4", [1]),
+        ("%", [1]),
+        ("_é", [1]),
+        ("sbx", []),
+        (ids[1][-8:].upper(), [1]),
+        ("", [2, 1, 0]),
+    ]:
+        assert [one.id for one in api.sandboxes(f"search={quote(words)}")] == [ids[at] for at in expected], words
+    assert [one.id for one in api.sandboxes(f"id={ids[0]},{ids[2]}")] == [ids[2], ids[0]]
+    for query in ("id=", "id=web", "search=%00", "search=%ff", "search=" + "a+" * 9):
+        assert api.request("GET", f"/v1/sandboxes?{query}").status == 400, query
+    assert api.get(f"/v1/sandboxes/{ids[0]}")["has_disk"] is False
+
+    assert api.request("POST", "/v1/sandboxes:delete", {"sandbox_ids": [], "metadata": {"run": 4}}).status == 400
+    api.call("POST", "/v1/sandboxes:delete", {"sandbox_ids": ids[:2], "metadata": {"run": 42}}, WAIT)
+    assert len(api.sandboxes()) == 3
+    api.call("POST", "/v1/sandboxes:delete", {"sandbox_ids": ids[:2]}, WAIT)
+    assert [one.id for one in api.sandboxes()] == [ids[2]]
 
 
 def test_operation_events(api, sandbox):

@@ -568,6 +568,8 @@ class SandboxInfo:
     accelerator: str | None
     node_id: str | None
     parent_id: str | None
+    ancestor_ids: list[str] | None
+    has_disk: bool | None
     scope: str
     egress_profiles: list[str] | None
     secrets: dict[str, str]
@@ -650,6 +652,7 @@ class Snapshot:
     resources: Resources
     template: str | None
     template_digest: str | None
+    has_volumes: bool | None
     failure_reason: str | None
     created_at: datetime
 

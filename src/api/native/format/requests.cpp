@@ -205,6 +205,14 @@ NetworkPatch read_new_network(const Field& body) {
     return network;
 }
 
+std::vector<std::string> read_search(const std::optional<std::string>& text) {
+    std::vector<std::string> words = split(text.value_or(""), ' ');
+    std::erase(words, "");
+    if (words.size() > 8 || (text && (text->size() > 1024 || text->contains('\0') || !is_utf8(*text))))
+        throw invalid_field("search", "must be text of up to 8 words and 1024 bytes");
+    return words;
+}
+
 OperationInput read_fork(const Field& body) {
     ForkPatches patches{read_child(body)};
     for (const Field& child : body["children"].items()) patches.each.push_back(read_child(child));

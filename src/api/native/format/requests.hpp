@@ -8,6 +8,10 @@ namespace berth::api {
 
 SandboxSpec read_sandbox_spec(const Field& body, std::string scope);
 NetworkPatch read_new_network(const Field& body);
+
+/// The words of a list's query parameter `search`.
+std::vector<std::string> read_search(const std::optional<std::string>& text);
+
 OperationInput read_fork(const Field& body);
 SandboxPatch read_sandbox_patch(const Field& body);
 Command read_command(const Field& body);

@@ -127,6 +127,8 @@ json::object sandbox_json(const Sandbox& sandbox) {
             {"accelerator", unless_empty(sandbox.placement.accelerator)},
             {"node_id", unless_empty(sandbox.placement.node_id)},
             {"parent_id", to_json(sandbox.parent)},
+            {"ancestor_ids", to_json(sandbox.ancestors)},
+            {"has_disk", sandbox.situation().has_disk},
             {"scope", spec.network.scope},
             {"egress_profiles", to_json(spec.network.profiles)},
             {"secrets", to_json(spec.network.secrets)},
@@ -190,6 +192,7 @@ json::object snapshot_json(const Snapshot& snapshot) {
             {"resources", to_json(snapshot.shape)},
             {"template", snapshot.template_ref},
             {"template_digest", unless_empty(snapshot.template_digest)},
+            {"has_volumes", snapshot.has_volumes},
             {"failure_reason", to_json(snapshot.failure)},
             {"created_at", to_rfc3339(snapshot.created_at)}};
 }
