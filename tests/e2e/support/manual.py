@@ -11,6 +11,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
+def steps(page):
+    """Each block of commands, with the block of text that directly follows it as its output, or else with none."""
+    return re.findall(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", (ROOT / page).read_text(), re.M | re.S)
+
+
 def run_example(server, script, *arguments, **variables):
     command = [sys.executable, "-B", script, *arguments]
     env = server.environment | {"PYTHONPATH": str(ROOT / "sdk/python/src")} | variables
