@@ -1,5 +1,5 @@
 // The public API. The key lives in this tab alone and travels in a header, so no other page can have it sent.
-import type { Operation, Page } from "./types";
+import type { Operation, Page, Volume, Volumes } from "./types";
 
 export class ApiError extends Error {
   constructor(
@@ -38,13 +38,33 @@ export const isAbort = (error: unknown): boolean => error instanceof DOMExceptio
 
 export const isNotFound = (error: unknown): boolean => error instanceof ApiError && error.status === 404;
 
+/** Whether the error is an operation's own failure, and not a failure to learn its outcome. */
+export const isFailedOperation = (error: unknown): boolean => error instanceof ApiError && error.status === 202;
+
+let current = sessionStorage.getItem("berth-key");
+
 export const key = {
-  get: (): string | null => sessionStorage.getItem("berth-key"),
+  get: (): string | null => current,
   set(value: string | null): void {
-    if (value === null) sessionStorage.removeItem("berth-key");
+    current = value;
+    if (value === null) key.unstore();
     else sessionStorage.setItem("berth-key", value);
   },
+  /** The key goes on working, but no longer survives a reload. */
+  unstore: (): void => sessionStorage.removeItem("berth-key"),
 };
+
+let session = new AbortController();
+
+/** Ends what the last user began, so that none of it goes on with the next user's key. */
+export function abortRequests(): void {
+  session.abort();
+  session = new AbortController();
+}
+
+/** Aborted at the end of this user's session, or by `signal`. */
+const withinSession = (signal?: AbortSignal): AbortSignal =>
+  signal ? AbortSignal.any([signal, session.signal]) : session.signal;
 
 export const signOutHooks: (() => unknown)[] = [];
 
@@ -65,11 +85,12 @@ export async function send(method: string, path: string, body?: unknown, options
   const isJson = body !== undefined && !(body instanceof Blob);
   if (isJson) headers.set("Content-Type", "application/json");
   const content = isJson ? JSON.stringify(body) : (body as Blob | undefined);
+  const signal = withinSession(options.signal);
   let response: Response;
   try {
-    response = await fetch(path, { method, headers, body: content, signal: options.signal, cache: "no-store" });
+    response = await fetch(path, { method, headers, body: content, signal, cache: "no-store" });
   } catch {
-    options.signal?.throwIfAborted();
+    signal.throwIfAborted();
     throw new ApiError("the server does not answer", 0);
   }
   if (response.ok) return response;
@@ -83,16 +104,21 @@ export async function send(method: string, path: string, body?: unknown, options
 
 export async function call<T>(method: string, path: string, body?: unknown, options?: Options): Promise<T> {
   const response = await send(method, path, body, options);
-  return (response.status === 204 ? undefined : await response.json()) as T;
+  if (response.status === 204) return undefined as T;
+  return (await response.json().catch((error: unknown) => {
+    throw isAbort(error) ? error : new ApiError("the server's answer was cut off", 0);
+  })) as T;
 }
 
-export const get = <T>(path: string): Promise<T> => call<T>("GET", path);
+export const get = <T>(path: string, options?: Options): Promise<T> => call<T>("GET", path, undefined, options);
+
+const MOST_ITEMS = 5000;
 
 /** Up to 5000 items of a list. */
-export async function all<T>(path: string): Promise<T[]> {
+export async function all<T>(path: string, options?: Options): Promise<T[]> {
   const items: T[] = [];
-  for (let cursor = ""; items.length < 5000; ) {
-    const page = await get<Page<T>>(`${path}${path.includes("?") ? "&" : "?"}limit=1000${cursor}`);
+  for (let cursor = ""; items.length < MOST_ITEMS; ) {
+    const page = await get<Page<T>>(`${path}${path.includes("?") ? "&" : "?"}limit=1000${cursor}`, options);
     items.push(...page.data);
     if (!page.next_cursor) break;
     cursor = `&cursor=${page.next_cursor}`;
@@ -100,24 +126,57 @@ export async function all<T>(path: string): Promise<T[]> {
   return items;
 }
 
-/** Makes a request that starts an operation, waits for its end, and throws its failure. */
-export async function perform(method: string, path: string, body?: unknown, more: Options = {}): Promise<Operation> {
-  const options = { headers: { Prefer: "wait=30", ...more.headers } };
-  const accepted = await call<{ operation_id: string; operation?: Operation }>(method, path, body, options);
-  let operation = accepted.operation;
-  while (!operation?.completed_at) {
-    operation = await call<Operation>("GET", `/v1/operations/${accepted.operation_id}`, undefined, options);
+/** The list of volumes has a shape of its own. */
+export async function allVolumes(options?: Options): Promise<Volume[]> {
+  const volumes: Volume[] = [];
+  for (let after = ""; volumes.length < MOST_ITEMS; ) {
+    const page = await get<Volumes>(`/v1/volumes?limit=1000${after}`, options);
+    volumes.push(...page.volumes);
+    if (!page.next_after) break;
+    after = `&after=${page.next_after}`;
   }
-  if (operation.terminal_error) throw errorOf(operation.terminal_error as Problem, 202);
+  return volumes;
+}
+
+interface Started {
+  operation_id: string;
+  operation?: Operation;
+}
+
+/** Waits for an operation's end, and throws its failure. An operation outlasts a restart of the server, so this does too. */
+export async function completion(started: Started, { signal }: Options = {}): Promise<Operation> {
+  const options = { signal: withinSession(signal), headers: { Prefer: "wait=30" } };
+  let { operation } = started;
+  for (let failures = 0; !operation?.completed_at; ) {
+    try {
+      operation = await get<Operation>(`/v1/operations/${started.operation_id}`, options);
+    } catch (error) {
+      if (!(error instanceof ApiError) || !error.transient || ++failures > 60) throw error;
+      await sleep(1000);
+    }
+  }
+  const { terminal_error: failure, terminal_error_code: code } = operation;
+  if (failure) throw new ApiError(failure.message, 202, code ?? "", { reason: failure.reason });
   return operation;
+}
+
+/** Makes a request that starts an operation, and waits for its end. */
+export async function perform(method: string, path: string, body?: unknown, more: Options = {}): Promise<Operation> {
+  const headers = { Prefer: "wait=30", ...more.headers };
+  return completion(await call<Started>(method, path, body, { ...more, headers }), more);
 }
 
 export const sleep = (millis: number): Promise<void> => new Promise((resolve) => setTimeout(resolve, millis));
 
 /** Reads server-sent events until they end. */
-export async function stream<T>(path: string, take: (event: T) => void, options: Options): Promise<void> {
+export async function stream<T>(
+  path: string,
+  take: (event: T) => void,
+  options: Options & { opened?: () => void },
+): Promise<void> {
   const headers = { Accept: "text/event-stream", ...options.headers };
   const { body } = await send("GET", path, undefined, { ...options, headers });
+  options.opened?.();
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let pending = ""; reader; ) {
     const { value, done } = await reader.read();

@@ -1,7 +1,8 @@
 // Modal forms, questions and notices.
 import { isAbort } from "./api";
 import { type Child, fill, h } from "./dom";
-import { type Field, FieldRow } from "./fields";
+import { type Field, FieldRow, layOut } from "./fields";
+import { markFocus } from "./place";
 import { isCommitted } from "./undo";
 import { actions, button, messageOf, problem, toast } from "./widgets";
 
@@ -11,6 +12,8 @@ export { undoable } from "./undo";
 interface Dialog {
   element: HTMLDialogElement;
   close: () => void;
+  /** Returns the focus to the control that opened it, or to that control's successor. */
+  refocus: () => void;
 }
 
 const opened = new Set<Dialog>();
@@ -21,14 +24,17 @@ export function closeDialogs(): void {
 
 function open(title: string, content: Child, closed?: () => void): Dialog {
   const element = h("dialog", { "aria-label": title }, h("h2", {}, title), content);
+  const [outer, toOpener] = [[...opened].at(-1), markFocus()];
+  const refocus = (): void => (outer && !opened.has(outer) ? outer.refocus() : toOpener());
   // The element's own event comes a moment later, in which an answer could arrive for a form that was cancelled.
   const close = (): void => {
     if (!opened.delete(dialog)) return;
     element.close();
     element.remove();
+    refocus();
     closed?.();
   };
-  const dialog = { element, close };
+  const dialog = { element, close, refocus };
   opened.add(dialog);
   element.onclose = close;
   document.body.append(element);
@@ -63,10 +69,8 @@ export function ask<Name extends string>(spec: Form<Name>): void {
     "form",
     { novalidate: true },
     spec.text && h("p", {}, spec.text),
-    rows.map((row) => row.element),
-    trouble,
-    status,
-    actions(cancel, accept),
+    layOut(rows),
+    h("footer", {}, trouble, status, actions(cancel, accept)),
   );
   let attempt: AbortController | null = null;
   const isLocked = (): boolean => cancel.disabled || (attempt !== null && isCommitted(attempt.signal));
@@ -79,8 +83,16 @@ export function ask<Name extends string>(spec: Form<Name>): void {
   function complain(messageFor: (row: FieldRow) => string | null): boolean {
     for (const row of rows) row.complain(messageFor(row));
     const first = rows.find((row) => row.control.ariaInvalid);
+    first?.element.closest("details")?.setAttribute("open", "");
     first?.control.focus();
+    first?.element.scrollIntoView({ block: "center" });
     return first !== undefined;
+  }
+
+  function showRefusal(error: unknown): void {
+    const explained = rows.map((row) => ({ row, ...row.explain(error) })).filter((one) => one.message);
+    const [best] = explained.sort((a, b) => (a.rank ?? 0) - (b.rank ?? 0));
+    if (!complain((row) => (row === best?.row && best.message) || null)) fill(trouble, problem(error));
   }
 
   function setBusy(busy: boolean): void {
@@ -100,9 +112,8 @@ export function ask<Name extends string>(spec: Form<Name>): void {
       await spec.submit(values(), signal, (text) => fill(status, text));
       succeeded = true;
     } catch (error) {
-      if (!signal.aborted) {
-        if (!complain((row) => row.explain(error))) fill(trouble, problem(error));
-      } else if (cancel.disabled && !isAbort(error)) toast(messageOf(error), true);
+      if (!signal.aborted) showRefusal(error);
+      else if (cancel.disabled && !isAbort(error)) toast(messageOf(error), true);
     }
     attempt = null;
     setBusy(false);

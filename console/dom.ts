@@ -1,4 +1,5 @@
 // The only way that the console makes elements. Strings become text nodes, so nothing is ever parsed as HTML.
+import { markFocus } from "./place";
 
 export type Child = Node | string | number | false | null | undefined | Child[];
 export type Attributes = Record<string, string | number | boolean | undefined>;
@@ -29,16 +30,9 @@ export function svg(tag: string, attributes: Attributes, ...children: Child[]): 
   return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** Replaces the content, and keeps the keyboard's place: on the control of the same name, in the row of the same key. */
+/** Replaces the content, and keeps the keyboard's place in it. */
 export function fill(parent: HTMLElement, ...children: Child[]): void {
-  const nameOf = (control: Element): string =>
-    `${control.closest("[data-key]")?.getAttribute("data-key") ?? ""} ${control.textContent ?? ""}`;
-  const focused = document.activeElement;
-  const name = focused && focused !== parent && parent.contains(focused) ? nameOf(focused) : null;
+  const refocus = parent.contains(document.activeElement) ? markFocus() : null;
   parent.replaceChildren(...nodes(children));
-  if (name === null) return;
-  const controls = [...parent.querySelectorAll<HTMLElement>("a, button")];
-  const row = name.split(" ")[0] + " ";
-  const successor = controls.find((one) => nameOf(one) === name) ?? controls.find((one) => nameOf(one).startsWith(row));
-  successor?.focus({ preventScroll: true });
+  refocus?.();
 }

@@ -19,6 +19,13 @@ export interface Field {
   checkbox?: boolean;
   /** The API's names for it, such as `memory_mib`. A refusal that names one is shown beside it, with its label. */
   api?: string[];
+  /** Matches the refusals that are about it without naming it, such as that of a name in use. */
+  about?: RegExp;
+  /** Shown in place of a control. `submit` has to read it by itself. */
+  editor?: Child;
+  /** Fields of the same section are folded away together, under this title. */
+  section?: string;
+  width?: "half" | "third";
   /** While this is false, the field is hidden and its value is empty. */
   when?: (values: Record<string, string>) => boolean;
   attributes?: Attributes;
@@ -48,11 +55,12 @@ export const options = (choices: Choice[], chosen?: string): HTMLOptionElement[]
     .map((choice) => (typeof choice === "string" ? [choice, choice] : choice))
     .map(([value, label]) => h("option", { value, selected: value === chosen }, label));
 
-type Control = HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement;
+type Control = HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement | HTMLFieldSetElement;
 
 function controlOf(name: string, id: string, field: Field): Control {
   const common = { name, id, "aria-describedby": `${id}-problem ${id}-help`, ...field.attributes };
   const typed = { autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...common };
+  if (field.editor) return h("fieldset", { ...common, "aria-label": field.label, tabindex: -1 }, field.editor);
   if (field.choices) return h("select", common, options(field.choices, field.value));
   if (field.checkbox) return h("input", { type: "checkbox", checked: Boolean(field.value), ...common });
   if (field.lines) return h("textarea", { rows: field.lines, class: field.masked && "masked", ...typed }, field.value);
@@ -74,10 +82,10 @@ export class FieldRow {
     const id = `field-${++made}`;
     this.control = controlOf(name, id, field);
     this.trouble = h("div", { id: `${id}-problem` });
-    const label = h("label", { for: id }, field.label);
+    const label = field.editor ? h("strong", {}, field.label) : h("label", { for: id }, field.label);
     this.element = h(
       "div",
-      { class: field.checkbox ? "field check" : "field" },
+      { class: `field ${field.checkbox ? "check" : (field.width ?? "")}` },
       field.checkbox ? [this.control, label] : [label, this.control],
       this.trouble,
       h("small", { id: `${id}-help` }, field.help),
@@ -88,7 +96,7 @@ export class FieldRow {
 
   get value(): string {
     const { control, field, pasted } = this;
-    if (this.element.hidden) return "";
+    if (this.element.hidden || control instanceof HTMLFieldSetElement) return "";
     if (field.checkbox) return (control as HTMLInputElement).checked ? "on" : "";
     // A text area turns each carriage return into a line feed.
     return field.lines && control.value === pasted.replace(/\r\n?/g, "\n") ? pasted : control.value;
@@ -102,7 +110,8 @@ export class FieldRow {
   /** What is wrong by the field's own attributes, such as `required` and `min`. */
   get flaw(): string | null {
     if (this.element.hidden || this.control.validity.valid) return null;
-    return this.control.validity.valueMissing ? `${this.subject} is required` : this.control.validationMessage;
+    if (!this.control.validity.valueMissing) return this.control.validationMessage;
+    return this.field.checkbox ? "tick this to go on" : `${this.subject} is required`;
   }
 
   /** The label without its unit: "Memory" for "Memory, in MiB". */
@@ -110,13 +119,41 @@ export class FieldRow {
     return this.field.label.split(",")[0];
   }
 
-  /** The error in the form's words, if it is about this field. */
-  explain(error: unknown): string | null {
-    if (error instanceof FieldError) return error.field === this.name ? error.message : null;
-    if (!(error instanceof ApiError) || this.element.hidden) return null;
-    const path = error.details.field ?? /^[\w.[\]]*/.exec(error.message)?.[0] ?? "";
-    const parts = `.${path.replace(/\[\d+\]/g, "")}.`;
-    if (!(this.field.api ?? [this.name]).some((name) => parts.includes(`.${name}.`))) return null;
-    return error.message.startsWith(path) ? this.subject + error.message.slice(path.length) : error.message;
+  /** Where the path of a refused value, such as `resources.vcpu`, has a name of this field, and what follows it. */
+  private find(path: string): { at: number; rest: string } | undefined {
+    for (const name of this.field.api ?? [this.name]) {
+      const at = `.${path}.`.replaceAll("[", ".").indexOf(`.${name}.`);
+      if (at >= 0) return { at, rest: path.slice(at + name.length) };
+    }
+    return undefined;
   }
+
+  /** The error in the form's words, if it may be about this field. The lowest rank fits best. */
+  explain(error: unknown): { message: string; rank: number } | null {
+    if (this.element.hidden) return null;
+    if (error instanceof FieldError) return error.field === this.name ? { message: error.message, rank: 0 } : null;
+    if (!(error instanceof ApiError)) return null;
+    const { message } = error;
+    const path = error.details.field ?? /^[\w.[\]]*/.exec(message)?.[0] ?? "";
+    const found = this.find(path);
+    if (!found) return this.field.about?.test(message) ? { message, rank: 1000 } : null;
+    const item = /^\[(\d+)\]/.exec(found.rest)?.[1];
+    const entry = this.field.editor && found.rest.startsWith(".") ? `“${found.rest.slice(1)}”` : this.subject;
+    const subject = item ? `${this.subject}: entry ${Number(item) + 1}` : entry;
+    return { message: message.startsWith(path) ? subject + message.slice(path.length) : message, rank: found.at };
+  }
+}
+
+/** The rows in their order, with those of a section inside a fold. */
+export function layOut(rows: FieldRow[]): HTMLElement {
+  const form = h("div", { class: "fields" });
+  const sections = new Map<string | undefined, HTMLElement>([[undefined, form]]);
+  for (const { field, element } of rows) {
+    if (!sections.has(field.section)) {
+      sections.set(field.section, h("div", { class: "fields" }));
+      form.append(h("details", {}, h("summary", {}, field.section), sections.get(field.section)));
+    }
+    sections.get(field.section)?.append(element);
+  }
+  return form;
 }

@@ -1,7 +1,7 @@
 // A page's filters. They live in the URL, as in #/page?name=value, so they survive Back and a reload.
 import { h } from "./dom";
 import { type Choice, options } from "./fields";
-import type { View } from "./widgets";
+import { actions, button, type View } from "./widgets";
 
 export class Filters {
   private readonly values = new URLSearchParams(location.hash.replace(/^[^?]*/, ""));
@@ -16,6 +16,11 @@ export class Filters {
   /** Empty if it is not set. */
   get(name: string): string {
     return this.values.get(name) ?? "";
+  }
+
+  /** Those of the named filters that are set, as a URL's query. */
+  query(...names: string[]): string {
+    return new URLSearchParams([...this.values].filter(([name, value]) => value && names.includes(name))).toString();
   }
 
   /** An empty value removes its filter. Any change but that of `cursor` goes back to a list's first page. */
@@ -46,6 +51,21 @@ export class Filters {
     select.onchange = () => this.set({ [name]: select.value });
     this.controls.set(name, select);
     return select;
+  }
+
+  /** Buttons that move the filter `cursor`. A cursor leads only onwards, so the history entry keeps the way back. */
+  pager(next: string | null): HTMLElement {
+    const cursor = this.get("cursor");
+    const earlier = (cursor && (history.state as string[] | null)) || [];
+    const go = (to: string, trail: string[]): void => {
+      history.replaceState(trail, "");
+      this.set({ cursor: to });
+      scrollTo(0, 0);
+    };
+    return actions(
+      cursor && button("Newer", () => go(earlier.at(-1) ?? "", earlier.slice(0, -1))),
+      next && button("Older", () => go(next, [...earlier, cursor])),
+    );
   }
 
   private store(changes: Record<string, string>): void {

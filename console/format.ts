@@ -1,5 +1,5 @@
 // Values as people read and type them.
-import type { Destination, Shape } from "./types";
+import type { Destination, Resources } from "./types";
 
 export function bytes(count: number): string {
   const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 4);
@@ -9,7 +9,16 @@ export function bytes(count: number): string {
 
 export const mebibytes = (count: number): string => bytes(count * 2 ** 20);
 
-export const size = (shape: Shape): string => `${shape.vcpu} vCPU, ${mebibytes(shape.memory_mib)}`;
+export const size = (shape: Resources): string => `${shape.vcpu} vCPU, ${mebibytes(shape.memory_mib ?? 0)}`;
+
+export const counted = (count: number, one: string, many: string): string => `${count} ${count === 1 ? one : many}`;
+
+/** The API gives a duration in seconds. This gives it in the largest unit that divides it. */
+export function duration(text: string): string {
+  const seconds = Number(/^([\d.]+)s$/.exec(text)?.[1]);
+  const unit = Object.entries({ d: 86400, h: 3600, m: 60 }).find(([, length]) => seconds % length === 0);
+  return unit ? `${seconds / unit[1]}${unit[0]}` : text;
+}
 
 export function time(text: string | null): string {
   if (!text) return "";

@@ -1,5 +1,5 @@
 // Cancelling a request that makes something. It may already have arrived, so it is seen through and undone.
-import { isNotFound, onSignOut } from "./api";
+import { isAbort, isNotFound } from "./api";
 import { messageOf, toast } from "./widgets";
 
 const finished = new WeakSet<AbortSignal>();
@@ -42,8 +42,11 @@ export async function undoable<T>(
 }
 
 function reportLeftover(error: unknown): void {
-  if (!isNotFound(error)) toast(`What you cancelled was already made, and is still there. ${messageOf(error)}`, true);
+  if (!isNotFound(error) && !isAbort(error))
+    toast(`What you cancelled was already made, and is still there. ${messageOf(error)}`, true);
 }
 
-onSignOut(() => Promise.allSettled(pending));
+/** Resolves when nothing that was cancelled remains to be undone. */
+export const undone = (): Promise<unknown> => Promise.allSettled(pending);
+
 addEventListener("beforeunload", (event) => pending.size > 0 && event.preventDefault());

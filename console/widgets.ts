@@ -2,6 +2,7 @@
 import { isAbort, sleep } from "./api";
 import { type Child, fill, h } from "./dom";
 import { sentence } from "./format";
+import { keepingPlace, untouched } from "./place";
 import type { Caller, Role } from "./types";
 
 /** What a page is given. */
@@ -20,12 +21,12 @@ export const messageOf = (error: unknown): string => sentence(error instanceof E
 
 export const toasts = h("div", { class: "toasts", role: "status" });
 
-export function toast(text: string, failed = false): void {
+export function toast(text: Child, failed = false): void {
   const close = h("button", { type: "button", "aria-label": "Dismiss" }, "×");
   const note = h("div", { class: failed ? "toast problem" : "toast" }, h("span", {}, text), close);
   close.onclick = () => note.remove();
   toasts.append(note);
-  setTimeout(() => note.remove(), failed ? 20000 : 4000);
+  setTimeout(() => note.remove(), failed ? 20000 : 6000);
 }
 
 /** It takes no second click while its action runs, and shows the action's failure. */
@@ -120,13 +121,14 @@ export function live<T>(view: View, load: () => Promise<T>, render: (data: T) =>
     const turn = ++turns;
     try {
       const data = await load();
+      await untouched(content);
       if (turn !== turns || view.signal.aborted) return;
       fill(trouble);
       const text = JSON.stringify(data);
-      if (text !== shown) fill(content, render(data));
+      if (text !== shown) keepingPlace(content, () => fill(content, render(data)));
       shown = text;
     } catch (error) {
-      if (turn !== turns) return;
+      if (turn !== turns || isAbort(error)) return;
       if (shown === undefined) fill(content);
       if (trouble.textContent !== messageOf(error)) fill(trouble, problem(error));
     }
@@ -137,5 +139,6 @@ export function live<T>(view: View, load: () => Promise<T>, render: (data: T) =>
       if (!document.hidden && !view.signal.aborted) await refresh();
     }
   })();
+  if (interval !== 0) document.addEventListener("visibilitychange", () => document.hidden || refresh(), view);
   return { element: h("div", {}, trouble, content), refresh };
 }

@@ -9,10 +9,14 @@ import { poolsPage } from "./pools";
 import { referencePage } from "./reference";
 import { sandboxesPage } from "./sandboxes";
 import { secretsPage } from "./secrets";
+import { snapshotsPage } from "./snapshots";
 import { templatesPage } from "./templates";
+import { volumesPage } from "./volumes";
 
 export const pages = new Map<string, { title: string; least: Role; show: (view: View, rest: string[]) => Child }>([
   ["sandboxes", { title: "Sandboxes", least: "read_only", show: sandboxesPage }],
+  ["snapshots", { title: "Snapshots", least: "read_only", show: snapshotsPage }],
+  ["volumes", { title: "Volumes", least: "read_only", show: volumesPage }],
   ["egress", { title: "Egress log", least: "read_only", show: egressPage }],
   ["templates", { title: "Templates", least: "read_only", show: templatesPage }],
   ["secrets", { title: "Secrets", least: "read_only", show: secretsPage }],

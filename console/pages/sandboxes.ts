@@ -1,88 +1,111 @@
-// The list of sandboxes, and the form for a new one.
-import { all, get, perform, sleep, stream } from "../api";
-import { ask } from "../dialogs";
+// The list of sandboxes. The server searches and pages it, so its size does not matter.
+import { get, sleep, stream } from "../api";
 import { type Child, h } from "../dom";
-import { parseRules, short, size, time, words } from "../format";
-import { lifecycleButtons, sandboxLink } from "../sandbox/lifecycle";
+import type { Choice } from "../fields";
+import { Filters } from "../filters";
+import { sentence, short, size, time } from "../format";
+import { askForSandbox } from "../sandbox/create";
+import { lifecycleButtons, listPath, sandboxLink, stateOf } from "../sandbox/lifecycle";
 import { sandboxPage } from "../sandbox/page";
-import type { Page, Sandbox, Template } from "../types";
+import { Selection } from "../sandbox/selection";
+import type { Event as Change, Page, Sandbox } from "../types";
 import { actions, badge, button, code, empty, heading, live, may, table, type View } from "../widgets";
 
-async function askForSandbox(): Promise<void> {
-  const templates = (await all<Template>("/v1/templates")).filter((one) => one.variants.length > 0);
-  const number = { type: "number", min: 1, placeholder: "The template's" };
-  ask({
-    title: "New sandbox",
-    fields: {
-      name: { label: "Name" },
-      template: { label: "Template", choices: templates.map((one) => one.name), value: "base" },
-      vcpu: { label: "vCPUs", attributes: number },
-      memory: { label: "Memory, in MiB", api: ["memory_mib"], attributes: number },
-      allow: {
-        label: "Hosts that it may reach",
-        help: "Such as example.com or *.example.org. Empty: the template's policy.",
-      },
-      secrets: { label: "Secrets", help: "Their names. Each becomes a variable that holds a placeholder." },
-    },
-    verb: "Create",
-    async submit({ name, template, vcpu, memory, allow, secrets }) {
-      const rules = parseRules(allow);
-      const made = await perform("POST", "/v1/sandboxes", {
-        name: name.trim() || null,
-        template: template || null,
-        resources: { vcpu: vcpu ? Number(vcpu) : null, memory_mib: memory ? Number(memory) : null },
-        network_policy: rules.length > 0 ? { egress: { default_action: "deny", allow: rules } } : null,
-        secrets: Object.fromEntries(words(secrets).map((secret) => [secret, secret])),
-      });
-      location.hash = `#/sandboxes/${made.target_id}`;
-    },
-  });
-}
+const states: Choice[] = [
+  ["", "Any state"],
+  ...["running", "paused", "suspended", "stopped", "failed"].map((state): Choice => [state, sentence(state)]),
+];
 
-/** Calls `refresh` soon after any sandbox has changed its state. */
-async function followChanges(view: View, refresh: () => Promise<void>): Promise<void> {
+/** Calls `refresh` soon after any sandbox has changed its state, one call at a time. */
+async function followChanges(view: View, seen: (change: Change) => void, refresh: () => Promise<void>): Promise<void> {
+  let queue = Promise.resolve();
   let due = false;
-  const take = (): void => {
-    if (!due) void sleep(200).then(() => ((due = false), refresh()));
+  const schedule = (): void => {
+    if (!due) queue = queue.then(() => sleep(200)).then(() => ((due = false), refresh()));
     due = true;
   };
-  while (!view.signal.aborted)
-    await stream("/v1/events", take, view)
-      .catch(() => undefined)
-      .then(() => sleep(2000));
+  for (; !view.signal.aborted; await sleep(2000)) {
+    if (document.hidden) continue;
+    // A browser has only six connections to a server, so a tab in the background gives its stream up.
+    const hiding = new AbortController();
+    const signal = AbortSignal.any([view.signal, hiding.signal]);
+    document.addEventListener("visibilitychange", () => hiding.abort(), { signal });
+    const take = (change: Change): void => (seen(change), schedule());
+    await stream("/v1/events", take, { signal, opened: schedule }).catch(() => undefined);
+    hiding.abort();
+  }
 }
 
-export function sandboxesPage(view: View, [id, tab]: string[]): Child {
-  if (id) return sandboxPage(view, id, tab);
-  const states = ["running", "paused", "suspended", "stopped", "failed"].map((state) => h("option", {}, state));
-  const state = h("select", { "aria-label": "State" }, h("option", { value: "" }, "Any state"), states);
-  const cursors: string[] = [];
-  const load = async (): Promise<[Page<Sandbox>, string, number]> => {
-    const query =
-      (state.value && `&state=${state.value}`) + (cursors.length > 0 ? `&cursor=${cursors.at(-1) ?? ""}` : "");
-    return [await get<Page<Sandbox>>(`/v1/sandboxes?limit=50${query}`), state.value, cursors.length];
+function metadataOf({ metadata }: Sandbox): Child {
+  const pairs = Object.entries(metadata).map((pair) => pair.join("="));
+  const tags = pairs.slice(0, 3).map((pair) => h("code", { class: "tag", title: pair }, pair));
+  return (
+    pairs.length > 0 && h("div", { class: "tags" }, tags, pairs.length > 3 && h("small", {}, `+${pairs.length - 3}`))
+  );
+}
+
+function listPage(view: View): Child {
+  const filtered = (): string => `/v1/sandboxes?${filters.query("search", "state")}`;
+  const selection = may(view, "member") ? new Selection(view, filtered) : null;
+  const filters = new Filters(view, () => {
+    // What a new filter hides must not be deleted along with what it shows.
+    if (filtered() !== lastFiltered) selection?.clear();
+    lastFiltered = filtered();
+    listPath.remember();
+    return list.refresh();
+  });
+  let lastFiltered = filtered();
+  const load = async (): Promise<[Page<Sandbox>, string]> => {
+    const query = filters.query("search", "state", "cursor");
+    return [await get<Page<Sandbox>>(`/v1/sandboxes?limit=50&${query}`, view), query];
   };
-  const render = ([{ data, next_cursor: next }, wanted, depth]: Awaited<ReturnType<typeof load>>): Child => [
-    data.length === 0
-      ? empty(`No ${wanted} sandboxes`, "Make one here, or with ", code("berth create"), ". It appears at once.")
-      : table(data, (one) => one.id, {
-          Sandbox: (one) => [sandboxLink(one), one.name && h("small", {}, short(one.id))],
-          State: (one) => badge(one.state),
-          Template: (one) => one.template,
-          Size: (one) => size(one.effective_resources),
-          Created: (one) => time(one.created_at),
-          Actions: (one) => actions(lifecycleButtons(view, one, list.refresh)),
-        }),
-    actions(
-      depth > 0 && button("Newer", () => (cursors.pop(), list.refresh())),
-      next && button("Older", () => (cursors.push(next), list.refresh())),
-    ),
-  ];
+  const nothing = (query: string): Child =>
+    query
+      ? empty(
+          "No sandbox matches",
+          button("Show all", () => filters.set({ search: "", state: "" })),
+        )
+      : empty(
+          "No sandboxes",
+          may(view, "member") && ["Make one here, or with ", code("berth create"), ". It appears at once."],
+        );
+  const render = ([{ data, next_cursor: next }, query]: [Page<Sandbox>, string]): Child => {
+    selection?.show(data, Boolean(next || filters.get("cursor")));
+    const rows = table(data, (one) => one.id, {
+      Sandbox: (one) =>
+        h(
+          "div",
+          { class: "selectable" },
+          selection?.checkbox(one),
+          h("div", {}, sandboxLink(one), one.name && h("small", {}, short(one.id)), metadataOf(one)),
+        ),
+      State: (one) => badge(stateOf(one)),
+      Template: (one) => one.template,
+      Size: (one) => size(one.effective_resources),
+      Created: (one) => time(one.created_at),
+      Actions: (one) => actions(lifecycleButtons(view, one, list.refresh)),
+    });
+    return [data.length === 0 ? nothing(query) : rows, filters.pager(next)];
+  };
   const list = live(view, load, render, 10000);
-  state.onchange = () => ((cursors.length = 0), list.refresh());
-  void followChanges(view, list.refresh);
+  listPath.remember();
+  void followChanges(
+    view,
+    (change) => change.state === "deleted" && selection?.forget(change.sandbox_id),
+    list.refresh,
+  );
   return [
-    heading("Sandboxes", state, may(view, "member") && button("New sandbox", askForSandbox, "primary")),
+    heading("Sandboxes", may(view, "member") && button("New sandbox", () => askForSandbox(view), "primary")),
+    h(
+      "div",
+      { class: "actions bar" },
+      filters.search("search", "Search", "Name, id, metadata or key=value"),
+      filters.select("state", "State", states),
+    ),
+    selection?.element,
     list.element,
   ];
 }
+
+export const sandboxesPage = (view: View, [id, tab]: string[]): Child =>
+  id ? sandboxPage(view, id, tab) : listPage(view);

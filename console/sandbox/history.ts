@@ -1,11 +1,13 @@
-// The sandbox's family as a tree: those that it came from and gave rise to, each with its snapshots.
-import { all, call, perform } from "../api";
-import { ask, guarded } from "../dialogs";
+// The sandbox's family as a tree, with the snapshots that it can go back to: its own and its ancestors'.
+import { all, get } from "../api";
 import { type Child, h } from "../dom";
 import { short, time } from "../format";
-import type { Sandbox, Snapshot } from "../types";
-import { actions, badge, button, live, may, toast, type View } from "../widgets";
-import { pathOf, sandboxLink } from "./lifecycle";
+import type { Page, Sandbox, Snapshot } from "../types";
+import { actions, badge, button, live, may, type View } from "../widgets";
+import { sandboxesById, sandboxLink, stateOf } from "./lifecycle";
+import { askForSnapshot, askToRollBack, kindOf, labelOf, snapshotButtons } from "./snapshots";
+
+const MOST_SHOWN = 200;
 
 interface Member {
   id: string;
@@ -15,78 +17,116 @@ interface Member {
   children: Member[];
 }
 
-async function loadFamily(id: string): Promise<Member> {
-  const [sandboxes, snapshots] = await Promise.all([all<Sandbox>("/v1/sandboxes"), all<Snapshot>("/v1/snapshots")]);
-  const members = new Map<string, Member>();
-  const member = (of: string): Member =>
-    members.get(of) ?? (members.set(of, { id: of, snapshots: [], children: [] }), member(of));
-  for (const sandbox of sandboxes.reverse()) {
-    member(sandbox.id).sandbox = sandbox;
-    if (sandbox.parent_id) member(sandbox.parent_id).children.push(member(sandbox.id));
+/** Who came from whom. The API cannot list a sandbox's children, so this reads every sandbox once, and then the new ones. */
+class Kinship {
+  private readonly parents = new Map<string, string>();
+  private readonly existing = new Set<string>();
+
+  constructor(private readonly view: View) {}
+
+  add({ id, parent_id: parent, ancestor_ids: ancestors = [] }: Sandbox): void {
+    const line = ancestors.length > 0 ? [id, ...ancestors] : [id, ...(parent ? [parent] : [])];
+    for (let at = 1; at < line.length; ++at)
+      if (!this.parents.has(line[at - 1])) this.parents.set(line[at - 1], line[at]);
+    this.existing.add(id);
   }
-  for (const snapshot of snapshots.reverse()) member(snapshot.sandbox_id).snapshots.push(snapshot);
-  let root = member(id);
-  while (root.sandbox?.parent_id) root = member(root.sandbox.parent_id);
-  return root;
+
+  async update(): Promise<void> {
+    const { data, next_cursor: more } = await get<Page<Sandbox>>("/v1/sandboxes?limit=20", this.view);
+    const hasGap = more && !data.some((one) => this.existing.has(one.id));
+    for (const sandbox of hasGap ? await all<Sandbox>("/v1/sandboxes", this.view) : data) this.add(sandbox);
+  }
+
+  /** The sandbox and those above it, the nearest first. */
+  line(id: string): string[] {
+    const parent = this.parents.get(id);
+    return parent ? [id, ...this.line(parent)] : [id];
+  }
+
+  /** Newest first, which is the order of ids. */
+  relatives(id: string): string[] {
+    const root = this.line(id).at(-1);
+    return [...this.existing]
+      .filter((one) => this.line(one).at(-1) === root)
+      .sort()
+      .reverse();
+  }
+
+  forget(id: string): void {
+    this.existing.delete(id);
+  }
 }
 
-export function historyTab(view: View, { id }: Sandbox): Child {
-  const snapshotItem = (snapshot: Snapshot): Child => {
-    const name = snapshot.label ?? short(snapshot.id);
+interface Family {
+  root: Member;
+  self?: Sandbox;
+  omitted: number;
+}
+
+async function loadFamily(view: View, kinship: Kinship, sandbox: Sandbox): Promise<Family> {
+  await kinship.update();
+  kinship.add(sandbox);
+  const relatives = kinship.relatives(sandbox.id);
+  const lines = [sandbox.id, ...relatives.slice(0, MOST_SHOWN)].map((id) => kinship.line(id));
+  const owners = [sandbox.id, ...(sandbox.ancestor_ids ?? [])];
+  const [found, ...snapshots] = await Promise.all([
+    sandboxesById(lines.flat(), view),
+    ...owners.map((id) => all<Snapshot>(`/v1/snapshots?sandbox_id=${id}`, view)),
+  ]);
+  for (const [id] of lines) if (!found[id]) kinship.forget(id);
+  const shown = new Set(lines.filter(([id]) => found[id] || id === sandbox.id).flat());
+  const member = (id: string): Member => ({
+    id,
+    sandbox: found[id],
+    snapshots: snapshots[owners.indexOf(id)]?.reverse() ?? [],
+    children: [...shown]
+      .filter((one) => kinship.line(one)[1] === id)
+      .sort()
+      .map(member),
+  });
+  const root = member(lines[0].at(-1) ?? sandbox.id);
+  return { root, self: found[sandbox.id], omitted: relatives.slice(MOST_SHOWN).filter((id) => !shown.has(id)).length };
+}
+
+export function historyTab(view: View, sandbox: Sandbox): Child {
+  const snapshotItem = (snapshot: Snapshot, self?: Sandbox): Child => {
     const usable = snapshot.state === "ready" && may(view, "member");
-    const rollBack = async (): Promise<void> => {
-      await perform("POST", `${pathOf(id)}:rollback`, { snapshot_name: snapshot.id, auto_restart: true });
-      toast(`Rolled back to ${name}.`);
-    };
-    const start = (): Promise<void> => perform("POST", "/v1/sandboxes", { snapshot: snapshot.id }).then(tree.refresh);
-    const remove = (): Promise<void> => call("DELETE", `/v1/snapshots/${snapshot.id}`).then(tree.refresh);
-    const about = `${snapshot.retention_tier === "periodic" ? "periodic " : ""}${snapshot.snapshot_type} snapshot, ${time(snapshot.created_at)}`;
-    const controls = actions(
-      usable &&
-        snapshot.sandbox_id === id &&
-        guarded("Roll back", `to ${name}`, "What the sandbox has done since then is lost.", rollBack),
-      usable && button("New sandbox", start),
-      may(view, "member") && guarded("Delete", name, "Sandboxes that started from it are not affected.", remove),
-    );
     const row = [
-      h("span", {}, name),
-      h("small", {}, about),
-      snapshot.state !== "ready" && badge(snapshot.state),
-      controls,
+      h("span", {}, labelOf(snapshot)),
+      h("small", {}, `${kindOf(snapshot)} snapshot, ${time(snapshot.created_at)}`),
+      snapshot.state !== "ready" && [badge(snapshot.state), h("small", {}, snapshot.failure_reason)],
+      actions(
+        usable && self && button("Roll back", () => askToRollBack(self, snapshot, tree.refresh)),
+        snapshotButtons(view, snapshot, tree.refresh),
+      ),
     ];
     return h("li", { "data-key": snapshot.id }, h("div", { class: "snapshot" }, row));
   };
-  const memberItem = (member: Member): Child => {
-    const { sandbox } = member;
-    const row = sandbox
+  const memberItem = ({ id, sandbox: one, snapshots, children }: Member, self?: Sandbox): Child => {
+    const row = one
       ? [
-          h("strong", {}, sandboxLink(sandbox)),
-          badge(sandbox.state),
-          h("small", {}, member.id === id ? "this sandbox" : time(sandbox.created_at)),
+          h("strong", {}, sandboxLink(one)),
+          badge(stateOf(one)),
+          h("small", {}, id === sandbox.id ? "this sandbox" : time(one.created_at)),
         ]
-      : [h("strong", {}, short(member.id)), badge("deleted")];
-    const branches = [...member.snapshots.map(snapshotItem), ...member.children.map(memberItem)];
-    return h("li", { "data-key": member.id }, h("div", {}, row), branches.length > 0 && h("ul", {}, branches));
+      : [h("strong", {}, short(id)), badge("deleted")];
+    const branches = [
+      ...snapshots.map((each) => snapshotItem(each, self)),
+      ...children.map((each) => memberItem(each, self)),
+    ];
+    return h("li", { "data-key": id }, h("div", {}, row), branches.length > 0 && h("ul", {}, branches));
   };
-  const tree = live(
-    view,
-    () => loadFamily(id),
-    (root) => h("ul", { class: "tree" }, memberItem(root)),
-  );
-  const take = (): void =>
-    ask({
-      title: "Take a snapshot",
-      fields: {
-        label: { label: "Label" },
-        type: { label: "Type", choices: ["full", "disk"], help: "A full one has the running processes too." },
-      },
-      verb: "Take",
-      submit: ({ label, type }) =>
-        perform("POST", `${pathOf(id)}/snapshots`, { type, label: label.trim() || null }).then(tree.refresh),
-    });
-  const advice = h("span", { class: "muted" }, "Forks, and sandboxes made from a snapshot, hang below their parent.");
-  return [
-    h("div", { class: "actions bar" }, may(view, "member") && button("Take a snapshot", take), advice),
-    tree.element,
+  const render = ({ root, self, omitted }: Family): Child => [
+    h("ul", { class: "tree" }, memberItem(root, self)),
+    omitted > 0 && h("p", { class: "muted" }, `${omitted} older relatives are not shown.`),
   ];
+  const kinship = new Kinship(view);
+  const tree = live(view, () => loadFamily(view, kinship, sandbox), render);
+  const take = may(view, "member") && button("Take a snapshot", () => askForSnapshot(view, sandbox.id, tree.refresh));
+  const advice = h(
+    "span",
+    { class: "muted" },
+    "Forks hang below their parent. The sandbox can roll back to any snapshot shown.",
+  );
+  return [h("div", { class: "actions bar" }, take, advice), tree.element];
 }

@@ -1,48 +1,100 @@
 // One sandbox: its heading, and the choice of tab.
-import { get } from "../api";
+import { get, isNotFound } from "../api";
 import { type Child, fill, h } from "../dom";
-import { sentence } from "../format";
-import type { Sandbox } from "../types";
+import { sentence, short, time } from "../format";
+import type { Event as Change, Page, Sandbox } from "../types";
 import { badge, empty, heading, link, live, may, type View } from "../widgets";
 import { detailsTab } from "./details";
 import { filesTab } from "./files";
 import { historyTab } from "./history";
-import { lifecycleButtons, nameOf, pathOf } from "./lifecycle";
+import { lifecycleButtons, listPath, nameOf, noteOf, pathOf, stateOf } from "./lifecycle";
 import { networkTab } from "./network";
 import { terminalTab } from "./terminal";
 import { usageTab } from "./usage";
 
 interface Tab {
   show: (view: View, sandbox: Sandbox) => Child;
-  /** Without it, any state will do. */
-  states?: string[];
+  /** The states in which it is opened. Without it, any state will do. A request to the guest may wake a sandbox. */
+  opensIn?: string[];
+  /** Further states in which it stays, once it is open. */
+  staysIn?: string[];
   forMembers?: boolean;
 }
 
+const running = ["running"];
 // A checkpoint shows `suspending` for a moment.
-const inMemory = ["running", "paused", "pausing", "resuming", "suspending"];
+const inMemory = ["running", "stalled", "paused", "pausing", "resuming", "suspending"];
+
 const tabs = new Map<string, Tab>([
-  ["terminal", { show: terminalTab, states: inMemory, forMembers: true }],
-  ["files", { show: filesTab, states: ["running", "suspending"], forMembers: true }],
-  ["usage", { show: usageTab, states: inMemory }],
+  ["terminal", { show: terminalTab, opensIn: running, staysIn: inMemory, forMembers: true }],
+  ["files", { show: filesTab, opensIn: running, staysIn: ["suspending"], forMembers: true }],
+  ["usage", { show: usageTab, opensIn: ["running", "stalled", "paused"], staysIn: inMemory }],
   ["snapshots", { show: historyTab }],
   ["network", { show: networkTab }],
   ["details", { show: detailsTab }],
 ]);
 
-export function sandboxPage(view: View, id: string, wanted = ""): Child {
+const explanations: Record<string, string | undefined> = {
+  paused: "Its processes are frozen in memory. Resume it to use this tab.",
+  suspended: "Its processes are saved on disk. Wake it to use this tab.",
+  stopped: "Its processes have ended, and its disk is kept. Start it to use this tab.",
+  failed: "Its disk is kept. Start it, or roll it back to a snapshot.",
+  stalled: "It goes on by itself once there is room.",
+  deleting: "Its snapshots and volumes stay.",
+};
+
+function placeholder(sandbox: Sandbox): Child {
+  const state = stateOf(sandbox);
+  if (state !== "failed")
+    return empty(`The sandbox is ${state}`, explanations[state] ?? "This tab fills in once it runs.");
+  return empty(
+    "The sandbox has failed",
+    sandbox.has_disk ? explanations.failed : "It has no disk, so it cannot be started.",
+  );
+}
+
+/** `at` is absent if the server knows of no such deletion. */
+interface Gone {
+  gone: true;
+  at?: string;
+}
+
+async function load(view: View, id: string): Promise<Sandbox | Gone> {
+  try {
+    return await get<Sandbox>(pathOf(id), view);
+  } catch (error) {
+    if (!isNotFound(error)) throw error;
+    const { data } = await get<Page<Change>>(`/v1/events?limit=1&sandbox_id=${id}`, view);
+    return { gone: true, at: data.at(0)?.time };
+  }
+}
+
+function goneNotice(id: string, name: string, { at }: Gone): Child {
+  const snapshots = link(`snapshots?search=${id}`, "Look for its snapshots");
+  return [
+    heading([name, " ", at && badge("deleted")]),
+    at
+      ? empty("The sandbox has been deleted", `That was at ${time(at)}. `, snapshots)
+      : empty("There is no such sandbox", "It was deleted over a day ago, or your key does not reach it. ", snapshots),
+  ];
+}
+
+export function sandboxPage(outer: View, id: string, wanted = ""): Child {
+  const deleted = new AbortController();
+  const view = { ...outer, signal: AbortSignal.any([outer.signal, deleted.signal]) };
   const offered = [...tabs].filter(([, tab]) => !tab.forMembers || may(view, "member"));
   const [chosen, tab] = offered.find(([name]) => name === wanted) ?? offered[0];
   const body = h("section", { "aria-label": chosen });
   let leaving: AbortController | null = null;
+  let name = short(id);
   view.signal.addEventListener("abort", () => leaving?.abort());
 
   function showTab(sandbox: Sandbox): void {
-    if (tab.states && !tab.states.includes(sandbox.state)) {
+    const state = stateOf(sandbox);
+    if (!(tab.opensIn?.includes(state) ?? true) && !(leaving && tab.staysIn?.includes(state))) {
       leaving?.abort();
       leaving = null;
-      const why = sandbox.state === "failed" ? `${sentence(sandbox.conditions[0].message)}. ` : "";
-      fill(body, empty(`The sandbox is ${sandbox.state}`, why, "This tab fills in once it runs."));
+      fill(body, placeholder(sandbox));
     } else if (!leaving) {
       leaving = new AbortController();
       fill(body, tab.show({ ...view, signal: leaving.signal }, sandbox));
@@ -50,16 +102,25 @@ export function sandboxPage(view: View, id: string, wanted = ""): Child {
   }
 
   const links = (): Child =>
-    offered.map(([name]) =>
-      h("a", { href: `#/sandboxes/${id}/${name}`, "aria-current": name === chosen && "page" }, sentence(name)),
+    offered.map(([path]) =>
+      h("a", { href: `#/sandboxes/${id}/${path}`, "aria-current": path === chosen && "page" }, sentence(path)),
     );
-  const render = (sandbox: Sandbox): Child => {
+  const render = (sandbox: Sandbox | Gone): Child => {
+    if ("gone" in sandbox) {
+      deleted.abort();
+      fill(body);
+      return goneNotice(id, name, sandbox);
+    }
+    name = nameOf(sandbox);
+    document.title = `${name} · Berth`;
     showTab(sandbox);
+    const note = stateOf(sandbox) !== "running" && noteOf(sandbox);
     return [
-      heading([nameOf(sandbox), " ", badge(sandbox.state)], lifecycleButtons(view, sandbox, top.refresh, true)),
+      heading([name, " ", badge(stateOf(sandbox))], lifecycleButtons(outer, sandbox, top.refresh, true)),
+      note && h("p", { class: sandbox.state === "failed" ? "problem" : "notice", role: "status" }, note),
       h("nav", { class: "tabs", "aria-label": "Tabs" }, links()),
     ];
   };
-  const top = live(view, () => get<Sandbox>(pathOf(id)), render, 1500);
-  return [h("p", { class: "back" }, link("sandboxes", "← Sandboxes")), top.element, body];
+  const top = live(view, () => load(view, id), render, 1500);
+  return [h("p", { class: "back" }, link(listPath.get(), "← Sandboxes")), top.element, body];
 }

@@ -1,5 +1,5 @@
 // Charts of what the sandbox's VM uses, as the host measures it, from the moment that the tab opens.
-import { sleep, stream } from "../api";
+import { isAbort, sleep, stream } from "../api";
 import { type Child, fill, h, svg } from "../dom";
 import { bytes } from "../format";
 import type { Sandbox, Stats } from "../types";
@@ -65,8 +65,8 @@ export function usageTab(view: View, sandbox: Sandbox): Child {
 
   void (async () => {
     for (; !view.signal.aborted; await sleep(2000)) {
-      await stream(`${pathOf(sandbox.id)}/metrics-stream`, take, view).catch((error: unknown) =>
-        fill(element, problem(error)),
+      await stream(`${pathOf(sandbox.id)}/metrics-stream`, take, view).catch(
+        (error: unknown) => isAbort(error) || fill(element, problem(error)),
       );
     }
   })();

@@ -39,10 +39,11 @@ def test_signing_in_creating_typing_forking_and_allowing_what_was_denied(console
     expect(page.get_by_role("link", name="Details")).to_be_focused()
 
     console.click("Fork")
+    console.submit("Fork")
     console.see("Forked work.")
     (fork,) = (one for one in api.sandboxes() if one.id != work.id)
     assert fork.read("answer").decode() == "42 é\n"
-    console.open("Snapshots")
+    page.get_by_label("Tabs").get_by_role("link", name="Snapshots").click()
     console.click("Take a snapshot")
     console.submit("Take", label="before")
     expect(page.locator(".tree li li")).to_have_text([re.compile("before"), re.compile(fork.id[-8:])])
@@ -75,6 +76,7 @@ def test_signing_in_creating_typing_forking_and_allowing_what_was_denied(console
     assert api.request("GET", other.path).status == 404
 
 
+@pytest.mark.slow
 def test_a_sandboxs_files_charts_and_console(console, api, scratch):
     page, sandbox = console.page, api.create(name="work", metadata={"note": MARKUP})
     sandbox.put(f"project/{MARKUP}.html", MARKUP.encode())
