@@ -32,6 +32,7 @@ public:
         after_ = parse_integer(call_.query("after").value_or(std::to_string(call_.last_event_id()))).value_or(-1);
         if (after_ < 0) throw invalid_field("after", "must be a whole number");
         half_close_ = call_.query_flag("half_close", false);
+        take_over_ = call_.query_flag("take_over", false);
         if (token) co_await connect(*token);
         socket_ = co_await http::WebSocket::accept(
             call_.exchange(), std::string(trim(split(call_.header("sec-websocket-protocol").value_or(""), ',')[0])));
@@ -85,7 +86,7 @@ private:
             tunnel_ = co_await control_.guests().open_port({session_.org}, session_.sandbox, session_.port);
             co_return co_await control_.sessions().note_attached(session_);
         }
-        claim_ = co_await control_.sessions().claim(session_.id);
+        claim_ = co_await control_.sessions().claim(session_.id, take_over_);
         if (!claim_) throw Error(Code::conflict, "the session is attached already", Reason::session_already_attached);
         if (session_.runs_command()) {
             reader_ = co_await control_.commands().attach(session_, after_);
@@ -105,7 +106,7 @@ private:
 
     void end() {
         ended_ = true;
-        claim_.reset();
+        if (claim_) claim_->release();
         changed_.notify_all();
     }
 
@@ -230,8 +231,16 @@ private:
         while (!revoked_ && !co_await changed_.wait_until([this] { return ended_; }, after(1s))) {
             const std::optional<Error> error = co_await attempt(guard_->check());
             revoked_ = error && error->is(Reason::revoked);
+            if (claim_) co_await attempt(heed_takeover());
         }
-        claim_.reset();
+        if (claim_) claim_->release();
+    }
+
+    Task<> heed_takeover() {
+        if (!co_await claim_->yield_to_takeover()) co_return;
+        revoked_ = true;
+        end();
+        co_await socket_->send(typed_event("closed", {{"reason", "taken_over"}}).data);
     }
 
     Call& call_;
@@ -239,7 +248,8 @@ private:
     Session session_;
     std::int64_t after_ = 0;
     bool half_close_ = false;
-    std::optional<ScopeExit> claim_;
+    bool take_over_ = false;
+    std::unique_ptr<control::Sessions::Claim> claim_;
     std::unique_ptr<http::WebSocket> socket_;
     std::unique_ptr<control::Sessions::Guard> guard_;
 

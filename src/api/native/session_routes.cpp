@@ -142,7 +142,7 @@ void add_session_routes(Routes& routes) {
              101,
              "",
              attach_session,
-             {"after", "half_close"}},
+             {"after", "half_close", "take_over"}},
             {data, "*", one + "/proxy", "proxySession", "Pass any method, sub-path or WebSocket to a session's port",
              lenient, "", 200, "*/*", proxy_session},
             {api,

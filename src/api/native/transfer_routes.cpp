@@ -63,6 +63,7 @@ Task<std::int64_t> pass_upload(Call& call, channel::Call which, FileCall argumen
 Task<> upload_file(Call& call) {
     FileCall arguments = file_in_query(call);
     arguments.append = call.query_flag("append", false);
+    arguments.exclusive = !call.query_flag("overwrite", true);
     if (const std::optional<std::string> mode = call.query("mode")) {
         arguments.mode = parse_mode(*mode);
         if (!arguments.mode) throw invalid_field("mode", "must be octal, such as 755");
@@ -104,7 +105,7 @@ void add_transfer_routes(Routes& routes) {
                                      200,
                                      "BytesWritten",
                                      upload_file,
-                                     {"path", "user", "parents", "append", "mode"}},
+                                     {"path", "user", "parents", "append", "overwrite", "mode"}},
                                     {api, "POST", files + ":read", "readFile", "Read up to 16 MiB", 0, "FileRead", 200,
                                      raw_bytes, read_part},
                                     {api,

@@ -8,6 +8,10 @@ namespace {
 
 constexpr auto session_time = 24h;
 constexpr auto token_time = 5min;
+constexpr auto takeover_time = 10s;
+
+/// The claim that an attachment holds while it waits to take over.
+std::string takeover_of(const ProcessId& session) { return "take over " + session.str(); }
 
 Session session_of(store::Sql& sql, const Caller& caller, const SandboxId& id, const ProcessId& session) {
     store::get_sandbox(sql, caller, id);
@@ -137,9 +141,30 @@ Task<> Sessions::note_attached(Session session) {
         store::Commit::relaxed);
 }
 
-Task<std::optional<ScopeExit>> Sessions::claim(const ProcessId& session) {
+Task<std::unique_ptr<Sessions::Claim>> Sessions::claim(ProcessId session, bool take_over) {
+    const std::string name = "attach " + session.str();
     // Another replica may only just have lost its client.
-    return claims_.take("attach " + session.str(), context_.capabilities.peers ? context_.clock.after(1s) : Deadline());
+    std::optional<ScopeExit> held =
+        co_await claims_.take(name, context_.capabilities.peers ? context_.clock.after(1s) : Deadline());
+    if (!held && take_over) {
+        const ScopeExit waiting = co_await claims_.share(takeover_of(session));
+        context_.changes.notify(takeover_of(session));
+        held = co_await claims_.take(name, context_.clock.after(takeover_time));
+    }
+    co_return held ? std::make_unique<Claim>(*this, session, std::move(*held)) : nullptr;
+}
+
+Sessions::Claim::Claim(Sessions& sessions, const ProcessId& session, ScopeExit held)
+    : sessions_(sessions),
+      takeover_(takeover_of(session)),
+      watch_(sessions.context_.changes, takeover_),
+      held_(std::move(held)) {}
+
+Task<bool> Sessions::Claim::yield_to_takeover() {
+    // A notice alone proves nothing: a replica that may have missed some triggers every watch.
+    if (!watch_.take() || co_await sessions_.claims_.await_free(takeover_, Deadline())) co_return false;
+    release();
+    co_return true;
 }
 
 Sessions::Guard::Guard(Sessions& sessions, const ProcessId& session, std::string key_id)

@@ -35,8 +35,25 @@ public:
     /// For a session that has no command, whose reader would do this.
     Task<> note_attached(Session session);
 
-    /// Nothing if another attachment has it.
-    Task<std::optional<ScopeExit>> claim(const ProcessId& session);
+    /// The right to be a session's one attachment.
+    class Claim {
+    public:
+        Claim(Sessions& sessions, const ProcessId& session, ScopeExit held);
+
+        /// Ask it often. Once another attachment waits to take over, it gives the claim up and returns true.
+        Task<bool> yield_to_takeover();
+
+        void release() { held_.run(); }
+
+    private:
+        Sessions& sessions_;
+        std::string takeover_;
+        Changes::Watch watch_;
+        ScopeExit held_;
+    };
+
+    /// Null if another attachment has it, and with `take_over`, if that one has not yielded in time.
+    Task<std::unique_ptr<Claim>> claim(ProcessId session, bool take_over);
 
     /// A stream holds one, to learn that its session or the API key behind it has ended. Either id may be empty.
     class Guard {

@@ -72,7 +72,8 @@ bool replace_with(const Fd& staged, const Path& path) {
 
 void copy_in_place(const Fd& staged, const Path& path, const channel::FileCall& call,
                    const std::optional<Account>& owner) {
-    const int flags = O_WRONLY | O_CREAT | O_NOCTTY | O_NONBLOCK | (call.append ? O_APPEND : O_TRUNC);
+    const int flags =
+        O_WRONLY | O_CREAT | O_NOCTTY | O_NONBLOCK | (call.append ? O_APPEND : O_TRUNC) | (call.exclusive ? O_EXCL : 0);
     const Fd file(check_path(::open(path.c_str(), flags, 0666), "write", path.native()));
     if (call.mode) check_path(::fchmod(file.get(), *call.mode), "set the mode of", path.native());
     std::string buffer(mib, '\0');

@@ -221,6 +221,21 @@ def test_an_interrupted_upload_leaves_the_old_file_and_nothing_else(sandbox):
     eventually(lambda: untouched(child))
 
 
+@pytest.mark.slow
+def test_an_upload_can_refuse_to_overwrite_even_a_file_that_appears_meanwhile(sandbox):
+    def upload(name, body):
+        return sandbox.api.request("PUT", sandbox.file_url(name, "&overwrite=false"), body).status
+
+    def overtaken():
+        # More than the buffers on the way hold, so the guest has begun to write by the end of it.
+        yield bytes(32 << 20)
+        sandbox.put("late", b"first")
+        yield b"end"
+
+    assert (upload("new", b"first"), upload("new", b"second"), upload("late", overtaken())) == (200, 409, 409)
+    assert sandbox.read("new") == sandbox.read("late") == b"first"
+
+
 def test_a_write_that_was_acknowledged_survives_a_kill(sandbox):
     sandbox.put("file", b"durable")
     sandbox.do("kill")

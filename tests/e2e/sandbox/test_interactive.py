@@ -194,6 +194,22 @@ def test_a_revoked_client_that_reads_nothing_gives_up_its_session(tenant):
     stalled.socket.close()
 
 
+@pytest.mark.slow
+def test_an_attachment_can_take_over_from_one_that_the_server_still_holds(sandbox):
+    session = sandbox.command(["cat"], stdin=True)
+    first = Attachment(sandbox, session)
+    first.send("input", b"one")
+    first.see(b"one")
+    assert sandbox.api.get(f"{sandbox.path}/processes/{session['process_id']}")["last_seq"] == first.last == 1
+    with pytest.raises(InvalidStatus, match="409"):
+        Attachment(sandbox, session)
+    second = Attachment(sandbox, session, "?after=1&take_over=true")
+    assert first.until("closed")["reason"] == "taken_over"
+    second.send("input", b"two")
+    second.send("close_stdin", seq=2)
+    assert second.until("process_exited")["exit_code"] == 0 and second.output == b"two"
+
+
 def test_a_terminal_loses_no_output_at_the_exit(sandbox):
     client = Attachment(sandbox, sandbox.command(["seq", "20000"], pty={"cols": 80, "rows": 24}))
     client.until("process_exited")

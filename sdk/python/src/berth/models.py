@@ -519,6 +519,7 @@ class ProcessInfo:
     cwd: str | None
     user: str | None
     tag: str | None
+    last_seq: int | None
     state: str
     exit_code: int | None
     exit_status: str | None

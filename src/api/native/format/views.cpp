@@ -230,6 +230,7 @@ json::object process_json(const ProcessInfo& process) {
                       {"cwd", process.cwd},
                       {"user", process.user},
                       {"tag", to_json(process.tag)},
+                      {"last_seq", std::max<std::int64_t>(process.chunks, 0)},
                       {"state", process.exit ? "exited" : "running"}};
     if (const std::optional<Exit>& exit = process.exit) {
         body.insert({{"exit_code", exit->code},
