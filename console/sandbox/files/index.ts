@@ -226,7 +226,9 @@ class Browser {
     });
     fill(
       this.content,
-      entries.length > 0 ? rows : empty("This directory is empty", "Upload files here, or copy a tree with berth cp."),
+      entries.length > 0
+        ? rows
+        : empty("This directory is empty", "Upload files here, or copy a tree with ", code("berth\u00a0cp"), "."),
       at.cursor && actions(button("Show more", () => this.showMore(at))),
     );
   }

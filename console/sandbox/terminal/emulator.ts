@@ -26,6 +26,8 @@ function offerLink(address: string): void {
   if (!/^https?:\/\//i.test(address)) return toast("That link does not lead to a web page.", true);
   const anchor = h("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, code(address));
   tell("A link from the sandbox", h("p", {}, "A program in the sandbox links to this address:"), h("p", {}, anchor));
+  // The click may have been meant only to focus the terminal, so the next Enter must not open the link.
+  anchor.closest("dialog")?.querySelector("button")?.focus();
 }
 
 interface Output {

@@ -347,6 +347,8 @@ def test_output_cannot_use_the_clipboard_open_a_page_or_freeze_the_tab(console, 
         page.mouse.click(*terminal.point_at(text))
     expect(page.get_by_role("dialog").get_by_role("link")).to_have_text("https://example.com/true")
     console.look("terminal-link")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
     assert page.context.pages == [page]
 
 
