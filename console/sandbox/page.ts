@@ -2,13 +2,15 @@
 import { get, isNotFound } from "../api";
 import { type Child, fill, h } from "../dom";
 import { sentence, short, time } from "../format";
-import type { Event as Change, Page, Sandbox } from "../types";
+import type { Event as Change, Page, Sandbox, Service } from "../types";
 import { badge, empty, heading, link, live, may, type View } from "../widgets";
 import { detailsTab } from "./details";
 import { filesTab } from "./files";
 import { historyTab } from "./history";
 import { lifecycleButtons, listPath, nameOf, noteOf, pathOf, stateOf } from "./lifecycle";
 import { networkTab } from "./network";
+import { portsTab } from "./ports";
+import { screenTab } from "./screen";
 import { terminalTab } from "./terminal";
 import { usageTab } from "./usage";
 
@@ -19,6 +21,8 @@ interface Tab {
   /** Further states in which it stays, once it is open. */
   staysIn?: string[];
   forMembers?: boolean;
+  /** It has a link only in a sandbox that runs this app. */
+  app?: string;
 }
 
 const running = ["running"];
@@ -27,7 +31,9 @@ const inMemory = ["running", "stalled", "paused", "pausing", "resuming", "suspen
 
 const tabs = new Map<string, Tab>([
   ["terminal", { show: terminalTab, opensIn: running, staysIn: inMemory, forMembers: true }],
+  ["screen", { show: screenTab, opensIn: running, staysIn: inMemory, forMembers: true, app: "desktop" }],
   ["files", { show: filesTab, opensIn: running, staysIn: ["suspending"], forMembers: true }],
+  ["ports", { show: portsTab }],
   ["usage", { show: usageTab, opensIn: ["running", "stalled", "paused"], staysIn: inMemory }],
   ["snapshots", { show: historyTab }],
   ["network", { show: networkTab }],
@@ -101,10 +107,25 @@ export function sandboxPage(outer: View, id: string, wanted = ""): Child {
     }
   }
 
-  const links = (): Child =>
-    offered.map(([path]) =>
-      h("a", { href: `#/sandboxes/${id}/${path}`, "aria-current": path === chosen && "page" }, sentence(path)),
+  const nav = h("nav", { class: "tabs", "aria-label": "Tabs" });
+  let askedForApps = false;
+
+  function showLinks(apps: Service[]): void {
+    const shown = offered.filter(([path, { app }]) => !app || path === chosen || apps.some((one) => one.name === app));
+    const linkTo = (path: string): Child =>
+      h("a", { href: `#/sandboxes/${id}/${path}`, "aria-current": path === chosen && "page" }, sentence(path));
+    fill(
+      nav,
+      shown.map(([path]) => linkTo(path)),
     );
+  }
+
+  function findApps(sandbox: Sandbox): void {
+    if (askedForApps || stateOf(sandbox) !== "running" || !may(view, "member")) return;
+    askedForApps = true;
+    get<Service[]>(`${pathOf(id)}/services`, view).then(showLinks, () => (askedForApps = false));
+  }
+
   const render = (sandbox: Sandbox | Gone): Child => {
     if ("gone" in sandbox) {
       deleted.abort();
@@ -114,13 +135,15 @@ export function sandboxPage(outer: View, id: string, wanted = ""): Child {
     name = nameOf(sandbox);
     document.title = `${name} · Berth`;
     showTab(sandbox);
+    findApps(sandbox);
     const note = stateOf(sandbox) !== "running" && noteOf(sandbox);
     return [
       heading([name, " ", badge(stateOf(sandbox))], lifecycleButtons(outer, sandbox, top.refresh, true)),
       note && h("p", { class: sandbox.state === "failed" ? "problem" : "notice", role: "status" }, note),
-      h("nav", { class: "tabs", "aria-label": "Tabs" }, links()),
+      nav,
     ];
   };
+  showLinks([]);
   const top = live(view, () => load(view, id), render, 1500);
   return [h("p", { class: "back" }, link(listPath.get(), "← Sandboxes")), top.element, body];
 }
