@@ -45,6 +45,15 @@ void make_whole(const Path& directory, const std::function<void(const Path&)>& f
     sync_path(directory.parent_path());
 }
 
+/// The lock is for all builds in that folder, so a finished one is used without it.
+void make_once(const Path& directory, const std::function<void(std::string)>& progress,
+               const std::function<void(const Path&)>& fill) {
+    if (fs::exists(directory)) return;
+    fs::create_directories(directory.parent_path());
+    const Fd lock = wait_for_lock(directory.parent_path() / "lock", progress);
+    if (!fs::exists(directory)) make_whole(directory, fill);
+}
+
 Path build_script() { return program_directory() / "berth-build-base"; }
 
 void run_script(const std::vector<std::string>& arguments, const std::function<void(std::string)>& progress) {
@@ -79,18 +88,14 @@ Path cached_built_in_disk(const Path& cache_dir, const std::string& name) {
     // In a directory of its own, so that its lock keeps no server from starting.
     const Path cached = cache_dir / name / cached_base_template(cache_dir).filename();
     const auto progress = [&](const std::string& step) { log::info(name + " template: " + step); };
-    fs::create_directories(cached.parent_path());
-    const Fd lock = wait_for_lock(cached.parent_path() / "lock", progress);
-    if (!fs::exists(cached)) make_whole(cached, [&](const Path& into) { run_script({into, name}, progress); });
+    make_once(cached, progress, [&](const Path& into) { run_script({into, name}, progress); });
     return cached / "root.ext4";
 }
 
 BaseInstaller::Built BaseInstaller::build() const {
     fs::create_directory(installed_.parent_path());
     if (!fs::exists(installed_)) {
-        fs::create_directories(cached_.parent_path());
-        const Fd lock = wait_for_lock(cached_.parent_path() / "lock", progress);
-        if (!fs::exists(cached_)) make_whole(cached_, [&](const Path& into) { build_into(into, progress); });
+        make_once(cached_, progress, [&](const Path& into) { build_into(into, progress); });
         progress("copying the base template into the storage pool");
         make_whole(installed_, [&](const Path& into) {
             for (const std::string& file : list_directory(cached_))
