@@ -1,11 +1,12 @@
-// What the gateways have decided, and the way from a denial to a rule.
-import { call, get, perform, send } from "../api";
-import { ask } from "../dialogs";
+// What the gateways have decided.
+import { get } from "../api";
 import { type Child, h } from "../dom";
-import { parseRule, rule, short, time } from "../format";
-import { pathOf } from "../sandbox/lifecycle";
-import type { AuditRecord, NetworkPolicy, Page } from "../types";
-import { actions, badge, button, code, empty, heading, link, live, may, table, toast, type View } from "../widgets";
+import { Filters } from "../filters";
+import { short, time } from "../format";
+import { askToAllow } from "../network/allow";
+import type { AuditRecord, Page } from "../types";
+import { actions, badge, button, code, empty, heading, link, live, may, table, type View } from "../widgets";
+import { intro } from "./parts";
 
 const verdicts: Record<string, string> = {
   egress_allowed: "allowed",
@@ -14,84 +15,72 @@ const verdicts: Record<string, string> = {
   secret_rate_limited: "limited",
 };
 
-/** The narrowest rule for what was tried. */
-function ruleFor({ host, port, protocol, method, path, reason }: AuditRecord): string {
-  const name = host ?? "";
-  if (!port || protocol === "dns") return name;
-  // Its host has rules by request, which a rule for all of it would undo.
-  if (reason?.startsWith(`no rule allows ${method} `)) return `${method} ${name}:${port}${path}`;
-  return protocol === "tcp" || protocol === "udp" ? `${protocol}://${name}:${port}` : `${name}:${port}`;
+/** A pasted URL, or a host with its port, stands for its host. */
+const hostIn = (text: string): string => text.replace(/^\w+:\/\//, "").replace(/(:\d+)?(\/.*)?$/, "");
+
+function sandboxCell({ sandbox_id: id, sandbox_name: name, sandbox_exists: exists }: AuditRecord): Child {
+  if (!id) return null;
+  if (!exists) return [short(id), h("small", {}, "deleted, or a build")];
+  return [link(`sandboxes/${id}/network`, name ?? short(id)), name && h("small", {}, short(id))];
 }
 
-async function allow(id: string, text: string): Promise<void> {
-  const added = parseRule(text);
-  // Its own, so that its profiles' rules are not copied into it.
-  const current = await send("GET", `${pathOf(id)}/network-policy?own=true`);
-  const policy = (await current.json()) as NetworkPolicy;
-  if (!policy.egress.allow?.some((one) => rule(one) === rule(added))) (policy.egress.allow ??= []).push(added);
-  const headers = { "If-Match": current.headers.get("ETag") ?? "" };
-  await perform("PATCH", pathOf(id), { network_policy: { mode: "set", policy } }, { headers });
-  const question = { sandbox_id: id, url: text };
-  const check = await call<{ allowed: boolean; reason: string }>("POST", "/v1/network-policy:check", question).catch(
-    () => null,
-  );
-  if (check && !check.allowed) toast(`The rule is added, but another comes first: ${check.reason}`, true);
-  else toast(`${text} is now allowed for ${short(id)}.`);
-}
-
-function askToAllow(record: AuditRecord): void {
-  const id = record.sandbox_id ?? "";
-  ask({
-    title: "Allow this destination?",
-    text: `The sandbox ${short(id)} chose this name. Once it is allowed, the sandbox can send anything there.`,
-    fields: { rule: { label: "Rule", value: ruleFor(record), attributes: { required: true } } },
-    verb: "Add the rule",
-    submit: (values) => allow(id, values.rule.trim()),
-  });
-}
-
-export function egressLog(view: View, only = ""): Child {
-  const choices = Object.entries(verdicts).map(([kind, word]) => h("option", { value: kind }, `Only ${word}`));
-  const kinds = h(
-    "select",
-    { "aria-label": "Decision" },
-    h("option", { value: Object.keys(verdicts).join() }, "Any decision"),
-    choices,
-  );
-  const cursors: string[] = [];
-  const load = (): Promise<Page<AuditRecord>> =>
-    get(
-      `/v1/audit?limit=50&kind=${kinds.value}&sandbox_id=${only}${cursors.length > 0 ? `&cursor=${cursors.at(-1) ?? ""}` : ""}`,
-    );
+/** `only` narrows the log for good, to one sandbox or to the uses of one secret. */
+export function egressLog(view: View, only: { sandbox_id?: string; secret?: string } = {}): Child {
+  const filters = new Filters(view, () => log.refresh());
+  const kinds = Object.keys(verdicts).filter((kind) => !only.secret || kind.startsWith("secret"));
+  const newerThan = new Map<string, string>();
+  const load = async (): Promise<[Page<AuditRecord>, string, boolean]> => {
+    const [host, sandbox, decision, cursor] = ["host", "sandbox", "decision", "cursor"].map((one) => filters.get(one));
+    const kind = decision ? (kinds.find((one) => verdicts[one] === decision) ?? decision) : kinds.join();
+    const wanted = { ...only, kind, host: hostIn(host), sandbox, cursor, limit: "50" };
+    const query = new URLSearchParams(Object.entries(wanted).filter(([, value]) => value));
+    return [await get<Page<AuditRecord>>(`/v1/audit?${query.toString()}`), cursor, Boolean(host + sandbox + decision)];
+  };
   const mayAllow = (one: AuditRecord): boolean =>
-    one.kind === "egress_denied" && /^[\w.-]+$/.test(one.host ?? "") && may(view, "admin");
-  const render = ({ data, next_cursor: next }: Page<AuditRecord>): Child => [
-    data.length === 0
-      ? empty("Nothing here yet", "Each lookup, connection and request of a sandbox appears as its gateway judges it.")
-      : table(data, (one) => String(one.sequence), {
-          Time: (one) => time(one.time),
-          Decision: (one) => [badge(verdicts[one.kind]), one.count > 1 && ` ×${one.count}`],
-          ...(only
-            ? {}
-            : {
-                Sandbox: (one: AuditRecord) =>
-                  one.sandbox_id && link(`sandboxes/${one.sandbox_id}/network`, short(one.sandbox_id)),
-              }),
-          Destination: (one) => [
-            code(`${one.host ?? ""}${one.port && one.protocol !== "dns" ? `:${one.port}` : ""}`),
-            h("small", {}, [one.protocol, one.method, one.path].filter(Boolean).join(" ")),
-          ],
-          Why: (one) => [one.secret ?? one.rule, one.reason && h("small", {}, one.reason)],
-          Actions: (one) => mayAllow(one) && actions(button("Allow…", () => askToAllow(one))),
-        }),
+    one.kind === "egress_denied" &&
+    one.sandbox_exists === true &&
+    /^[\w.-]+$/.test(one.host ?? "") &&
+    may(view, "admin");
+  const records = (data: AuditRecord[]): Child =>
+    table(data, (one) => String(one.sequence), {
+      Time: (one) => time(one.time),
+      Decision: (one) => [badge(verdicts[one.kind] ?? one.kind), one.count > 1 && ` ×${one.count}`],
+      ...(!only.sandbox_id && { Sandbox: sandboxCell }),
+      Destination: (one) => [
+        code(`${one.host ?? ""}${one.port && one.protocol !== "dns" ? `:${one.port}` : ""}`),
+        h("small", {}, [one.protocol, one.method, one.path].filter(Boolean).join(" ")),
+      ],
+      Why: (one) => [one.secret ? `the secret ${one.secret}` : one.rule, one.reason && h("small", {}, one.reason)],
+      ...(data.some(mayAllow) && {
+        Actions: (one: AuditRecord) => mayAllow(one) && actions(button("Allow…", () => askToAllow(one))),
+      }),
+    });
+  const nothing = (filtered: boolean): Child => {
+    if (filtered) return empty("No record matches", "The search covers the whole log, as far back as it is kept.");
+    return only.secret
+      ? empty("Not used yet", "Each request that gets this secret appears here.")
+      : empty("Nothing here yet", "Each lookup, connection and request of a sandbox appears as its gateway judges it.");
+  };
+  const turnTo = (cursor: string): void => filters.set({ cursor });
+  const render = ([{ data, next_cursor: next }, cursor, filtered]: Awaited<ReturnType<typeof load>>): Child => [
+    data.length === 0 ? nothing(filtered) : records(data),
     actions(
-      cursors.length > 0 && button("Newer", () => (cursors.pop(), log.refresh())),
-      next && button("Older", () => (cursors.push(next), log.refresh())),
+      cursor && button(newerThan.has(cursor) ? "Newer" : "Newest", () => turnTo(newerThan.get(cursor) ?? "")),
+      next && button("Older", () => (newerThan.set(next, cursor), turnTo(next))),
     ),
   ];
-  const log = live(view, load, render, 2000);
-  kinds.onchange = () => ((cursors.length = 0), log.refresh());
-  return [h("div", { class: "actions bar" }, kinds), log.element];
+  const log = live(view, load, render);
+  const decisions = kinds.map((kind): [string, string] => [verdicts[kind], `Only ${verdicts[kind]}`]);
+  const bar = [
+    filters.search("host", "Host", "Search by host"),
+    !only.sandbox_id && filters.search("sandbox", "Sandbox", "Search by sandbox: its name or id"),
+    filters.select("decision", "Decision", [["", "Any decision"], ...decisions]),
+  ];
+  return [h("div", { class: "actions bar" }, bar), log.element];
 }
 
-export const egressPage = (view: View): Child => [heading("Egress log"), egressLog(view)];
+export const egressPage = (view: View): Child => [
+  heading("Egress log"),
+  intro("What sandboxes have tried to reach, and what their gateways decided."),
+  egressLog(view),
+];

@@ -1,123 +1,105 @@
-// Templates, their releases, and their builds with logs.
-import { all, call, get, stream } from "../api";
-import { ask, guarded } from "../dialogs";
+// Templates and their releases.
+import { all, call, get, isNotFound } from "../api";
+import { guarded } from "../dialogs";
 import { type Child, h } from "../dom";
-import { parseRules, short, size, time } from "../format";
+import { Filters } from "../filters";
+import { mebibytes, size, time } from "../format";
 import type { Build, Page, Template } from "../types";
-import {
-  actions,
-  badge,
-  button,
-  code,
-  empty,
-  facts,
-  heading,
-  link,
-  live,
-  may,
-  problem,
-  table,
-  type View,
-} from "../widgets";
+import { actions, badge, button, code, empty, heading, link, live, may, table, type View } from "../widgets";
+import { askForBuild, canRepeat, templatePath } from "./build_form";
+import { buildList, buildPage } from "./builds";
+import { ADMIN, back, digest, intro, muted, section } from "./parts";
 
-const adminPath = (name: string): string => `/admin/api/v1/templates/${encodeURIComponent(name)}`;
-const back = (path: string, title: string): Child => h("p", { class: "back" }, link(path, `← ${title}`));
+const allTemplates = (): Promise<Template[]> => all<Template>("/v1/templates?include_unbuilt=true");
 
-function askForBuild(known = ""): void {
-  ask({
-    title: "Build a template",
-    fields: {
-      name: { label: "Name", value: known, attributes: { required: true } },
-      dockerfile: {
-        label: "Dockerfile",
-        lines: 8,
-        value: "FROM base\nRUN echo hello >/etc/motd\n",
-        help: "To COPY files of yours, use berth template build.",
-      },
-      allow: { label: "Hosts that its steps may reach" },
-    },
-    verb: "Build",
-    async submit({ name, dockerfile, allow }) {
-      const policy = allow.trim() ? { egress: { default_action: "deny", allow: parseRules(allow) } } : null;
-      const build = await call<Build>("POST", `${adminPath(name.trim())}/builds`, {
-        dockerfile,
-        network_policy: policy,
-      });
-      location.hash = `#/templates/${name.trim()}/${build.job_id}`;
-    },
-  });
+/** A built-in template has no record of its own until its first build. */
+async function loadTemplate(name: string): Promise<Template> {
+  try {
+    return await get<Template>(`/v1/templates/${name}`);
+  } catch (error) {
+    const unbuilt = isNotFound(error) && (await allTemplates()).find((one) => one.name === name);
+    if (unbuilt) return unbuilt;
+    throw error;
+  }
 }
 
-function buildPage(view: View, name: string, job: string): Child {
-  const path = `${adminPath(name)}/builds/${job}`;
-  const log = h("pre", { class: "log", tabindex: 0, "aria-label": "Build log" });
-  const render = (build: Build): Child => [
-    heading(
-      [`Build ${short(job)} `, badge(build.state)],
-      ["pending", "running"].includes(build.state) && button("Cancel", () => call("POST", `${path}:cancel`)),
-    ),
-    build.error && problem(build.error),
-    facts({ Started: time(build.created_at), Steps: `${build.steps_run} run, ${build.steps_cached} cached` }),
-  ];
-  const take = ({ text }: { text?: string }): void => {
-    const atEnd = log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
-    if (text !== undefined) log.append(`${text}\n`);
-    if (atEnd) log.scrollTop = log.scrollHeight;
-  };
-  stream(`${path}/logs`, take, view).catch((error: unknown) => log.after(problem(error)));
-  return [back(`templates/${name}`, name), live(view, () => get<Build>(path), render, 1500).element, log];
+const titleOf = (one: Template, name: Child): Child => [name, one.built_in && [" ", badge("built in")]];
+
+async function askToRebuild(view: View, name: string): Promise<void> {
+  const { data } = await get<Page<Build>>(`${templatePath(name)}/builds?limit=1`);
+  const newest = data.length > 0 ? await get<Build>(`${ADMIN}/builds/${data[0].job_id}`) : undefined;
+  view.signal.throwIfAborted();
+  askForBuild(name, newest && canRepeat(newest) ? newest : undefined);
+}
+
+function releases({ name, variants, built_in: builtIn, build_progress: progress }: Template): Child {
+  if (variants.length > 0) {
+    return table(variants, (one) => one.content_hash, {
+      Digest: (one) => code(digest(one.content_hash)),
+      Tags: (one) => one.tags.join(", "),
+      Size: (one) => [size(one.resources), h("small", {}, `${mebibytes(one.resources.disk_mib)} of disk`)],
+      Built: (one) => time(one.built_at),
+    });
+  }
+  if (progress) return empty("It is being built", code(progress));
+  if (!builtIn) return empty("No release", "No build of it has succeeded.");
+  const command = code(`berth create -t ${name}`);
+  return empty("Not built yet", "The first sandbox that asks for it builds it, which takes some minutes: ", command);
 }
 
 function templatePage(view: View, name: string): Child {
-  const releases = ({ variants }: Template): Child =>
-    variants.length === 0
-      ? empty("No release", "No build of it has succeeded.")
-      : table(variants, (one) => one.content_hash, {
-          Digest: (one) => code(one.content_hash.replace("sha256:", "").slice(0, 12)),
-          Tags: (one) => one.tags.join(", "),
-          Size: (one) => size(one.resources),
-          Built: (one) => time(one.built_at),
-        });
-  const builds = ({ data }: Page<Build>): Child =>
-    data.length === 0
-      ? h("p", { class: "muted" }, "None.")
-      : table(data, (one) => one.job_id, {
-          Build: (one) => link(`templates/${name}/${one.job_id}`, short(one.job_id)),
-          State: (one) => badge(one.state),
-          Started: (one) => time(one.created_at),
-          Error: (one) => one.error,
-        });
-  const editable = may(view, "admin") && name !== "base";
+  const render = (one: Template): Child => [
+    heading(
+      titleOf(one, name),
+      may(view, "admin") && !one.built_in && button("New build", () => askToRebuild(view, name), "primary"),
+    ),
+    one.description && intro(one.description),
+    section("Releases"),
+    releases(one),
+  ];
   return [
     back("templates", "Templates"),
-    heading(name, editable && button("New build", () => askForBuild(name), "primary")),
-    h("h2", {}, "Releases"),
-    live(view, () => get<Template>(`/v1/templates/${name}`), releases).element,
-    editable && [
-      h("h2", {}, "Builds"),
-      live(view, () => get<Page<Build>>(`${adminPath(name)}/builds`), builds).element,
-    ],
+    live(view, () => loadTemplate(name), render).element,
+    may(view, "admin") && name !== "base" && [section("Builds"), buildList(view, name)],
   ];
 }
 
-export function templatesPage(view: View, [name, job]: string[]): Child {
-  if (name) return job ? buildPage(view, name, job) : templatePage(view, name);
-  const remove = (one: Template): Promise<void> => call("DELETE", adminPath(one.name)).then(list.refresh);
+function templateList(view: View): Child {
+  const remove = (one: Template): Promise<void> => call("DELETE", templatePath(one.name)).then(list.refresh);
+  const mayRemove = (one: Template): boolean =>
+    may(view, "admin") && one.name !== "base" && (!one.built_in || one.variants.length > 0);
   const render = (templates: Template[]): Child =>
     table(templates, (one) => one.name, {
-      Template: (one) => [link(`templates/${one.name}`, one.name), h("small", {}, one.description)],
-      Releases: (one) => one.variants.length,
+      Template: (one) => [titleOf(one, link(`templates/${one.name}`, one.name)), h("small", {}, one.description)],
+      Releases: (one) => one.variants.length || muted(one.built_in ? "Not built yet" : "None"),
       Tags: (one) => one.variants.flatMap((release) => release.tags).join(", "),
       Actions: (one) =>
-        may(view, "admin") &&
-        one.name !== "base" &&
+        mayRemove(one) &&
         actions(
           guarded("Delete", one.name, "Its releases go. Sandboxes made from it are not affected.", () => remove(one)),
         ),
     });
-  const list = live(view, () => all<Template>("/v1/templates"), render);
+  const list = live(view, allTemplates, render);
+  return list.element;
+}
+
+export function templatesPage(view: View, [name, job]: string[]): Child {
+  if (name) return job ? buildPage(view, name, job) : templatePage(view, name);
+  if (!may(view, "admin")) return [heading("Templates"), templateList(view)];
+  const showsBuilds = new Filters(view, () => undefined).get("tab") === "builds";
+  const tab = (path: string, title: string, current: boolean): Child =>
+    h("a", { href: `#/${path}`, "aria-current": current && "page" }, title);
   return [
-    heading("Templates", may(view, "admin") && button("New template", () => askForBuild(), "primary")),
-    list.element,
+    heading(
+      "Templates",
+      button("New template", () => askForBuild(), "primary"),
+    ),
+    h(
+      "nav",
+      { class: "tabs", "aria-label": "Tabs" },
+      tab("templates", "All templates", !showsBuilds),
+      tab("templates?tab=builds", "Builds", showsBuilds),
+    ),
+    showsBuilds ? buildList(view) : templateList(view),
   ];
 }
