@@ -42,14 +42,15 @@ function warn(text: string, obstacles: Obstacle[]): void {
   );
 }
 
-async function reportOutcome(record: AuditRecord, text: string, sandbox: string): Promise<() => void> {
+async function reportOutcome(record: AuditRecord, text: string, sandbox: string): Promise<void> {
   try {
     const question = { sandbox_id: record.sandbox_id, rule: text };
     const { obstacles = [] } = await call<PolicyDecision>("POST", "/v1/network-policy:check", question);
     const found = obstacles.length > 0 ? obstacles : refusalOfAddress(record);
-    return () => (found.length > 0 ? warn(text, found) : toast(`${text} is now allowed for ${sandbox}.`));
+    if (found.length > 0) warn(text, found);
+    else toast(`${text} is now allowed for ${sandbox}.`);
   } catch (error) {
-    return () => toast(`The rule is added, but whether another blocks it is unknown. ${messageOf(error)}`, true);
+    toast(`The rule is added, but whether another blocks it is unknown. ${messageOf(error)}`, true);
   }
 }
 
@@ -63,7 +64,8 @@ export function askToAllow(record: AuditRecord): void {
       rule: {
         label: "Rule",
         value: ruleFor(record),
-        api: ["allow"],
+        api: ["domain", "wildcard_domain", "ip", "cidr", "ports", "methods", "paths", "protocol"],
+        about: /egress\.allow/,
         help: "Such as example.com, *.example.com or GET example.com/docs.",
         attributes: { required: true },
       },
@@ -75,8 +77,7 @@ export function askToAllow(record: AuditRecord): void {
       await changePolicy(id, ({ egress }) => {
         if (!egress.allow?.some((one) => rule(one) === rule(added))) (egress.allow ??= []).push(added);
       });
-      // Once the form has closed, so that the focus returns to the page afterwards.
-      setTimeout(await reportOutcome(record, rule(added), sandbox));
+      await reportOutcome(record, rule(added), sandbox);
     },
   });
 }

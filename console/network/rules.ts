@@ -22,7 +22,7 @@ export function fromLines(text: string, earlier: Destination[] = []): Destinatio
 function ruleItem({ methods, paths, ...place }: Destination): Child {
   const requests = [
     h("span", { class: "methods" }, methods?.join(", ") ?? "any method"),
-    paths ? [" under", paths.map((path) => [" ", code(path)])] : " on any path",
+    paths ? [" under", paths.map((path, index) => [index > 0 ? ", " : " ", code(path)])] : " on any path",
   ];
   return h("li", {}, code(rule(place)), (methods ?? paths) && h("small", {}, requests));
 }

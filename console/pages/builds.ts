@@ -39,7 +39,7 @@ export function buildList(view: View, template?: string): Child {
     const query = new URLSearchParams({ limit: "25", ...(template && { template }), ...(cursor && { cursor }) });
     return [await get<Page<Build>>(`${ADMIN}/builds?${query.toString()}`), cursor];
   };
-  const render = ([{ data, next_cursor: next }, cursor]: [Page<Build>, string]): Child => [
+  const render = ([{ data, next_cursor: next }]: [Page<Build>, string]): Child => [
     data.length === 0
       ? empty("No builds", "A build is listed for 30 days.")
       : table(data, (one) => one.job_id, {
@@ -51,10 +51,7 @@ export function buildList(view: View, template?: string): Child {
             one.content_hash ? code(digest(one.content_hash)) : h("small", { class: "brief" }, one.error),
           Actions: (one) => isUnderWay(one) && actions(cancelButton(one, list.refresh)),
         }),
-    actions(
-      cursor && button("Newest", () => filters.set({ cursor: "" })),
-      next && button("Older", () => filters.set({ cursor: next })),
-    ),
+    filters.pager(next),
   ];
   const list = live(view, load, render);
   return list.element;

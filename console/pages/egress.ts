@@ -24,11 +24,15 @@ function sandboxCell({ sandbox_id: id, sandbox_name: name, sandbox_exists: exist
   return [link(`sandboxes/${id}/network`, name ?? short(id)), name && h("small", {}, short(id))];
 }
 
+function causeOf({ secret, rule }: AuditRecord): Child {
+  if (secret) return `The secret ${secret}`;
+  return rule?.startsWith("default_action") ? "The policy's default" : rule && code(rule);
+}
+
 /** `only` narrows the log for good, to one sandbox or to the uses of one secret. */
 export function egressLog(view: View, only: { sandbox_id?: string; secret?: string } = {}): Child {
   const filters = new Filters(view, () => log.refresh());
   const kinds = Object.keys(verdicts).filter((kind) => !only.secret || kind.startsWith("secret"));
-  const newerThan = new Map<string, string>();
   const load = async (): Promise<[Page<AuditRecord>, string, boolean]> => {
     const [host, sandbox, decision, cursor] = ["host", "sandbox", "decision", "cursor"].map((one) => filters.get(one));
     const kind = decision ? (kinds.find((one) => verdicts[one] === decision) ?? decision) : kinds.join();
@@ -50,7 +54,7 @@ export function egressLog(view: View, only: { sandbox_id?: string; secret?: stri
         code(`${one.host ?? ""}${one.port && one.protocol !== "dns" ? `:${one.port}` : ""}`),
         h("small", {}, [one.protocol, one.method, one.path].filter(Boolean).join(" ")),
       ],
-      Why: (one) => [one.secret ? `the secret ${one.secret}` : one.rule, one.reason && h("small", {}, one.reason)],
+      Why: (one) => [causeOf(one), one.reason && h("small", {}, one.reason)],
       ...(data.some(mayAllow) && {
         Actions: (one: AuditRecord) => mayAllow(one) && actions(button("Allow…", () => askToAllow(one))),
       }),
@@ -61,13 +65,9 @@ export function egressLog(view: View, only: { sandbox_id?: string; secret?: stri
       ? empty("Not used yet", "Each request that gets this secret appears here.")
       : empty("Nothing here yet", "Each lookup, connection and request of a sandbox appears as its gateway judges it.");
   };
-  const turnTo = (cursor: string): void => filters.set({ cursor });
-  const render = ([{ data, next_cursor: next }, cursor, filtered]: Awaited<ReturnType<typeof load>>): Child => [
+  const render = ([{ data, next_cursor: next }, , filtered]: Awaited<ReturnType<typeof load>>): Child => [
     data.length === 0 ? nothing(filtered) : records(data),
-    actions(
-      cursor && button(newerThan.has(cursor) ? "Newer" : "Newest", () => turnTo(newerThan.get(cursor) ?? "")),
-      next && button("Older", () => (newerThan.set(next, cursor), turnTo(next))),
-    ),
+    filters.pager(next),
   ];
   const log = live(view, load, render);
   const decisions = kinds.map((kind): [string, string] => [verdicts[kind], `Only ${verdicts[kind]}`]);

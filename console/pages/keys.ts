@@ -45,13 +45,19 @@ function askForKey(view: View, org: Org, refresh: () => unknown): void {
       surface: {
         label: "APIs",
         api: ["allowed_surfaces"],
+        width: "half",
         choices: [
           ["", "Berth's and E2B's"],
           ["native", "Only Berth's"],
           ["e2b", "Only E2B's"],
         ],
       },
-      rate: { label: "Requests a second", api: ["requests_per_second"], attributes: wholeNumber(1, "No limit") },
+      rate: {
+        label: "Requests a second",
+        api: ["requests_per_second"],
+        width: "half",
+        attributes: wholeNumber(1, "No limit"),
+      },
     },
     verb: "Create",
     async submit({ name, role, scope, expiry, surface, rate }, signal) {
@@ -68,8 +74,7 @@ function askForKey(view: View, org: Org, refresh: () => unknown): void {
         () => call<IssuedApiKey>("POST", pathOf(org), body),
         (made) => call("DELETE", `${pathOf(org)}/${made.api_key.id}`),
       );
-      // Once the form has closed, so that the focus returns to the page afterwards.
-      setTimeout(() => showKey(issued));
+      showKey(issued);
       void refresh();
     },
   });

@@ -29,6 +29,7 @@ function limitFields(org?: Org) {
     label,
     value: String(value ?? ""),
     api: [api],
+    width: "half",
     attributes: wholeNumber(least, "No limit"),
   });
   return {

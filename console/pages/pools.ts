@@ -26,16 +26,16 @@ const countField = (value: number): Field => ({
 
 async function askForPool(refresh: () => unknown): Promise<void> {
   const templates = (await all<Template>("/v1/templates")).filter((one) => one.variants.length > 0);
-  const usual = wholeNumber(1, "The template's");
+  const usual = wholeNumber(1, "Default");
   ask({
     title: "New pool",
     text: "A create takes a VM from the pool if it asks for the same template and size.",
     fields: {
       template: { label: "Template", choices: templates.map((one) => one.name), value: "base", api: ["template_name"] },
       count: countField(2),
-      vcpu: { label: "vCPUs", attributes: usual },
-      memory: { label: "Memory, in MiB", api: ["memory_mib"], attributes: usual },
-      disk: { label: "Disk, in MiB", api: ["disk_mib"], attributes: usual },
+      vcpu: { label: "vCPUs", attributes: usual, width: "third" },
+      memory: { label: "Memory, in MiB", api: ["memory_mib"], attributes: usual, width: "third" },
+      disk: { label: "Disk, in MiB", api: ["disk_mib"], attributes: usual, width: "third" },
     },
     verb: "Create",
     async submit({ template, count, vcpu, memory, disk }, signal) {

@@ -12,13 +12,13 @@ type Profile = EgressProfile & { name: string };
 const PATH = `${ADMIN}/egress-profiles`;
 
 const ruleFields = (profile?: Profile): Record<"allow" | "exempt", Field> => ({
-  allow: { label: "Allowed", lines: 6, value: toLines(profile?.allow), help: RULES_HELP },
+  allow: { label: "Allow rules", lines: 6, value: toLines(profile?.allow), help: RULES_HELP },
   exempt: {
-    label: "Not decrypted",
+    label: "Exemptions",
     lines: 2,
     value: toLines(profile?.tls_interception_exemptions),
     api: ["tls_interception_exemptions"],
-    help: "Hosts with pinned or client certificates. Listing one here does not allow it.",
+    help: "Hosts whose TLS is not decrypted, for pinned or client certificates. An exemption allows nothing.",
   },
 });
 

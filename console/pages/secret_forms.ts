@@ -1,7 +1,7 @@
 // The forms that store, rotate and edit a secret.
 import { call, get } from "../api";
 import { ask, type Field, FieldError, undoable } from "../dialogs";
-import { words } from "../format";
+import { duration, words } from "../format";
 import type { Caller, ChangeSecret, OAuthClient, Secret } from "../types";
 import { code, may, type View } from "../widgets";
 import { conflictIn, wholeNumber } from "./parts";
@@ -19,13 +19,6 @@ type Values = Record<string, string>;
 
 export const kindOf = (secret: Secret): Kind => secret.reference?.store ?? (secret.kind as Kind);
 
-/** The server gives it in seconds, such as 3600s for what was typed as 1h. */
-export function periodOf(duration: string): string {
-  const seconds = Number(duration.replace(/s$/, ""));
-  const whole = Object.entries({ d: 86400, h: 3600, m: 60 }).find(([, length]) => seconds % length === 0);
-  return whole ? `${seconds / whole[1]}${whole[0]}` : duration;
-}
-
 const required = { required: true };
 
 /** A text area, since an input would turn a pasted line break into a space, and a wrong value would be stored. */
@@ -37,12 +30,14 @@ const awsFields = (secret?: Secret): Record<string, Field> => ({
   session_token: credential("Session token", { help: "Only for temporary keys. Berth does not renew it." }),
   services: {
     label: "Services",
+    width: "half",
     value: secret?.aws?.services.join(" "),
     help: "Those that it may sign for, such as s3 bedrock. * stands for any.",
     attributes: required,
   },
   regions: {
     label: "Regions",
+    width: "half",
     value: secret?.aws?.regions.join(" "),
     help: "Such as eu-west-1, or *.",
     attributes: required,
@@ -61,8 +56,8 @@ const oauthFields = (client?: OAuthClient): Record<string, Field> => ({
     help: client ? "Empty keeps the one that it has, if any." : "Without one, Berth uses the client credentials grant.",
   }),
   scopes: { label: "OAuth scopes", value: client?.scopes?.join(" "), help: "With spaces between." },
-  audience: { label: "Audience", value: client?.audience },
-  resource: { label: "Resource", value: client?.resource },
+  audience: { label: "Audience", width: "half", value: client?.audience },
+  resource: { label: "Resource", width: "half", value: client?.resource },
   authentication: {
     label: "Client authentication",
     value: client?.authentication,
@@ -150,31 +145,34 @@ const hostsField = (secret?: Secret): Field => ({
   attributes: { required: secret?.hosts.length !== 0 },
 });
 
-const limitFields = (when: (values: Values) => boolean, secret?: Secret): Record<string, Field> => ({
+const limitFields = (secret?: Secret, section?: string): Record<string, Field> => ({
   headers: {
     label: "Headers",
     value: secret?.headers?.join(" "),
     help: "The only ones that it may go in. Empty: the usual authentication headers.",
-    when,
+    section,
   },
   query_parameters: {
     label: "Query parameters",
     value: secret?.query_parameters?.join(" "),
     help: "Those of a URL that it may go in too. Hosts tend to log URLs.",
-    when,
+    section,
   },
   requests: {
     label: "Rate limit, in requests",
     value: String(secret?.rate_limit?.requests ?? ""),
     attributes: wholeNumber(1, "No limit"),
-    when,
+    width: "half",
+    section,
   },
   per: {
-    label: "Period of the rate limit",
-    value: periodOf(secret?.rate_limit?.per ?? "1m"),
+    label: "Period",
+    value: duration(secret?.rate_limit?.per ?? "1m"),
     help: "Such as 1m or 24h.",
     attributes: required,
     when: (values) => values.requests !== "",
+    width: "half",
+    section,
   },
 });
 
@@ -195,7 +193,7 @@ async function storePaths(view: View): Promise<string[]> {
 
 export async function askForSecret(view: View, refresh: () => unknown): Promise<void> {
   const offered = Object.entries(kinds).filter(([, label]) => may(view, "admin") || !label.startsWith("Reference"));
-  const wantsLimits = (values: Values): boolean => values.limited !== "";
+  const section = "Scope, headers and rate limit";
   ask<string>({
     title: "New secret",
     text: "A sandbox sees only a placeholder. Its gateway puts the secret in on the way to these hosts.",
@@ -204,14 +202,13 @@ export async function askForSecret(view: View, refresh: () => unknown): Promise<
       kind: { label: "Kind", choices: offered },
       ...contentFields((values) => values.kind, await storePaths(view)),
       hosts: hostsField(),
-      limited: { label: "Set its scope, headers or rate limit", checkbox: true },
       scope: {
         label: "Scope",
         value: view.caller.api_key.scope,
         help: "Sandboxes at or below this path can use it.",
-        when: wantsLimits,
+        section,
       },
-      ...limitFields(wantsLimits),
+      ...limitFields(undefined, section),
     },
     verb: "Store",
     async submit(given, signal) {
@@ -243,7 +240,7 @@ export async function askToEdit(view: View, secret: Secret, refresh: () => unkno
     title: `Edit ${secret.name}`,
     fields: {
       hosts: hostsField(secret),
-      ...limitFields(() => true, secret),
+      ...limitFields(secret),
       again: {
         label: "Give the secret again",
         help: "Adding a host or a query parameter takes that, and so does changing its headers.",

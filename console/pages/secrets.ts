@@ -2,17 +2,17 @@
 import { all, call, get } from "../api";
 import { guarded } from "../dialogs";
 import { type Child, fill, h } from "../dom";
-import { time } from "../format";
+import { duration, time } from "../format";
 import type { Secret } from "../types";
 import { actions, button, code, empty, facts, heading, link, live, may, table, type View } from "../widgets";
 import { egressLog } from "./egress";
 import { back, codes, intro, muted, section } from "./parts";
-import { askForSecret, askToEdit, askToRotate, kindOf, kinds, periodOf } from "./secret_forms";
+import { askForSecret, askToEdit, askToRotate, kindOf, kinds } from "./secret_forms";
 
 const hostsOf = (secret: Secret): Child => codes(secret.hosts) || muted("Where a policy's rule sends it");
 
 const rateOf = ({ rate_limit: limit }: Secret): string | null =>
-  limit && `${limit.requests} requests in ${periodOf(limit.per)}`;
+  limit && `${limit.requests} requests in ${duration(limit.per)}`;
 
 function controls(view: View, secret: Secret, refresh: () => unknown, revoked = refresh): Child {
   return (
