@@ -44,6 +44,8 @@ class Browser {
   private listing: Listing | null = null;
   /** The move to another directory or file that is under way. A newer one cancels it. */
   private move: AbortController | null = null;
+  /** Where that move leads, so that a Refresh or a change of user goes there too. */
+  private target: Path | null = null;
   private typedDuringMove = false;
   private refreshes = 0;
   private readonly filters: Filters;
@@ -96,7 +98,8 @@ class Browser {
   }
 
   private reload(): Promise<void> {
-    return this.navigate((signal) => this.visit(this.files, this.listing?.directory ?? this.pathInUrl(), signal));
+    const known = this.target ?? this.listing?.directory;
+    return this.navigate((signal) => this.visit(this.files, known ?? this.pathInUrl(), signal));
   }
 
   private go(files: GuestFiles, directory: Path): Promise<void> {
@@ -119,6 +122,7 @@ class Browser {
   /** Lists a directory, or shows a file over the list of its directory. */
   private async visit(files: GuestFiles, path: Path, signal: AbortSignal): Promise<void> {
     const wanted = path.startsWith("/") ? normalize(path) : path;
+    this.target = wanted;
     const entry = await files.stat(wanted, signal).catch((error: unknown) => {
       throw isNotFound(error) ? new Error(`“${textOf(wanted)}” does not exist.`) : error;
     });
@@ -131,6 +135,7 @@ class Browser {
   /** A row may be far below the address field, so its failure is shown in a dialog. */
   private open(at: Listing, entry: FileEntry): Promise<void> {
     const work = async (signal: AbortSignal): Promise<void> => {
+      this.target = pathIn(entry);
       const found = await at.files.resolve(entry, signal);
       if (found.file_type !== "directory") return preview(at, entry, found, signal);
       await this.list(at.files, pathIn(entry), signal);
@@ -142,6 +147,7 @@ class Browser {
   private async navigate(work: (signal: AbortSignal) => Promise<void>, report = this.complain): Promise<void> {
     this.move?.abort();
     const move = (this.move = new AbortController());
+    this.target = null;
     this.typedDuringMove = false;
     fill(this.trouble);
     this.describe();
@@ -152,7 +158,7 @@ class Browser {
       if (this.listing) this.user.value = this.listing.files.user;
       report(error);
     }
-    if (this.move === move) this.move = null;
+    if (this.move === move) this.move = this.target = null;
     this.describe();
   }
 
@@ -163,6 +169,7 @@ class Browser {
   };
 
   private async list(files: GuestFiles, directory: Path, signal: AbortSignal): Promise<void> {
+    this.target = directory;
     const { entries, next_cursor: cursor } = await files.list(directory, signal);
     signal.throwIfAborted();
     if (!this.typedDuringMove) this.address.value = textOf(directory);

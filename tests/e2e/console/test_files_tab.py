@@ -215,6 +215,14 @@ def test_a_listing_that_arrives_leaves_what_is_being_typed(console, files):
     expect(files.address).to_have_value("/et")
 
 
+def test_a_change_of_user_does_not_undo_a_move_that_is_under_way(console, files):
+    console.page.route(re.compile("files:list"), lambda route: None, times=1)
+    with console.page.expect_request(re.compile("files:list")):
+        console.click("second/")
+    console.page.get_by_label("User").select_option("root")
+    files.lists(f"{files.home}/second")
+
+
 def test_a_link_opens_what_it_leads_to_or_says_that_it_is_broken(console, files):
     files.enter("/etc")
     console.click("os-release")
