@@ -17,7 +17,7 @@ export const canRepeat = (build: Build): boolean =>
 
 const settingNames: Record<string, string> = {
   build_config: "size",
-  context: "uploaded files, for a day",
+  context: "uploaded files (for a day)",
   egress_profiles: "profiles",
   publish_tags: "tags",
 };
@@ -27,7 +27,7 @@ function noteOn(settings: BuildRequest): string {
     .filter(([name, value]) => value !== null && name !== "network_policy")
     .map(([name]) => settingNames[name] ?? name.replace("_", " "));
   return [
-    kept.length > 0 ? `It keeps the earlier build's ${kept.join(", ")}.` : "",
+    kept.length > 0 ? `It keeps the earlier build's ${new Intl.ListFormat("en").format(kept)}.` : "",
     "registry_auth" in settings ? "That build's registry logins were not stored, so a private image will fail." : "",
   ].join(" ");
 }

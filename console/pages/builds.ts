@@ -49,7 +49,9 @@ export function buildList(view: View, template?: string): Child {
           Started: (one) => time(one.created_at),
           Outcome: (one) =>
             one.content_hash ? code(digest(one.content_hash)) : h("small", { class: "brief" }, one.error),
-          Actions: (one) => isUnderWay(one) && actions(cancelButton(one, list.refresh)),
+          ...(data.some(isUnderWay) && {
+            Actions: (one: Build) => isUnderWay(one) && actions(cancelButton(one, list.refresh)),
+          }),
         }),
     filters.pager(next),
   ];

@@ -81,8 +81,8 @@ function entry(spec: Spec, route: Route): HTMLElement {
 function authentication(): Child {
   const start = [
     `export BERTH_URL=${location.origin}`,
-    "read -rs BERTH_TOKEN && export BERTH_TOKEN  # paste your key",
-    'curl -sS "$BERTH_URL/v1/me" -H "Authorization: Bearer $BERTH_TOKEN"',
+    'echo "Paste your key:" && read -rs BERTH_TOKEN && export BERTH_TOKEN &&',
+    '  curl -sS "$BERTH_URL/v1/me" -H "Authorization: Bearer $BERTH_TOKEN"',
   ];
   return [
     section("Authentication"),
@@ -90,7 +90,7 @@ function authentication(): Child {
       "p",
       {},
       ["Send an API key with each request, as ", code("Authorization: Bearer KEY"), ". "],
-      "An admin makes keys on the page Keys. Set these two variables, and the examples run as they are.",
+      "An admin makes keys on the page Keys. The examples need these two variables, and curl 7.82 or later.",
     ),
     snippet("How to authenticate", start.join("\n")),
     h(

@@ -74,7 +74,7 @@ export function secretsPage(view: View, [id]: string[]): Child {
           Hosts: (one) => [hostsOf(one), one.rate_limit && h("small", {}, `at most ${rateOf(one) ?? ""}`)],
           Scope: (one) => code(one.scope),
           Changed: (one) => [time(one.updated_at), h("small", {}, `version ${one.version}`)],
-          Actions: (one) => may(view, "member") && actions(controls(view, one, list.refresh)),
+          ...(may(view, "member") && { Actions: (one: Secret) => actions(controls(view, one, list.refresh)) }),
         });
   const list = live(view, () => all<Secret>("/v1/secrets"), render);
   return [

@@ -73,11 +73,13 @@ function templateList(view: View): Child {
       Template: (one) => [titleOf(one, link(`templates/${one.name}`, one.name)), h("small", {}, one.description)],
       Releases: (one) => one.variants.length || muted(one.built_in ? "Not built yet" : "None"),
       Tags: (one) => one.variants.flatMap((release) => release.tags).join(", "),
-      Actions: (one) =>
-        mayRemove(one) &&
-        actions(
-          guarded("Delete", one.name, "Its releases go. Sandboxes made from it are not affected.", () => remove(one)),
-        ),
+      ...(templates.some(mayRemove) && {
+        Actions: (one: Template) =>
+          mayRemove(one) &&
+          actions(
+            guarded("Delete", one.name, "Its releases go. Sandboxes made from it are not affected.", () => remove(one)),
+          ),
+      }),
     });
   const list = live(view, allTemplates, render);
   return list.element;

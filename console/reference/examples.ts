@@ -77,13 +77,16 @@ export const variablesOf = (route: Route): string[] => [
   ...(takesSessionToken(route) ? ["SESSION_TOKEN"] : []),
 ];
 
+const oneLine = (value: unknown): string => JSON.stringify(value, null, 1).replace(/\n */g, " ");
+
 function bodyOptions(route: Route): string[] {
   const [type, content] = Object.entries(route.requestBody?.content ?? {}).at(0) ?? [];
   if (!content) return [];
   if (type === "application/x-tar") return [`-H 'Content-Type: ${type}' --data-binary @project.tar`];
   if (type !== "application/json") return [`-H 'Content-Type: ${type ?? ""}' --data-binary 'hello'`];
   const body = bodies[route.operationId] ?? bodies[nameOf(content.schema)] ?? {};
-  return [`--json '${JSON.stringify(body, null, 1).replace(/\n */g, " ")}'`];
+  const members = Object.entries(body).map(([name, value]) => `"${name}": ${oneLine(value)}`);
+  return [`--json '${oneLine(body).length < 80 ? oneLine(body) : `{\n    ${members.join(",\n    ")}\n  }`}'`];
 }
 
 function replyOptions(route: Route): string[] {

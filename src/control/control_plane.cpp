@@ -70,7 +70,9 @@ Task<std::string> ControlPlane::metrics_text(Caller caller) {
     census.waiting = static_cast<std::int64_t>(capacity_.size());
     census.nodes = co_await fleet_.nodes();
     for (const NodeStatus& status : census.nodes) {
-        if (status.state == "ready") census.pooled_mib += fleet_.known().at(status.node.id)->status.spare_mib;
+        const auto node = fleet_.known().find(status.node.id);
+        if (status.state == "ready" && node != fleet_.known().end())
+            census.pooled_mib += node->second->status.spare_mib;
     }
     for (const auto& [pool, counts] : pools_.counts()) {
         census.pooled.ready += counts.ready;

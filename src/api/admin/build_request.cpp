@@ -133,7 +133,8 @@ std::optional<std::vector<std::string>> read_service_command(const Field& field)
 json::object settings_of(const Field& body) {
     json::object settings;
     for (const auto& [name, field] : body.members(std::numeric_limits<std::size_t>::max())) {
-        if (name == "dockerfile" || name == "recipe" || name == "force" || field.raw() == json::object()) continue;
+        if (!field || field.raw() == json::object()) continue;
+        if (name == "dockerfile" || name == "recipe" || name == "force") continue;
         settings[name] = name == "build_args" || name == "registry_auth" ? json::value() : field.raw();
     }
     return settings;
