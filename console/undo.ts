@@ -1,5 +1,5 @@
 // Cancelling a request that makes something. It may already have arrived, so it is seen through and undone.
-import { isAbort, isNotFound } from "./api";
+import { ApiError, isAbort, isNotFound } from "./api";
 import { messageOf, toast } from "./widgets";
 
 const finished = new WeakSet<AbortSignal>();
@@ -20,7 +20,11 @@ export async function undoable<T>(
 ): Promise<T> {
   signal.throwIfAborted();
   const work = (async () => {
-    const made = await make();
+    const made = await make().catch((error: unknown) => {
+      if (signal.aborted && error instanceof ApiError && error.status === 0)
+        toast("The server did not answer, so what you cancelled may have been made.", true);
+      throw error;
+    });
     try {
       if (!signal.aborted) await finish?.(made);
     } catch (error) {

@@ -99,7 +99,7 @@ function listPage(view: View): Child {
     h(
       "div",
       { class: "actions bar" },
-      filters.search("search", "Search", "Name, id, metadata or key=value"),
+      filters.search("search", "Search", "Search by name, id, metadata or key=value"),
       filters.select("state", "State", states),
     ),
     selection?.element,

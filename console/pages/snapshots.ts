@@ -47,13 +47,13 @@ export function snapshotsPage(view: View): Child {
             sentence(kindOf(one)),
             one.state !== "ready" && [" ", badge(one.state), h("small", {}, one.failure_reason)],
           ],
-          Template: (one) => [one.template, h("small", {}, size(one.resources))],
+          Template: (one) => [one.template, h("small", { class: "nowrap" }, size(one.resources))],
           Created: (one) => time(one.created_at),
           Actions: (one) => actions(snapshotButtons(view, one, list.refresh)),
         }),
     filters.pager(next),
   ];
   const list = live(view, load, render);
-  const search = filters.search("search", "Search", "Label, id, or a sandbox's name or id");
+  const search = filters.search("search", "Search", "Search by label, id or sandbox");
   return [heading("Snapshots"), h("div", { class: "actions bar" }, search), list.element];
 }

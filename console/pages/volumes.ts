@@ -128,7 +128,7 @@ export function volumesPage(view: View): Child {
   const list = live(view, load, render);
   return [
     heading("Volumes", may(view, "member") && button("New volume", () => askForVolume(list.refresh), "primary")),
-    h("div", { class: "actions bar" }, filters.search("search", "Search", "Name")),
+    h("div", { class: "actions bar" }, filters.search("search", "Search", "Search by name")),
     list.element,
   ];
 }

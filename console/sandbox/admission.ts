@@ -38,7 +38,8 @@ async function persist<T>(send: () => Promise<T>): Promise<T> {
     } catch (error) {
       // A proxy answers 502 or 504 with no code of Berth's when it has lost the answer.
       if (!(error instanceof ApiError) || !error.transient || error.code) throw error;
-      if (tries === 5) throw new Error(`${error.message}. The request may have arrived, so look before you repeat it`);
+      if (tries === 5)
+        throw new ApiError(`${error.message}. The request may have arrived, so look before you repeat it`, 0);
     }
     await sleep(1000);
   }

@@ -169,7 +169,7 @@ export async function askForSandbox(view: View, snapshot?: Snapshot): Promise<vo
       help: `Their names, with spaces between.${profiles.length > 0 ? ` Available: ${profiles.map((one) => one.name).join(", ")}.` : ""}`,
     },
     volumes: {
-      label: "Volumes",
+      label: "Volumes to attach",
       section: "Volumes",
       api: ["volume_mounts"],
       about: /\bvolumes?\b/,

@@ -36,7 +36,7 @@ export function askToFork(sandbox: Sandbox, refresh: () => Promise<void>): void 
       name: {
         label: "Name",
         width: "half",
-        help: "Several forks get -1, -2 and so on.",
+        help: "Several forks are numbered: name-1, name-2.",
         attributes: { placeholder: "Optional" },
       },
       count: {

@@ -213,7 +213,7 @@ def test_a_refusal_stands_beside_its_field_in_the_forms_words(console, api):
     console.click("New sandbox")
     for name, value, words in [
         ("memory", "1", "^Memory must be between"),
-        ("vcpu", "999", "^VCPUs must be|^vCPUs must be"),
+        ("vcpu", "999", "^vCPUs must be"),
         ("name", "n" * 300, "^Name "),
         ("allow", "example.com:port", "is not a rule such as"),
         ("allow", "example.com a..b", "^Hosts that it may reach: entry 2 "),

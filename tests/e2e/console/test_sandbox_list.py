@@ -33,6 +33,8 @@ def test_search_and_state_survive_back_and_a_reload(console, api):
     ]:
         search.fill(words)
         expect(names(console)).to_have_text(expected)
+    page.set_viewport_size({"width": 920, "height": 720})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     console.look("list-search")
     page.get_by_label("State").select_option("running")
     expect(names(console)).to_have_text(["Web front"])

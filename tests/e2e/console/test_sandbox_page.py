@@ -81,6 +81,32 @@ def test_a_failed_sandbox_says_why_and_is_started_only_if_it_has_a_disk(console,
     console.look("state-failed")
 
 
+def test_a_sandbox_that_waits_for_the_storage_pool_can_only_be_killed_or_deleted(console, api):
+    sandbox = api.create()
+    held = {"condition_type": "ready", "status": "false", "reason": "disk_full", "message": "it waits for room"}
+    console.page.route(f"**{sandbox.path}", lambda route: route.fulfill(json=sandbox.info() | {"conditions": [held]}))
+    open_page(console, api, sandbox.id)
+    console.see("The sandbox is stalled")
+    console.see("It waits for room")
+    expect(verbs(console)).to_have_text(["Kill", "Delete"])
+    console.click("Kill")
+    console.submit("Kill")
+    console.see("The sandbox is stopped")
+
+
+def test_the_growing_console_stays_where_it_was_scrolled_to(console, api):
+    sandbox, text = api.create(), console.page.get_by_label("Console", exact=True)
+    sandbox.sh("seq 1000 1200 >/dev/console", user="root")
+    open_page(console, api, sandbox.id, "details")
+    expect(text).to_contain_text("1200")
+    text.focus()
+    text.evaluate("text => { text.scrollTop = 300 }")
+    sandbox.sh("echo later >/dev/console", user="root")
+    expect(text).to_contain_text("later")
+    expect(text).to_be_focused()
+    assert text.evaluate("text => text.scrollTop") == 300
+
+
 def test_a_sandbox_that_is_deleted_while_open_says_so_and_is_asked_for_no_more(console, api):
     page, sandbox = console.page, api.create(name="work")
     sandbox.snapshot("disk", label="kept")
