@@ -81,7 +81,7 @@ function entry(spec: Spec, route: Route): HTMLElement {
 function authentication(): Child {
   const start = [
     `export BERTH_URL=${location.origin}`,
-    'echo "Paste your key:" && read -rs BERTH_TOKEN && export BERTH_TOKEN &&',
+    'echo "Paste your key:" >&2 && read -rs BERTH_TOKEN && export BERTH_TOKEN &&',
     '  curl -sS "$BERTH_URL/v1/me" -H "Authorization: Bearer $BERTH_TOKEN"',
   ];
   return [

@@ -29,7 +29,7 @@ std::optional<std::string> common_host(const Destination& one, const Destination
 
 /// An empty list stands for all.
 template <class T>
-std::optional<T> common_item(const std::vector<T>& one, const std::vector<T>& other, T usual) {
+std::optional<T> common_item(const std::vector<T>& one, const std::vector<T>& other, const T& usual) {
     if (one.empty()) return other.empty() ? usual : other[0];
     const auto found = other.empty() ? one.begin() : std::ranges::find_first_of(one, other);
     return found == one.end() ? std::nullopt : std::optional(*found);
