@@ -27,7 +27,10 @@ public:
         if (!std::exchange(first_, false))
             command_.session_ = client.call(
                 "POST", command_.sandbox_path_ + "/sessions/" + cell(command_.session_.at("id")) + ":renew");
-        const auto socket = co_await client.attach(command_.session_, "after=" + std::to_string(command_.last_id_));
+        // The server may not have noticed that the last connection is lost.
+        const char* takeover = command_.started_ ? "&take_over=true" : "";
+        const auto socket =
+            co_await client.attach(command_.session_, "after=" + std::to_string(command_.last_id_) + takeover);
         AsyncFd input(executor, Fd(::dup(input_.get())));
         AsyncFd resizes(executor, Fd(::dup((size_changes_ ? size_changes_ : input_).get())));
         if (!size_changes_) resizes.close();
@@ -105,6 +108,16 @@ std::string RemoteCommand::process_path() const {
     return sandbox_path_ + "/processes/" + cell(session_.at("process_id"));
 }
 
+void RemoteCommand::expect_replay() {
+    try {
+        json::object process = client_.call("GET", process_path()).as_object();
+        replayed_until_ = from_json<std::optional<std::int64_t>>(process["last_seq"]).value_or(0);
+    } catch (const Error& error) {
+        // It has not been started, so it has no output.
+        if (error.code() != Code::not_found) throw;
+    }
+}
+
 int RemoteCommand::follow() {
     return finish([this] {
         const json::value& attach = session_.at("attach");
@@ -166,7 +179,8 @@ void RemoteCommand::handle(json::value event, std::optional<std::int64_t> id) {
     give_up_at_.reset();
     const std::string type = cell(event.at("type"));
     if (type == "stdout" || type == "stderr") {
-        pass_on(type == "stdout" ? STDOUT_FILENO : STDERR_FILENO, from_json<Bytes>(event.at("data_base64")).value);
+        pass_on(type == "stdout" ? STDOUT_FILENO : STDERR_FILENO, from_json<Bytes>(event.at("data_base64")).value,
+                id.value_or(last_id_));
     } else if (type == "process_started") {
         started_ = true;
         relay_.aim_at(process_path());
@@ -179,15 +193,19 @@ void RemoteCommand::handle(json::value event, std::optional<std::int64_t> id) {
         throw error_from(event);
     } else if (type == "closed" && event.at("reason") == "revoked") {
         throw Error(Code::forbidden, "the command's session or its API key was revoked, or has expired");
+    } else if (type == "closed" && event.at("reason") == "taken_over") {
+        throw Error(Code::conflict, "another client has taken the session over");
     }
     last_id_ = id.value_or(last_id_);
 }
 
-void RemoteCommand::pass_on(int descriptor, std::string_view bytes) {
+void RemoteCommand::pass_on(int descriptor, std::string bytes, std::int64_t id) {
     offset_ += std::ssize(bytes);
+    if (id <= replayed_until_) bytes = replay_filter_.pass(bytes);
+    if (id == replayed_until_) bytes += replay_filter_.rest();
     if (!collect_) return write_output(descriptor, bytes);
     std::string& kept = collected_.at(descriptor - 1);
-    kept += bytes.substr(0, max_collected - kept.size());
+    kept += std::string_view(bytes).substr(0, max_collected - kept.size());
 }
 
 }  // namespace berth::cli

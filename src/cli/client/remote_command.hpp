@@ -3,6 +3,7 @@
 
 #include "cli/client/signal_relay.hpp"
 #include "cli/terminal/local_input.hpp"
+#include "cli/terminal/query_filter.hpp"
 
 namespace berth::cli {
 
@@ -22,6 +23,9 @@ public:
     /// Passes standard input on too. `size_changes` is given if the command has a terminal.
     int converse(Fd size_changes);
 
+    /// Call it before attaching to a terminal that has been in use.
+    void expect_replay();
+
     /// Whether the user left it running.
     bool detached() const { return detached_; }
 
@@ -32,7 +36,7 @@ private:
     int report_exit();
     std::string process_path() const;
     void handle(json::value event, std::optional<std::int64_t> id);
-    void pass_on(int descriptor, std::string_view bytes);
+    void pass_on(int descriptor, std::string bytes, std::int64_t id);
 
     ApiClient& client_;
     SignalRelay& relay_;
@@ -43,6 +47,8 @@ private:
     bool detached_ = false;
     std::int64_t last_id_ = 0;
     std::int64_t offset_ = 0;
+    std::int64_t replayed_until_ = 0;
+    QueryFilter replay_filter_;
     std::optional<Deadline> give_up_at_;
     std::array<std::string, 2> collected_;
     json::value exit_;

@@ -30,6 +30,7 @@ public:
             earlier ? client_.call("POST", path + "/sessions/" + percent_encode(*earlier) + ":renew")
                     : client_.call("POST", path + (is_shell_ ? "/terminal-sessions" : "/commands"), body_);
         RemoteCommand remote(client_, relay_, path, session, call_.json);
+        if (earlier) remote.expect_replay();
         const bool takes_input = command_.with_stdin || command_.with_terminal;
         const int status = takes_input ? remote.converse(std::move(size_changes_)) : remote.follow();
         // At the end, since the other side of a pipe may be slow to start.
