@@ -133,6 +133,7 @@ Page<Sandbox> list_sandboxes(Sql& sql, const Caller& caller, const SandboxFilter
     if (filter.template_name) listing.where("template = ?", {*filter.template_name});
     if (filter.created_since) listing.where("created_at >= ?", {*filter.created_since});
     std::vector<Value> ids;
+    ids.reserve(filter.ids.size());
     for (const SandboxId& id : filter.ids) ids.emplace_back(id.str());
     if (!ids.empty()) listing.where_in("id", ids);
     for (const std::string& word : filter.words) search_sandboxes(listing, word);
