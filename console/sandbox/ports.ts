@@ -30,13 +30,13 @@ async function listeningPorts(path: string): Promise<number[]> {
   return Array.from(text.matchAll(/^ *\d+: [0-9A-F]+:([0-9A-F]{4}) \S+ 0A /gm), (row) => parseInt(row[1], 16));
 }
 
-async function openPreview(path: string, port: number | string, page = "/"): Promise<void> {
+async function openPreview(path: string, port: number | string, page = "/", signal?: AbortSignal): Promise<void> {
   // A browser allows a new tab only straight after the click.
   const tab = open("about:blank");
   if (!tab) throw new Error("the browser blocked the new tab, so allow pop-ups for the console");
   tab.opener = null;
   try {
-    const preview = await call<Preview>("POST", `${path}/ports/${port}/previews`, { path: page });
+    const preview = await call<Preview>("POST", `${path}/ports/${port}/previews`, { path: page }, { signal });
     sessionStorage.setItem(previewsItem, JSON.stringify([...previews(), `${path}/sessions/${preview.session_id}`]));
     tab.location.replace(originOf(preview.host) + preview.target);
   } catch (error) {
@@ -113,8 +113,8 @@ export function portsTab(view: View, sandbox: Sandbox): Child {
         path: { label: "Path", value: "/" },
       },
       verb: "Preview",
-      submit: (values) =>
-        openPreview(path, Number(values.port), values.path.trim().replace(/[^!-~]+/gu, encodeURIComponent)),
+      submit: (values, signal) =>
+        openPreview(path, Number(values.port), values.path.trim().replace(/[^!-~]+/gu, encodeURIComponent), signal),
     });
   return [list.element, isMember && actions(button("Preview a page…", askForPort))];
 }
