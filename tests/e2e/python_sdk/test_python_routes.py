@@ -110,6 +110,7 @@ def work(client, box, folder):
 
     with box.processes.terminal() as shell:
         shell.signal(28)
+        eventually(lambda: shell.info().last_seq)  # Its prompt would otherwise come between the two looks.
         assert shell.info() in list(box.processes.list())
     assert shell.wait().status == "signaled" and box.processes.get(shell.id).wait().exit_code == 137
 
