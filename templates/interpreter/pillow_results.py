@@ -29,7 +29,7 @@ class PillowResults:
             if isinstance(fp, str | bytes | os.PathLike) and caller not in ("matplotlib", "PIL"):
                 self.publish(image)
 
-        Image.Image.save = save  # type: ignore[method-assign, unused-ignore]
+        Image.Image.save = save  # type: ignore[assignment, method-assign, unused-ignore]
 
     def start_cell(self) -> None:
         self.saved = 0
