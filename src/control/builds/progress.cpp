@@ -33,24 +33,30 @@ void Progress::pass_on(std::string_view output) {
 }
 
 Task<> Progress::store(store::Commit commit) {
+    const ScopeExit turn = co_await writing_.acquire();
     build.updated_at = context_.clock.now();
+    // Copies, since the build's other tasks go on while the database's thread reads them.
+    const std::vector<BuildLine> lines = unstored_;
+    Build record = build;
     co_await context_.database.write(
         [&](store::Sql& sql) {
-            for (const BuildLine& line : unstored_) store::append_line(sql, build, line);
-            build.cancelled = store::get_build(sql, {build.org}, build.id).cancelled;
-            store::put(sql, build);
+            for (const BuildLine& line : lines) store::append_line(sql, record, line);
+            record.cancelled = store::get_build(sql, {record.org}, record.id).cancelled;
+            store::put(sql, record);
         },
         commit);
-    unstored_.clear();
+    build.cancelled = record.cancelled;
+    unstored_.erase(unstored_.begin(), unstored_.begin() + std::ssize(lines));
     context_.changes.notify(build.id.str());
 }
 
 Task<ScopeExit> Progress::book(Charge charge) {
+    const ScopeExit turn = co_await writing_.acquire();
+    const Charge total = build.charge.plus(charge);
     co_await context_.database.write(
         [&](store::Sql& sql) {
             // The row may still count a VM that has gone.
             Build stored = store::get_build(sql, {build.org}, build.id);
-            const Charge total = build.charge.plus(charge);
             store::require_quota(sql, build.org, total.beyond(std::exchange(stored.charge, total)));
             store::put(sql, stored);
         },

@@ -39,6 +39,7 @@ private:
 
     Context& context_;
     Changes::Watch cancels_;
+    Semaphore writing_{1};
     std::vector<BuildLine> unstored_;
     std::string partial_;
     std::int64_t lines_ = 0;
