@@ -40,7 +40,8 @@ export const sentence = (text: string): string => text.replace(/^[a-z](?=[a-z]*(
 export function rule(destination: Destination): string {
   const host = destination.domain ?? destination.wildcard_domain ?? destination.ip ?? destination.cidr ?? "";
   const ports = destination.ports?.length ? `:${destination.ports.join(",")}` : "";
-  const place = (destination.protocol ? `${destination.protocol}://` : "") + host + ports;
+  const address = ports && host.includes(":") ? `[${host}]` : host;
+  const place = (destination.protocol ? `${destination.protocol}://` : "") + address + ports;
   const methods = destination.methods ? `${destination.methods.join(",")} ` : "";
   return methods + place + (destination.paths ?? []).join(" ");
 }

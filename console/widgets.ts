@@ -99,10 +99,13 @@ export function table<T>(
   keyOf: (item: T) => string,
   columns: Record<string, (item: T) => Child>,
 ): HTMLElement {
-  const titles = Object.keys(columns).map((title) => h("th", { scope: "col", "data-title": title }, title));
   const cells = (item: T): Child =>
     Object.entries(columns).map(([title, cell]) => h("td", { "data-title": title }, cell(item)));
   const rows = items.map((item) => h("tr", { "data-key": keyOf(item) }, cells(item)));
+  const hasActions = rows.some((row) => row.querySelector("[data-title=Actions] :is(a, button)"));
+  const titles = Object.keys(columns).map((title) =>
+    h("th", { scope: "col", "data-title": title }, (title !== "Actions" || hasActions) && title),
+  );
   return h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows));
 }
 

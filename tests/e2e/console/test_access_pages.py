@@ -78,15 +78,15 @@ def test_an_operator_makes_limits_and_deletes_an_organization(console, api):
     console.submit("Create", name="globex")
     console.click("New key")
     control(console, "role").select_option("admin")
-    console.submit("Create", name="alice")
-    alice = copy_new_key(console)
-    volume = alice.call("POST", "/v1/volumes", {"name": "data", "size_mib": 1024})["volume_id"]
+    console.submit("Create", name="owner")
+    owner = copy_new_key(console)
+    volume = owner.call("POST", "/v1/volumes", {"name": "data", "size_mib": 1024})["volume_id"]
     console.see("1 GiB of 4 GiB")
     console.click("Edit limits")
     console.submit("Save", sandboxes="", vcpu="0")
     expect_no_dialog(console)
     console.look("organization")
-    org = alice.get("/v1/me")["org"]
+    org = owner.get("/v1/me")["org"]
     assert org["quota"] == {"sandboxes": None, "vcpu": 0, "memory_mib": None, "storage_mib": 4096}
     assert (org["name"], org["secret_paths"], org["registries"]) == (
         "globex",
@@ -103,7 +103,7 @@ def test_an_operator_makes_limits_and_deletes_an_organization(console, api):
     console.click("Delete")
     console.submit("Delete")
     expect(page.get_by_role("dialog")).to_contain_text("still has volumes")
-    alice.call("DELETE", f"/v1/volumes/{volume}")
+    owner.call("DELETE", f"/v1/volumes/{volume}")
     console.submit("Delete")
     expect(console.row("default")).to_be_visible()
     assert [one["name"] for one in api.get(ORGS)] == ["default"]
