@@ -12,6 +12,7 @@ using channel::FrameType;
 
 constexpr const char* token_header = "x-berth-token";
 constexpr const char* protocol_header = "sec-websocket-protocol";
+constexpr std::string_view preview_suffix = "-preview";
 
 /// How long a request, or a connection that the guest has closed, may be silent.
 constexpr auto silence_time = 10min;
@@ -90,6 +91,7 @@ public:
           guest_(std::move(guest)),
           allowed_(call.allowed),
           path_prefix_(call.path_prefix),
+          replaced_in_reply_(call.replaced_in_reply),
           shares_origin_(call.shares_origin),
           may_idle_(call.may_idle) {}
 
@@ -180,7 +182,8 @@ private:
         for (const char* name : {"clear-site-data", "service-worker-allowed"}) {
             if (shares_origin_) gateway::erase_fields(head.fields, name);
         }
-        http::Headers headers;
+        http::Headers headers = replaced_in_reply_;
+        for (const auto& [name, value] : headers) gateway::erase_fields(head.fields, name);
         for (gateway::Field& field : head.fields) headers.emplace_back(std::move(field.name), std::move(field.value));
         // A page of the guest's must not act with the API's origin.
         if (shares_origin_) headers.emplace_back("Content-Security-Policy", "sandbox allow-scripts allow-forms");
@@ -237,6 +240,7 @@ private:
     channel::Conduit guest_;
     std::function<Task<>()> allowed_;
     std::string path_prefix_;
+    http::Headers replaced_in_reply_;
     bool shares_origin_;
     gateway::Http1Reader reader_{gateway::Http1Reader::Kind::response};
     std::string buffer_;
@@ -258,7 +262,7 @@ public:
         const std::optional<Sandbox> sandbox = co_await control_.sandboxes().find(host_.sandbox);
         const Exposure exposure = sandbox ? sandbox->exposure_of(host_.port, false) : Exposure();
         // Without a right, a sandbox that exists looks like one that does not.
-        if (!exposure.is_public || !exposure.open) {
+        if (host_.is_preview || !exposure.is_public || !exposure.open) {
             const Caller caller = co_await bearer();
             if (!sandbox || !caller.reaches(sandbox->org, sandbox->spec.network.scope))
                 throw Error(Code::not_found, "there is no sandbox " + host_.sandbox.str());
@@ -273,11 +277,11 @@ public:
 
 private:
     Task<Caller> bearer() {
-        std::optional<std::string> token = berth_token_of(request_);
-        // A previewed page may send its application's own token.
-        if (!is_berth_token(token.value_or(""))) {
-            if (std::optional<std::string> cookie = preview_token_of(request_)) token = std::move(cookie);
+        if (host_.is_preview) {
+            const Session session = co_await preview_session(control_, request_, host_.sandbox, host_.port);
+            co_return Caller{session.org};
         }
+        const std::optional<std::string> token = berth_token_of(request_);
         if (!token)
             throw Error(Code::unauthorized,
                         "the port is private: open a preview of it, or send an API key or a port session's token");
@@ -298,6 +302,19 @@ private:
     Deadline valid_until_;
 };
 
+Task<> pass_to_host(control::ControlPlane& control, http::Exchange& exchange, PortHost host) {
+    const http::Request& request = exchange.request();
+    if (host.is_preview && is_preview_link(request))
+        co_return co_await open_preview(control, exchange, host.sandbox, host.port);
+    HostAccess access(control, host, request);
+    co_await access.check();
+    PortCall call{access.owner, host.sandbox, host.port, request.target, request.header("host").value_or(""), [&] {
+                      return access.check();
+                  }};
+    if (host.is_preview) call.replaced_in_reply = preview_headers();
+    co_await proxy_to_port(control, exchange, std::move(call));
+}
+
 }  // namespace
 
 std::optional<PortHost> PortHost::parse(std::string_view host, const std::string& domain) {
@@ -307,14 +324,17 @@ std::optional<PortHost> PortHost::parse(std::string_view host, const std::string
         return std::nullopt;
     const std::optional<std::uint16_t> port = parse_port(name.substr(0, dash));
     std::string id = name.substr(dash + 1, name.size() - domain.size() - dash - 2);
+    const bool is_preview = id.ends_with(preview_suffix);
+    if (is_preview) id.resize(id.size() - preview_suffix.size());
     if (id.starts_with("sbx_") || id.starts_with("sbx-")) id.erase(0, 4);
     const std::optional<SandboxId> sandbox = sandbox_id_in((id.size() == 32 ? "i" : "sbx_") + id);
     if (!sandbox || !port) return std::nullopt;
-    return PortHost{*sandbox, *port};
+    return PortHost{*sandbox, *port, is_preview};
 }
 
 std::string PortHost::str(const std::string& domain) const {
-    return std::to_string(port) + "-" + compact_id(sandbox).substr(1) + "." + domain;
+    return std::to_string(port) + "-" + compact_id(sandbox).substr(1) + std::string(is_preview ? preview_suffix : "") +
+           "." + domain;
 }
 
 std::optional<std::string> berth_token_of(const http::Request& request) {
@@ -341,13 +361,11 @@ Task<> proxy_to_port(control::ControlPlane& control, http::Exchange& exchange, P
 }
 
 Task<> serve_port_host(control::ControlPlane& control, http::Exchange& exchange, PortHost host) {
-    const http::Request& request = exchange.request();
-    if (is_preview_link(request)) co_return co_await open_preview(control, exchange, host.sandbox, host.port);
-    HostAccess access(control, host, request);
-    co_await access.check();
-    co_await proxy_to_port(control, exchange,
-                           {access.owner, host.sandbox, host.port, request.target, request.header("host").value_or(""),
-                            [&] { return access.check(); }});
+    const std::optional<Error> error = co_await attempt(pass_to_host(control, exchange, host));
+    if (!error) co_return;
+    const bool is_for_tab = host.is_preview && exchange.request().header("accept").value_or("").contains("text/html");
+    if (!is_for_tab || exchange.responded() || error->code() == Code::internal) throw Error(*error);
+    co_await exchange.respond(error_page(*error));
 }
 
 Task<> serve_port_session(control::ControlPlane& control, http::Exchange& exchange, Session session) {

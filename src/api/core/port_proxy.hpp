@@ -5,10 +5,11 @@
 
 namespace berth::api {
 
-/// `PORT-ID.DOMAIN`.
+/// `PORT-ID.DOMAIN`, or `PORT-ID-preview.DOMAIN`.
 struct PortHost {
     SandboxId sandbox;
     std::uint16_t port = 0;
+    bool is_preview = false;
 
     static std::optional<PortHost> parse(std::string_view host, const std::string& domain);
     std::string str(const std::string& domain) const;
@@ -31,6 +32,7 @@ struct PortCall {
     bool may_idle = false;
     http::Headers replaced;   ///< Those with no value are only removed.
     std::string path_prefix;  ///< What the client has in front of `target`.
+    http::Headers replaced_in_reply;
 };
 
 Task<> proxy_to_port(control::ControlPlane& control, http::Exchange& exchange, PortCall call);

@@ -73,7 +73,7 @@ Task<> create_preview(Call& call) {
         throw Error(Code::conflict, "port " + std::to_string(wanted.port) + " is closed: open it first");
     const auto [session, token] =
         co_await call.control().sessions().create(call.caller(), sandbox.id, std::move(wanted), {});
-    co_await call.reply(json::object{{"host", PortHost{sandbox.id, session.port}.str(call.services().domain)},
+    co_await call.reply(json::object{{"host", PortHost{sandbox.id, session.port, true}.str(call.services().domain)},
                                      {"target", preview_link(token)},
                                      {"expires_at", to_rfc3339(session.token_expires_at)},
                                      {"session_id", session.public_id()}});

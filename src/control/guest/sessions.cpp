@@ -106,8 +106,10 @@ Task<Session> Sessions::revoke(Caller caller, SandboxId id, ProcessId session) {
 }
 
 Task<Session> Sessions::authorize(ProcessId session, std::string token) {
-    co_return co_await context_.database.read(
+    Session found = co_await context_.database.read(
         [&](store::Sql& sql) { return opened_by(sql, session, token, context_.clock.now()); });
+    if (found.awaits_browser) throw Error(Code::unauthorized, "the token is that of a preview's link");
+    co_return found;
 }
 
 Task<IssuedSession> Sessions::open_preview(SandboxId id, std::uint16_t port, std::string token) {

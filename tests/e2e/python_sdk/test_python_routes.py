@@ -137,7 +137,7 @@ def ports(client, box):
         assert b"".join(iter(connection.receive, b"")) == b"ONE\nTWO"
     with pytest.raises(berth.UpstreamError):
         box.ports.connect(7001)
-    assert box.ports.preview(7000).host == box.ports.open(7000).host
+    assert box.ports.preview(7000).host.replace("-preview", "") == box.ports.open(7000).host
     assert box.ports.open(7000, public=True).visibility == "public"
     assert [box.ports.close(7000)] == box.ports.list().exposures
 

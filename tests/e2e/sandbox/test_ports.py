@@ -160,47 +160,57 @@ def test_a_host_name_is_private_until_it_is_made_public(server, api, sandbox):
 
 @pytest.mark.smoke
 def test_a_previews_link_works_once_and_its_cookie_only_for_that_ports_own_pages(server, api, sandbox):
+    def host(port=8000):
+        return sandbox.host(port).replace(".", "-preview.", 1)
+
     def visit(path="/", port=8000, method="GET", **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        return api.request(method, path, headers={"Host": sandbox.host(port), "Authorization": None} | headers)
+        return api.request(method, path, headers={"Host": host(port), "Authorization": None} | headers)
 
     previews = f"{sandbox.path}/ports/8000/previews"
     preview = api.call("POST", previews, {"path": "/a%20b?c=d"})
-    assert preview["host"] == sandbox.host(8000) and visit(preview["target"], 7000).status == 401
+    assert preview["host"] == host() and visit(preview["target"], 7000).status == 401
+    prefix, unspent = preview["target"].split("=")
+    assert by_name(sandbox, token=unspent).status == visit(Cookie=f"berth_preview={unspent}").status == 401
     entry = visit(preview["target"])
     cookie, *attributes = entry.headers["Set-Cookie"].split("; ")
     assert (entry.status, entry.headers["Location"]) == (303, "/a%20b?c=d")
     assert attributes == ["Path=/", "HttpOnly", "SameSite=Lax"]
-    prefix, spent = preview["target"].split("=")
-    assert visit(preview["target"]).status == by_name(sandbox, token=spent).status == 401
+    assert visit(preview["target"]).status == visit(Cookie=cookie, Host=sandbox.host(8000)).status == 401
     assert visit(f"{prefix}={cookie.split('=')[1]}").status == visit(port=7000, Cookie=cookie).status == 401
 
     request = seen(visit(Cookie=f"a=1; {cookie}; b=2", Authorization="Bearer of the app"))
     assert request["headers"]["cookie"] == "a=1; b=2" and "Bearer of the app" in request["headers"].values()
-    assert "dpt_" not in str(seen(visit(Cookie=cookie)))
+    assert "dpt_" not in str(seen(visit(Cookie=f"berth_preview=from another sandbox; {cookie}")))
     forged = b"Set-Cookie: berth_preview=x\r\nSet-Cookie: =berth_preview=x\r\nSet-Cookie: a=1"
+    forged += b"\r\ncache-control: max-age=600"
     reply = visit("/" + raw(b"HTTP/1.0 200 OK\r\n" + forged + b"\r\n\r\n"), Cookie=cookie)
-    assert reply.headers.get_all("Set-Cookie") == ["a=1"]
+    assert reply.headers.get_all("Set-Cookie") == ["a=1"] and reply.headers.get_all("Cache-Control") == ["no-store"]
 
     for status, headers in [
         (200, {"Sec_Fetch_Site": "same-origin", "method": "POST"}),
         (200, {"Sec_Fetch_Site": "cross-site", "Sec_Fetch_Dest": "document"}),
-        (200, {"Origin": f"http://{sandbox.host(8000)}"}),
+        (200, {"Origin": f"http://{host()}"}),
         (403, {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "document", "method": "POST"}),
         (403, {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "iframe"}),
         (403, {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "script"}),
-        (403, {"Origin": f"http://1{sandbox.host(8000)}"}),
+        (403, {"Origin": f"http://1{host()}"}),
         (403, {"Service_Worker": "script"}),
     ]:
         assert visit(Cookie=cookie, **headers).status == status, headers
     api.call("DELETE", f"{sandbox.path}/sessions/{preview['session_id']}")
-    assert visit(Cookie=cookie).status == 401
+    # A public port's pages must not get into the origin to which links are sent.
+    server.ok("port", "open", sandbox.id, 8000, "--public")
+    assert visit(Cookie=cookie).status == visit().status == 401
 
     for path in ["//example.com", "/\\example.com", "https://example.com", "/a\r\nb: c", "/\t/example.com"]:
         assert api.request("POST", previews, {"path": path}).status == 400, path
     link = urlsplit(server.ok("port", "preview", sandbox.id, 8000))
-    assert link.hostname == sandbox.host(8000)
-    assert visit(f"{link.path}?{link.query}", X_Forwarded_Proto="https").headers["Set-Cookie"].endswith("; Secure")
+    assert link.hostname == host()
+    secure = visit(f"{link.path}?{link.query}", X_Forwarded_Proto="https").headers["Set-Cookie"]
+    assert secure.startswith("__Host-") and secure.endswith("; Secure")
+    for cookie, status in [(secure.split(";")[0], 200), (secure.split(";")[0].removeprefix("__Host-"), 401)]:
+        assert visit(Cookie=cookie, X_Forwarded_Proto="https").status == status
     server.ok("port", "close", sandbox.id, 8000)
     assert api.request("POST", previews).status == 409
 
