@@ -11,10 +11,12 @@ constexpr char escape = '\x1b';
 /// No question is longer.
 constexpr std::size_t max_sequence = 256;
 
+bool is_string(std::string_view sequence) { return sequence.starts_with("\x1b]") || sequence.starts_with("\x1bP"); }
+
 bool is_complete(std::string_view sequence) {
     if (sequence.size() < 2) return false;
     if (sequence[1] == '[') return sequence.size() > 2 && sequence.back() >= '@';
-    if (sequence[1] == ']' || sequence[1] == 'P') return sequence.ends_with('\a') || sequence.ends_with("\x1b\\");
+    if (is_string(sequence)) return sequence.ends_with('\a') || sequence.ends_with("\x1b\\");
     return true;
 }
 
@@ -32,6 +34,12 @@ bool is_query(const std::string& sequence) {
 std::string QueryFilter::pass(std::string_view bytes) {
     std::string kept;
     for (const char byte : bytes) {
+        // An escape ends whatever sequence is unfinished, unless it begins the terminator of a string.
+        if (sequence_.size() > 1 && sequence_.back() == escape && byte != '\\') {
+            sequence_.pop_back();
+            kept += std::exchange(sequence_, {escape});
+        }
+        if (byte == escape && !is_string(sequence_)) kept += rest();
         (sequence_.empty() && byte != escape ? kept : sequence_) += byte;
         if (!is_complete(sequence_) && sequence_.size() < max_sequence) continue;
         const std::string sequence = rest();

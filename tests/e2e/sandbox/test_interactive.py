@@ -298,19 +298,20 @@ def test_the_shell_handles_a_full_screen_program_a_resize_and_ctrl_c(server, san
 def test_attaching_again_replays_no_question_to_the_terminal(server, sandbox):
     queries = b"\x1b[6n\x1b[c\x1b[>0c\x1b[?2026$p\x1b[18t\x1b]11;?\x07\x1b]4;1;?\x1b\\\x1bP+q544e\x1b\\\x1bZ"
     others = b"\x1b[31m\x1b[2J\x1b]0;a;?\x07\x1b[?25h\x1b[22;0t\x1b(B"
-    sandbox.put("output", b"<" + queries + others + b">")
+    output = b"<" + queries + others + b"\x1b\x1b[6n\x1b]2;cut\x1b[6n\x1b[1\x1b[6n>"
+    sandbox.put("output", output)
     terminal = Terminal(server, "shell", sandbox.id)
     terminal.see(rb"\$ $")
     terminal.type(b"cat output\r")
-    terminal.see(re.escape(b"<" + queries + others + b">"))
+    terminal.see(re.escape(output))
     terminal.type(b"~.")
     session = terminal.see(rb"--attach (term_[0-9a-f-]{36})")[1].decode()
     assert terminal.end() == 0
 
     terminal = Terminal(server, "shell", sandbox.id, "--attach", session)
-    terminal.see(re.escape(b"<" + others + b">"))
+    terminal.see(re.escape(b"<" + others + b"\x1b\x1b]2;cut\x1b[1>"))
     terminal.type(b"cat output\r")
-    terminal.see(re.escape(b"<" + queries + others + b">"))
+    terminal.see(re.escape(output))
     attach = sandbox.api.call("POST", f"{sandbox.path}/sessions/{session}:renew")["attach"]
     with sandbox.api.websocket(attach["url"] + "?take_over=true", attach["token"]):
         terminal.see(b"another client has taken the session over")
