@@ -20,7 +20,7 @@ const hostIn = (text: string): string => text.replace(/^\w+:\/\//, "").replace(/
 
 function sandboxCell({ sandbox_id: id, sandbox_name: name, sandbox_exists: exists }: AuditRecord): Child {
   if (!id) return null;
-  if (!exists) return [short(id), h("small", {}, "deleted, or a build")];
+  if (!exists) return [name ?? short(id), h("small", {}, name ? `${short(id)}, deleted` : "deleted, or a build")];
   return [link(`sandboxes/${id}/network`, name ?? short(id)), name && h("small", {}, short(id))];
 }
 

@@ -41,8 +41,8 @@ export function snapshotsPage(view: View): Child {
       ? nothing(query)
       : table(data, (one) => one.id, {
           Snapshot: (one) => [labelOf(one), one.label && h("small", {}, short(one.id))],
-          Sandbox: ({ sandbox_id: id }) =>
-            names[id] ? link(`sandboxes/${id}/snapshots`, names[id]) : [short(id), " ", badge("deleted")],
+          Sandbox: ({ sandbox_id: id, sandbox_name: name }) =>
+            names[id] ? link(`sandboxes/${id}/snapshots`, names[id]) : [name ?? short(id), " ", badge("deleted")],
           Type: (one) => [
             sentence(kindOf(one)),
             one.state !== "ready" && [" ", badge(one.state), h("small", {}, one.failure_reason)],

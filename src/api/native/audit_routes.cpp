@@ -11,7 +11,7 @@ json::object record_json(const AuditRecord& record, const std::map<SandboxId, st
                       {"time", to_rfc3339(record.time)},
                       {"kind", name_of(record.kind)},
                       {"sandbox_id", to_json(record.sandbox)},
-                      {"sandbox_name", unless_empty(known == names.end() ? "" : known->second)},
+                      {"sandbox_name", unless_empty(known == names.end() ? record.sandbox_name : known->second)},
                       {"sandbox_exists", known != names.end()},
                       {"port", record.port == 0 ? json::value() : json::value(record.port)},
                       {"count", record.count}};

@@ -61,6 +61,7 @@ void keep_waking_as_snapshot(store::Sql& sql, Sandbox& sandbox) {
                              .type = waking->type,
                              .state = SnapshotState::ready,
                              .periodic = true,
+                             .sandbox_name = sandbox.spec.name.value_or(""),
                              .shape = waking->shape,
                              .template_ref = sandbox.spec.template_ref,
                              .template_digest = sandbox.template_digest,

@@ -128,6 +128,7 @@ Operation enqueue(store::Sql& sql, const Sandbox& sandbox, Action action, Operat
                                 .type = input.type,
                                 .label = input.label,
                                 .periodic = input.automatic,
+                                .sandbox_name = sandbox.spec.name.value_or(""),
                                 .shape = sandbox.shape,
                                 .template_ref = sandbox.spec.template_ref,
                                 .template_digest = sandbox.template_digest,

@@ -25,7 +25,8 @@ struct AuditRecord {
     std::int64_t count = 1;  ///< Above 1 for a summary.
     SandboxId sandbox;
     std::string actor;
-    std::int64_t sequence = 0;  ///< Given by the store.
+    std::string sandbox_name;   ///< Given by the store.
+    std::int64_t sequence = 0;  ///< Likewise.
 
     /// Cuts the query string off, and makes each text short and printable.
     void sanitize();
@@ -34,7 +35,7 @@ struct AuditRecord {
     bool absorb(const AuditRecord& other);
 };
 BERTH_RECORD(AuditRecord, kind, time, protocol, host, port, method, path, rule, secret, reason, count, sandbox, actor,
-             sequence)
+             sandbox_name, sequence)
 
 /// Allows a burst, and a steady rate after it.
 class RateBudget {

@@ -306,6 +306,7 @@ struct Snapshot {
     SnapshotState state = SnapshotState::creating;
     std::optional<std::string> label;
     bool periodic = false;
+    std::string sandbox_name;
     bool was_labelled = false;
     std::optional<std::int64_t> memory_bytes;  ///< The memory that it does not share with the one before.
     std::optional<std::string> failure;
@@ -326,9 +327,9 @@ struct Snapshot {
     /// A periodic one that has never had a label is part of its sandbox's charge.
     Charge charge() const;
 };
-BERTH_RECORD(Snapshot, id, org, scope, sandbox, type, state, label, periodic, was_labelled, memory_bytes, failure,
-             shape, template_ref, template_digest, env, ancestors, config, restrictions, has_volumes, placement,
-             created_at)
+BERTH_RECORD(Snapshot, id, org, scope, sandbox, type, state, label, periodic, sandbox_name, was_labelled, memory_bytes,
+             failure, shape, template_ref, template_digest, env, ancestors, config, restrictions, has_volumes,
+             placement, created_at)
 
 /// VMs of one template and shape that are kept started.
 struct WarmPool {

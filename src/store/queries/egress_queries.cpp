@@ -30,8 +30,9 @@ void search_audit(Listing& listing, const Caller& caller, const AuditFilter& fil
     const std::string pattern = "%" + like_pattern(filter.sandbox_text);
     listing.where(
         "(sandbox_id IN (SELECT id FROM sandboxes WHERE org_id = ? AND lower(name) LIKE lower(?) ESCAPE '!') OR "
-        "sandbox_id LIKE ? ESCAPE '!')",
-        {caller.org, pattern + "%", filter.sandbox_text.size() < shortest_id_ending ? "none" : to_lower(pattern)});
+        "lower(record) LIKE lower(?) ESCAPE '!' OR sandbox_id LIKE ? ESCAPE '!')",
+        {caller.org, pattern + "%", R"(%"sandbox_name":")" + pattern + R"(%","sequence":%)",
+         filter.sandbox_text.size() < shortest_id_ending ? "none" : to_lower(pattern)});
 }
 
 }  // namespace
@@ -98,9 +99,10 @@ void append_audit(Sql& sql, const std::string& org, const std::string& scope, Au
     if (record.time == 0) record.time = sql.now();
     const Row last = sql.run(
                             "SELECT (SELECT MAX(sequence) FROM audit), (SELECT MAX(ordinal) FROM audit WHERE "
-                            "sandbox_id = ? AND kind = ?)",
-                            {record.sandbox.str(), name_of(record.kind)})
+                            "sandbox_id = ? AND kind = ?), COALESCE((SELECT name FROM sandboxes WHERE id = ?), '')",
+                            {record.sandbox.str(), name_of(record.kind), record.sandbox.str()})
                          .at(0);
+    record.sandbox_name = last.text(2);
     // From the clock, so that a number is not used again after the log has been emptied.
     record.sequence = std::max(sql.now(), last.integer(0).value_or(0) + 1);
     const std::int64_t ordinal = last.integer(1).value_or(0) + 1;

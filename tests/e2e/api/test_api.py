@@ -198,12 +198,17 @@ def test_lists_page_and_filter(api):
 
 def test_lists_search_and_bulk_calls_take_ids(api):
     # An unknown template gives a record at once, with no VM.
-    made = [{"name": "Web-db"}, {"name": "100%_é", "metadata": {"run": 4}}, {"metadata": {"run": 42, "Team": "Web"}}]
+    made = [
+        {"name": "Web-db"},
+        {"name": "100%_é", "metadata": {"run": 4}},
+        {"metadata": {"run": 42, "Team": "Web", "By": "Équipe"}},
+    ]
     ids = [api.operate("POST", "/v1/sandboxes", {"template": "absent"} | body)["target_id"] for body in made]
     for words, expected in [
         ("wEB", [2, 0]),
         (" web  DB ", [0]),
         ("team", [2]),
+        ("Équipe", [2]),
         ("run=4", [1]),
         ("%", [1]),
         ("_é", [1]),

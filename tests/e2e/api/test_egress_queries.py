@@ -33,6 +33,9 @@ def test_the_audit_log_is_searched_by_host_and_sandbox_and_names_its_sandboxes(s
     assert "second.test" in printed and "first.test" not in printed
     nameless.delete()
     assert found(sandbox=nameless.id[-8:]) == {("cdn.first.test", None, False)}
+    named.delete()
+    assert found(sandbox="crawl", host="second") == {("second.test", "Crawler_1", False)}
+    assert found(sandbox="sequence") == set()
 
     for name in ("token", "TOKEN", "token2"):
         acme.call("POST", "/v1/secrets", {"name": name, "value": "a value", "hosts": ["a.test"]})

@@ -14,7 +14,7 @@ def test_a_deleted_sandboxs_snapshot_is_found_used_labelled_and_deleted(console,
     console.sign_in(api.key)
     console.open("Snapshots")
     console.see("No snapshots")
-    gone, alive = api.create(), api.create(name="builder")
+    gone, alive = api.create(name="trial"), api.create(name="builder")
     gone.sh("echo kept >mark")
     snapshot = gone.snapshot(label="Golden")
     alive.snapshot("disk", label=MARKUP)
@@ -22,7 +22,14 @@ def test_a_deleted_sandboxs_snapshot_is_found_used_labelled_and_deleted(console,
     expect(console.row("Golden")).to_contain_text("deleted")
     expect(console.row(MARKUP)).to_contain_text("builder")
     console.look("all-snapshots")
-    for words, found in [("build", MARKUP), (gone.id, "Golden"), ("%", None), ("gold", "Golden")]:
+    for words, found in [
+        ("build", MARKUP),
+        (gone.id, "Golden"),
+        ("%", None),
+        ("TRIAL", "Golden"),
+        ("labelled", None),
+        ("gold", "Golden"),
+    ]:
         page.get_by_label("Search").fill(words)
         expect(rows).to_have_text([re.compile(re.escape(found))] if found else [])
 

@@ -653,6 +653,7 @@ class Snapshot:
     resources: Resources
     template: str | None
     template_digest: str | None
+    sandbox_name: str | None
     has_volumes: bool | None
     failure_reason: str | None
     created_at: datetime

@@ -184,6 +184,7 @@ json::object operation_event_json(const Operation& operation, std::size_t index)
 json::object snapshot_json(const Snapshot& snapshot) {
     return {{"id", snapshot.id.str()},
             {"sandbox_id", snapshot.sandbox.str()},
+            {"sandbox_name", unless_empty(snapshot.sandbox_name)},
             {"snapshot_type", name_of(snapshot.type)},
             {"state", name_of(snapshot.state)},
             {"label", to_json(snapshot.label)},
