@@ -1,5 +1,5 @@
 // Modal forms, questions and notices.
-import { isAbort } from "./api";
+import { isAbort, onSignOut } from "./api";
 import { type Child, fill, h } from "./dom";
 import { type Field, FieldRow, layOut } from "./fields";
 import { markFocus } from "./place";
@@ -17,6 +17,11 @@ interface Dialog {
 }
 
 const opened = new Set<Dialog>();
+
+/** What was typed into text areas of forms that Escape or Back closed, by the form, the field and its first value. */
+const drafts = new Map<string, string>();
+
+onSignOut(() => drafts.clear());
 
 export function closeDialogs(): void {
   for (const dialog of [...opened].reverse()) dialog.close();
@@ -64,7 +69,7 @@ export function ask<Name extends string>(spec: Form<Name>): void {
   const trouble = h("div");
   const status = h("div", { class: "muted", role: "status" });
   const accept = h("button", { class: spec.dangerous ? "danger primary" : "primary" }, spec.verb);
-  const cancel = button("Cancel", () => isLocked() || dialog.close());
+  const cancel = button("Cancel", () => isLocked() || finish());
   const form = h(
     "form",
     { novalidate: true },
@@ -74,6 +79,21 @@ export function ask<Name extends string>(spec: Form<Name>): void {
   );
   let attempt: AbortController | null = null;
   const isLocked = (): boolean => cancel.disabled || (attempt !== null && isCommitted(attempt.signal));
+
+  const areas = rows.flatMap(({ name, field, control }) =>
+    control instanceof HTMLTextAreaElement && !field.masked
+      ? [{ control, id: JSON.stringify([spec.title, name, field.value]) }]
+      : [],
+  );
+  for (const { control, id } of areas) {
+    control.value = drafts.get(id) ?? control.value;
+    control.addEventListener("input", () => drafts.set(id, control.value));
+  }
+
+  function finish(): void {
+    for (const { id } of areas) drafts.delete(id);
+    dialog.close();
+  }
 
   function showRelevant(): void {
     for (const row of rows) row.element.hidden = row.field.when?.(values()) === false;
@@ -117,7 +137,7 @@ export function ask<Name extends string>(spec: Form<Name>): void {
     }
     attempt = null;
     setBusy(false);
-    if (succeeded) dialog.close();
+    if (succeeded) finish();
   }
 
   showRelevant();

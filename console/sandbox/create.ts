@@ -152,7 +152,7 @@ export async function askForSandbox(view: View, snapshot?: Snapshot): Promise<vo
     ...sizeFields(snapshot),
     allow: {
       label: "Hosts that it may reach",
-      help: `Such as example.com or *.example.com. Empty: ${snapshot ? "what both its source and its template allow" : "the template's policy"}.`,
+      help: `Such as example.com or *.example.com. Empty: ${snapshot ? "what both its source and its template allow" : "the template's policy, which for base allows nothing"}.`,
     },
     secrets: {
       label: "Secrets",

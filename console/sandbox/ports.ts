@@ -22,6 +22,12 @@ onSignOut(() => Promise.allSettled(previews().map((path) => send("DELETE", path)
 
 const originOf = (host: string): string => `${location.protocol}//${host}${location.port && `:${location.port}`}`;
 
+const targetOf = (typed: string): string =>
+  typed
+    .trim()
+    .replace(/^\/*/, "/")
+    .replace(/[^!-~]+/gu, encodeURIComponent);
+
 /** From the kernel's tables, which every template has. Their rows for listening sockets come first. */
 async function listeningPorts(path: string): Promise<number[]> {
   const read = async (name: string): Promise<string> =>
@@ -48,6 +54,8 @@ async function openPreview(path: string, port: number | string, page = "/", sign
 export function portsTab(view: View, sandbox: Sandbox): Child {
   const path = pathOf(sandbox.id);
   const isMember = may(view, "member");
+  // Looking inside counts as a use of the sandbox, so it is not repeated with the rest.
+  let listeners: number[] | undefined;
 
   async function load(): Promise<{ ports: Port[]; usual: Port["access"]; canLook: boolean }> {
     const [{ state }, { exposures, defaults }] = await Promise.all([
@@ -56,7 +64,8 @@ export function portsTab(view: View, sandbox: Sandbox): Child {
     ]);
     // Looking inside would wake it.
     const canLook = isMember && state === "running";
-    const listening = canLook ? await listeningPorts(path) : [];
+    listeners = canLook ? (listeners ?? (await listeningPorts(path))) : undefined;
+    const listening = listeners ?? [];
     const numbers = [...new Set([...listening, ...exposures.map((one) => one.port)])].sort((a, b) => a - b);
     const portOf = (number: number): Port => {
       const set = exposures.find((one) => one.port === number);
@@ -94,11 +103,16 @@ export function portsTab(view: View, sandbox: Sandbox): Child {
   const list = live(view, load, ({ ports, usual, canLook }) => [
     ports.length === 0
       ? canLook
-        ? empty("No program listens on a port", "Start one, such as ", code("python3 -m http.server"), ".")
+        ? empty(
+            "No program listens on a port",
+            "Start one, such as ",
+            code("python3 -m http.server"),
+            ", and press Refresh.",
+          )
         : empty("No port has been opened or closed", isMember && "Those in use show while the sandbox runs.")
       : table(ports, (port) => String(port.number), {
           Port: (port) => code(String(port.number)),
-          ...(canLook && { Program: (port: Port) => (port.listening ? "Listening" : "None") }),
+          ...(canLook && { Status: (port: Port) => (port.listening ? "Listening" : "Nothing listens") }),
           Access: (port) => badge(port.access),
           ...(isMember && { Actions: buttonsFor }),
         }),
@@ -113,8 +127,11 @@ export function portsTab(view: View, sandbox: Sandbox): Child {
         path: { label: "Path", value: "/" },
       },
       verb: "Preview",
-      submit: (values, signal) =>
-        openPreview(path, Number(values.port), values.path.trim().replace(/[^!-~]+/gu, encodeURIComponent), signal),
+      submit: (values, signal) => openPreview(path, Number(values.port), targetOf(values.path), signal),
     });
-  return [list.element, isMember && actions(button("Preview a page…", askForPort))];
+  const lookAgain = (): Promise<void> => {
+    listeners = undefined;
+    return list.refresh();
+  };
+  return [list.element, isMember && actions(button("Refresh", lookAgain), button("Preview a page…", askForPort))];
 }

@@ -55,7 +55,12 @@ function relay(session: Session, port: MessagePort, hear: (what: string) => void
 export function screenTab(view: View, sandbox: Sandbox): Child {
   const holder = h("div", { class: "screen" });
   const status = h("p", { class: "muted", role: "status" }, "Connecting…");
-  const text = h("input", { "aria-label": "Text to type", autocomplete: "off", autocapitalize: "off" });
+  const text = h("input", {
+    "aria-label": "Text to type",
+    placeholder: "Text to type",
+    autocomplete: "off",
+    autocapitalize: "off",
+  });
   const pressEnter = button("Enter", () => tell({ text: "\n" }));
   const typing = h("form", { class: "actions", hidden: true }, text, h("button", {}, "Type"), pressEnter);
   const toggle = button("Take over", () => setControl(!inControl), "primary");

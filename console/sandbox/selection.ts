@@ -49,7 +49,7 @@ export class Selection {
     this.everything,
     button("Clear", () => (this.clear(), this.pageBox.focus())),
     button("Suspend selected", () => this.askTo("suspend", "Suspend", "Each is saved to disk, and can be woken.")),
-    button("Delete selected", () => this.askTo("delete", "Delete", "Their files and processes are lost."), "danger"),
+    button("Delete selected", () => this.askTo("delete", "Delete", "All files and processes are lost."), "danger"),
   );
   private shown: Sandbox[] = [];
   private hasMore = false;

@@ -30,7 +30,8 @@ class Upload {
     private overwrite: boolean,
   ) {
     this.path = join(to.directory, pathFromText(file.name));
-    this.transfer = new Transfer(file.name, `to ${to.label}:${textOf(to.directory)}`, file.size);
+    const as = to.files.user && ` as ${to.files.user}`;
+    this.transfer = new Transfer(file.name, `to ${to.label}:${textOf(to.directory)}${as}`, file.size);
   }
 
   async run(): Promise<void> {
@@ -52,7 +53,9 @@ class Upload {
       transfer.succeed("Uploaded.");
       uploads.dispatchEvent(new CustomEvent("uploaded", { detail: to }));
     } catch (error) {
-      transfer.fail(error, () => this.run());
+      // Trying again would be as the same user, whoever has been chosen since.
+      const isDenied = error instanceof ApiError && error.status === 403;
+      transfer.fail(error, isDenied ? undefined : () => this.run());
     }
   }
 

@@ -45,20 +45,24 @@ def test_a_private_port_opens_in_one_click_and_for_no_other_page(console, api):
     console.see("No program listens on a port")
     serve(sandbox, 3000)
     serve(sandbox, 4000)
+    console.click("Refresh")
     expect(console.row("4000")).to_contain_text("private")
     console.look("ports")
 
     tab = preview(console, console.row("3000"))
-    assert tab.url == console.url.replace("127.0.0.1", sandbox.host(3000)) + "/"
+    assert tab.url == console.url.replace("127.0.0.1", sandbox.host(3000).replace(".", "-preview.", 1)) + "/"
     assert tab.evaluate("[opener, document.cookie, sessionStorage.length, document.referrer]") == [None, "", 0, ""]
     assert tab.evaluate("fetch('/own', {method: 'POST'}).then(reply => reply.status)") == 200
     console.click("Preview a page…")
     console.look("preview-a-page")
     console.page.get_by_label("Port", exact=True).fill("4000")
-    console.page.get_by_label("Path").fill("/a é?b")
+    console.page.get_by_label("Path").fill("a é?b")
     other = preview(console, console.page.get_by_role("dialog"))
     assert other.url.endswith("/a%20%C3%A9?b")
-    other.evaluate("url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'})", tab.url + "stranger")
+    other.evaluate(
+        "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'}).catch(() => {})",
+        tab.url + "stranger",
+    )
     assert "POST /own" in sandbox.sh("cat seen") and "stranger" not in sandbox.sh("cat seen")
 
     def as_stranger():
@@ -77,7 +81,18 @@ def test_a_private_port_opens_in_one_click_and_for_no_other_page(console, api):
     console.click("Sign out")
     expect(console.page.get_by_label("API key")).to_be_visible()
     assert tab.reload().status == 401
+    expect(tab.locator("body")).to_contain_text("Berth: this browser has no preview of the port")
     assert console.page.get_by_role("link", name="Screen").count() == 0
+
+
+def test_an_open_list_of_ports_does_not_keep_a_sandbox_awake(console, api):
+    sandbox = api.create(name="work", idle_timeout="1h")
+    serve(sandbox, 3000)
+    console.sign_in(api.key)
+    console.page.goto(f"{console.url}/console#/sandboxes/{sandbox.id}/ports")
+    expect(console.row("3000")).to_contain_text("Listening")
+    api.call("POST", f"{sandbox.path}:set_timeout", {"timeout": "8s"})
+    expect(console.page.get_by_role("heading", level=1)).to_contain_text("suspended")
 
 
 @pytest.mark.timeout(3600)

@@ -54,6 +54,22 @@ def test_a_failed_build_is_corrected_after_a_reload_and_keeps_its_settings(conso
     console.look("template")
 
 
+def test_a_typed_dockerfile_outlasts_escape_and_back_but_not_cancel(console, admin):
+    page, text = console.page, console.page.locator("[name=dockerfile]")
+    console.sign_in(admin.key)
+    console.open("Templates")
+    console.click("New template")
+    sample = text.input_value()
+    text.fill("FROM base\nRUN long work\n")
+    for leave in (lambda: page.keyboard.press("Escape"), lambda: (page.go_back(), console.open("Templates"))):
+        leave()
+        console.click("New template")
+        expect(text).to_have_value("FROM base\nRUN long work\n")
+    console.click("Cancel")
+    console.click("New template")
+    expect(text).to_have_value(sample)
+
+
 def test_a_cut_log_goes_on_with_no_gap_and_no_repeat(console, admin):
     page, cuts = console.page, []
     build = admin.attempt_build("app", dockerfile="FROM base\nRUN seq 300; false\n")
