@@ -124,6 +124,16 @@ TEST(Destination, PrintsAsItParses) {
         EXPECT_THROW(Destination::parse(rule, "rule"), Error) << rule;
 }
 
+TEST(Destination, AHostMayHaveTheNameOfAMethod) {
+    for (const char* rule : {"report", "report/a", "report/a /b", "GET report/ /b", "report. /", "report:80 /"}) {
+        const Destination parsed = Destination::parse(rule, "rule");
+        EXPECT_EQ(parsed.value, "report");
+        EXPECT_EQ(parsed.str(), rule);
+    }
+    for (const char* rule : {"report /a", "get,head /a", "REPORT/a /b"})
+        EXPECT_THROW(Destination::parse(rule, "rule"), Error) << rule;
+}
+
 TEST(UntrustedJson, RefusesARepeatedKey) {
     EXPECT_NO_THROW(parse_untrusted_json(R"({"a:": [{"deny": ":"}, {"deny": "\":"}]})"));
     EXPECT_THROW(parse_untrusted_json(R"({"a": [{"deny": [1], "deny": []}]})"), Error);

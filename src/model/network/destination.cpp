@@ -121,7 +121,7 @@ Destination Destination::parse(std::string_view text, const std::string& field) 
     const std::size_t slash = path_start(word);
     const std::string host = word.substr(0, slash);
     const std::string last = host.substr(host.rfind(',') + 1);
-    if (is_known_method(last) && (last == to_upper(last) || place + 1 != words.end()))
+    if (is_known_method(last) && (last == to_upper(last) || (slash == word.size() && place + 1 != words.end())))
         throw invalid_field(field, "needs a host after its methods, as in 'GET example.com/path', not " + quote(text));
     if (host.empty() && slash < word.size())
         throw invalid_field(field, "needs a host before its paths, and spaces between those, as in 'example.com/a /b'");
@@ -184,7 +184,9 @@ std::string Destination::str() const {
     std::string text = protocol ? name_of(*protocol) + "://" : "";
     text += value.contains(':') && !ports.empty() ? "[" + value + "]" : value;
     for (std::size_t i = 0; i < ports.size(); ++i) text += (i == 0 ? ":" : ",") + std::to_string(ports[i]);
-    text += (paths == std::vector<std::string>{"/"} ? " " : "") + join(paths, " ");
+    // Without its final dot, a host such as `report` would read as a method here.
+    if (paths == std::vector<std::string>{"/"}) text += is_known_method(text) ? ". " : " ";
+    text += join(paths, " ");
     return methods.empty() ? text : join(methods, ",") + " " + text;
 }
 
