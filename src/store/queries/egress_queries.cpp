@@ -27,12 +27,12 @@ void search_audit(Listing& listing, const Caller& caller, const AuditFilter& fil
     if (!filter.secret.empty())
         listing.where("replace(record, ?, '') <> record", {R"("secret":)" + to_text(json::value(filter.secret))});
     if (filter.sandbox_text.empty()) return;
-    const std::string pattern = "%" + like_pattern(filter.sandbox_text);
+    const std::string pattern = "%" + like_pattern(to_lower(filter.sandbox_text));
     listing.where(
-        "(sandbox_id IN (SELECT id FROM sandboxes WHERE org_id = ? AND lower(name) LIKE lower(?) ESCAPE '!') OR "
-        "lower(record) LIKE lower(?) ESCAPE '!' OR sandbox_id LIKE ? ESCAPE '!')",
+        "(sandbox_id IN (SELECT id FROM sandboxes WHERE org_id = ? AND lower(name) LIKE ? ESCAPE '!') OR "
+        "lower(record) LIKE ? ESCAPE '!' OR sandbox_id LIKE ? ESCAPE '!')",
         {caller.org, pattern + "%", R"(%"sandbox_name":")" + pattern + R"(%","sequence":%)",
-         filter.sandbox_text.size() < shortest_id_ending ? "none" : to_lower(pattern)});
+         filter.sandbox_text.size() < shortest_id_ending ? "none" : pattern});
 }
 
 }  // namespace

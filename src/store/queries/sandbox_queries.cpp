@@ -39,7 +39,7 @@ bool purge_some(Sql& sql, const std::string& table, const std::string& key, cons
                               {time, batch})) == batch;
 }
 
-/// For `lower(column) LIKE lower(?) ESCAPE '!'`.
+/// For `lower(column) LIKE ? ESCAPE '!'`. In both databases, a column's `lower` changes only ASCII letters.
 std::string containing(std::string_view word) {
     std::string pattern = "%";
     for (const char letter : to_lower(word)) {
@@ -54,22 +54,21 @@ std::string id_containing(std::string_view word) { return word.size() < 6 ? "" :
 
 void search_sandboxes(Listing& listing, const std::string& word) {
     const std::string condition =
-        "(lower(name) LIKE lower(?) ESCAPE '!' OR id LIKE ? ESCAPE '!' OR "
+        "(lower(name) LIKE ? ESCAPE '!' OR id LIKE ? ESCAPE '!' OR "
         "EXISTS (SELECT 1 FROM sandbox_metadata AS pair WHERE pair.sandbox_id = sandboxes.id AND ";
     // KEY=VALUE has to be equal, or else deleting what run=4 finds would take run=42 too.
     const bool is_pair = word.contains('=');
     listing.where(condition + (is_pair ? "pair.name || '=' || pair.value = ?))"
-                                       : "lower(pair.name || '=' || pair.value) LIKE lower(?) ESCAPE '!'))"),
+                                       : "lower(pair.name || '=' || pair.value) LIKE ? ESCAPE '!'))"),
                   {containing(word), id_containing(word), is_pair ? word : containing(word)});
 }
 
 /// The name of a deleted sandbox is only in the record, and the two databases share no operator for JSON.
 void search_snapshots(Listing& listing, const std::string& word) {
     listing.where(
-        "(lower(label) LIKE lower(?) ESCAPE '!' OR id LIKE ? ESCAPE '!' OR sandbox_id LIKE ? ESCAPE '!' OR EXISTS "
-        "(SELECT 1 FROM sandboxes WHERE sandboxes.id = snapshots.sandbox_id AND lower(name) LIKE lower(?) ESCAPE '!') "
-        "OR "
-        "lower(record) LIKE lower(?) ESCAPE '!')",
+        "(lower(label) LIKE ? ESCAPE '!' OR id LIKE ? ESCAPE '!' OR sandbox_id LIKE ? ESCAPE '!' OR EXISTS "
+        "(SELECT 1 FROM sandboxes WHERE sandboxes.id = snapshots.sandbox_id AND lower(name) LIKE ? ESCAPE '!') "
+        "OR lower(record) LIKE ? ESCAPE '!')",
         {containing(word), id_containing(word), id_containing(word), containing(word),
          R"(%"sandbox_name":")" + containing(word) + R"(","was!_labelled":%)"});
 }
