@@ -91,10 +91,11 @@ def test_the_pool_grows_with_its_space_allocated_and_keeps_the_reserve(own_serve
     assert 128 * MIB <= int(re.search(r"Metadata, single: total=(\d+)", chunks)[1]) <= 256 * MIB
     sandbox, neighbour = server.api.create(), server.api.create()
     before = image.stat().st_size
-    sandbox.sh("dd if=/dev/zero of=file bs=4M count=150 oflag=direct")
+    # The image may have up to 768 MiB more than it keeps free, whatever the size of `base`.
+    sandbox.sh("dd if=/dev/zero of=file bs=4M count=200 oflag=direct")
     eventually(lambda: image.stat().st_size > before)
 
-    process, stream = sandbox.start("dd if=/dev/zero of=more bs=4M count=550 oflag=direct conv=fsync")
+    process, stream = sandbox.start("dd if=/dev/zero of=more bs=4M count=500 oflag=direct conv=fsync")
     eventually(lambda: is_stalled(sandbox), 120)
     assert image.stat().st_blocks * 512 >= image.stat().st_size
     host = os.statvfs(server.data)
