@@ -32,8 +32,11 @@ Fd open_for_pages(const Path& memory) {
     return file;
 }
 
-MemoryWriter::MemoryWriter(Path baseline, Path target)
-    : baseline_path_(std::move(baseline)), target_(std::move(target)), baseline_(open_file(baseline_path_, O_RDONLY)) {}
+MemoryWriter::MemoryWriter(Path baseline, Path target, RoomMaker make_room)
+    : baseline_path_(std::move(baseline)),
+      target_(std::move(target)),
+      make_room_(std::move(make_room)),
+      baseline_(open_file(baseline_path_, O_RDONLY)) {}
 
 std::span<char> MemoryWriter::add(Extent pages) {
     if (waiting_.room() == 0) flush();
@@ -54,6 +57,7 @@ void MemoryWriter::add_hole(Extent pages) {
 }
 
 void MemoryWriter::flush() {
+    make_room_(MemoryChanges::capacity);
     if (!file_) {
         is_unshared(baseline_) ? std::filesystem::create_hard_link(baseline_path_, target_)
                                : reflink(baseline_path_, target_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "storage/memory_changes.hpp"
+#include "storage/room_maker.hpp"
 
 namespace berth::storage {
 
@@ -9,7 +10,7 @@ namespace berth::storage {
 class MemoryWriter {
 public:
     /// `target` comes into being at the first `flush`. If nothing else uses the baseline, that is changed in place.
-    MemoryWriter(Path baseline, Path target);
+    MemoryWriter(Path baseline, Path target, RoomMaker make_room = [](std::int64_t) {});
 
     std::int64_t memory_size() const { return file_size(baseline_); }
     void read_baseline(std::span<char> buffer, std::int64_t offset) const { read_at(baseline_, buffer, offset); }
@@ -23,12 +24,16 @@ public:
     bool has_flushed() const { return static_cast<bool>(file_); }
     void flush();
 
+    /// For a VMM that is about to write its memory into the pool itself.
+    void make_room_for_all() const { make_room_(memory_size()); }
+
     /// What has not been flushed.
     MemoryChanges take() { return std::move(waiting_); }
 
 private:
     Path baseline_path_;
     Path target_;
+    RoomMaker make_room_;
     Fd baseline_;
     Fd file_;
     MemoryChanges waiting_;

@@ -2,6 +2,7 @@
 
 #include <linux/fs.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -34,19 +35,30 @@ void reflink(const Path& from, const Path& to) { share_blocks(from, to, O_CREAT 
 
 void reflink_into(const Path& from, const Path& to) { share_blocks(from, to, 0); }
 
-void copy_sparse(const Path& from, const Path& to, mode_t mode) {
+void copy_sparse(const Path& from, const Path& to, mode_t mode, const RoomMaker& make_room) {
+    constexpr std::int64_t between_asks = 64 * mib;
     const Fd source = open_file(from, O_RDONLY);
     const Fd target = open_file(to, O_WRONLY | O_CREAT | O_EXCL, mode);
     const std::int64_t size = file_size(source);
     const bool shared = ::ioctl(target.get(), FICLONE, source.get()) == 0;
     std::string buffer(mib, '\0');
+    std::int64_t left = allocated_to(from);
     for (std::int64_t offset = 0; !shared && offset < size; offset += mib) {
+        if (make_room && offset % between_asks == 0) make_room(std::max<std::int64_t>(left, 0));
         buffer.resize(std::min(mib, size - offset));
         read_at(source, buffer, offset);
-        if (buffer.find_first_not_of('\0') != std::string::npos) write_at(target, buffer, offset);
+        if (buffer.find_first_not_of('\0') == std::string::npos) continue;
+        write_at(target, buffer, offset);
+        left -= std::ssize(buffer);
     }
     check(::ftruncate(target.get(), size), "truncate");
     check(::fsync(target.get()), "sync");
+}
+
+std::int64_t allocated_to(const Path& file) {
+    struct stat status{};
+    check(::stat(file.c_str(), &status), "measure a disk");
+    return status.st_blocks * 512;
 }
 
 void defragment(const Path& file) {

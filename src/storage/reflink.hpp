@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/fs/files.hpp"
+#include "storage/room_maker.hpp"
 
 namespace berth::storage {
 
@@ -11,8 +12,11 @@ void reflink(const Path& from, const Path& to);
 /// `to` exists, has the same size and may be open elsewhere.
 void reflink_into(const Path& from, const Path& to);
 
-/// Works across filesystems.
-void copy_sparse(const Path& from, const Path& to, mode_t mode);
+/// Works across filesystems. Unless the copy can share its blocks, `make_room` is told now and then how much is left.
+void copy_sparse(const Path& from, const Path& to, mode_t mode, const RoomMaker& make_room = {});
+
+/// The bytes of the filesystem that a file takes.
+std::int64_t allocated_to(const Path& file);
 
 /// Writes runs of small extents anew, each in one piece. A reflink takes time for every extent.
 void defragment(const Path& file);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "storage/objects/folder.hpp"
+#include "storage/room_maker.hpp"
 #include "storage/snapshot.hpp"
 
 namespace berth::storage {
@@ -13,9 +14,6 @@ void upload(const Folder& folder, const SnapshotFiles& files, const std::string&
 
 /// For files that are no snapshot. Returns the index that it has written.
 Index upload_directory(const Folder& folder, const Path& directory, const std::string& name);
-
-/// It is told how many bytes are about to be written.
-using RoomMaker = std::function<void(std::int64_t)>;
 
 /// Makes `target` anew, and durable. If the store fails halfway, `target` can be a relative of the next attempt.
 void download(const Folder& folder, Index index, const SnapshotFiles& target,

@@ -160,6 +160,7 @@ void FirecrackerVm::begin_capture(storage::MemoryWriter& writer, bool copy_ahead
         if (copy_ahead) memory_.copy_ahead(memory, userfaults(), writer);
         return;
     }
+    writer.make_room_for_all();
     const bool keeps_log = !is_tracked || fs::exists(files_.booted());
     method_ =
         keeps_log && !fs::exists(files_.doubt()) && has_exact_holes(files_.changes()) ? Method::diff : Method::whole;

@@ -27,7 +27,8 @@ Task<> LocalWorker::make_disk(VmId vm, std::int64_t disk_mib, Content content) {
         if (content == Content::nothing) return storage::format_disk(files.disk(), disk_mib);
         if (content == Content::base) return copy_template_disk(bases_->base().disk, files.disk(), disk_mib);
         const Path image = cached_built_in_disk(options_.runtimes.cache_dir, name_of(content));
-        storage::copy_sparse(image, files.disk(), 0600);
+        storage::copy_sparse(image, files.disk(), 0600,
+                             [&](std::int64_t bytes) { pool_.require(bytes, "the template " + name_of(content)); });
         std::filesystem::resize_file(files.disk(), std::max<std::uintmax_t>(disk_mib * mib, file_size(image)));
     });
 }

@@ -1,6 +1,5 @@
 // How a guest's unused disk space and memory come back to the host.
-#include <sys/stat.h>
-
+#include "storage/reflink.hpp"
 #include "worker/vm/machine.hpp"
 
 namespace berth::worker {
@@ -19,12 +18,6 @@ constexpr auto trim_poll = 20ms;
 
 /// A little less than a heartbeat.
 constexpr auto idle_time = 9s;
-
-std::int64_t allocated_to(const Path& file) {
-    struct stat status{};
-    check(::stat(file.c_str(), &status), "measure a disk");
-    return status.st_blocks * 512;
-}
 
 /// The guest names blocks of its own disk, so a lie harms only itself. `next` is where the last extent has ended.
 void punch_listed(const Fd& disk, std::string_view list, std::int64_t& next, Deadline deadline) {
@@ -47,7 +40,7 @@ void punch_listed(const Fd& disk, std::string_view list, std::int64_t& next, Dea
 /// The guest keeps the filesystem frozen for as long as this has the stream, so no listed block comes into use.
 Task<> Machine::trim_drive(channel::Trim request, Path file, Deadline deadline) {
     const std::uint64_t ended = trims_ended_;
-    request.allocated = allocated_to(file);
+    request.allocated = storage::allocated_to(file);
     std::unique_ptr<channel::Stream> stream = link_->open({channel::Call::trim, to_json(request)});
     Fd disk;
     for (std::int64_t next = 0;;) {
@@ -63,7 +56,7 @@ Task<> Machine::trim_drive(channel::Trim request, Path file, Deadline deadline) 
         });
     }
     stream.reset();
-    link_->open({channel::Call::trim, to_json(channel::Trim{request.drive, allocated_to(file)})});
+    link_->open({channel::Call::trim, to_json(channel::Trim{request.drive, storage::allocated_to(file)})});
 }
 
 Task<> Machine::trim(std::int64_t least, Deadline deadline) {

@@ -59,7 +59,8 @@ Task<> Machine::take_snapshot(const storage::SnapshotFiles& target, const Snapsh
         target.begin();
         if (full) {
             storage::share_modules(storage::modules_in(files_.directory), target.directory());
-            memory = std::make_unique<storage::MemoryWriter>(files_.memory(), target.memory());
+            memory = std::make_unique<storage::MemoryWriter>(
+                files_.memory(), target.memory(), [this](std::int64_t bytes) { context_.pool.make_room(bytes); });
             vm_->begin_capture(*memory, goes_on);
         }
         storage::write_back(files_.disk());
