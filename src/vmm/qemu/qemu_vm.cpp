@@ -20,7 +20,8 @@ QemuVm::QemuVm(Context context, QemuProcess process, Path directory)
     : context_(std::move(context)),
       memory_(static_cast<bool>(process.first_channel)),
       qemu_(std::move(process)),
-      directory_(std::move(directory)) {}
+      directory_(std::move(directory)),
+      needs_handover_(!qemu_.first_channel) {}
 
 QemuVm::~QemuVm() {
     if (monitor_) monitor_->close();
@@ -48,6 +49,7 @@ Task<> QemuVm::restore_through_monitor(Path state) {
 Task<Fd> QemuVm::connect_guest(Deadline /*deadline*/) {
     // From here on a halt must be noticed.
     monitor();
+    const Fd closed_after_connecting = std::move(placeholder_);
     co_return qemu_.first_channel ? std::move(qemu_.first_channel) : connect_unix(directory_ / channel_socket);
 }
 
@@ -60,6 +62,9 @@ Task<> QemuVm::hold_writes() {
 
 Task<> QemuVm::resume() {
     stalled_ = false;
+    // A QEMU that was stopped has missed the last server's hang-up. A write to that dead socket throttles the guest's
+    // port until the next hang-up, which this connection supplies when the real one is waiting behind it.
+    if (std::exchange(needs_handover_, false)) placeholder_ = connect_unix(directory_ / channel_socket);
     co_await monitor().execute("cont");
 }
 

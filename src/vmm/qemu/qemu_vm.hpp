@@ -55,6 +55,9 @@ private:
     DirtyMemory memory_;
     QemuProcess qemu_;
     Path directory_;
+    /// Adopted, and not yet resumed.
+    bool needs_handover_;
+    Fd placeholder_;
     std::shared_ptr<Qmp> monitor_;
     std::function<void()> on_halt_;
     ConsoleTail console_;

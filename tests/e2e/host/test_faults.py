@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import struct
 import subprocess
 import time
@@ -219,3 +220,39 @@ def test_a_guest_that_waits_for_space_survives_a_restart_and_refuses_to_be_stopp
         assert sandbox.state == "running"
     assert list(server.api.stream("GET", f"{process}/events"))[-2]["exit_code"] == 0
     work.check()
+
+
+def resume_qemu(directory):
+    # The path may be too long for a socket's address.
+    descriptor = os.open(directory, os.O_PATH)
+    with socket.socket(socket.AF_UNIX) as monitor:
+        monitor.settimeout(30)
+        monitor.connect(f"/proc/self/fd/{descriptor}/monitor.sock")
+        os.close(descriptor)
+        with monitor.makefile("rw") as stream:
+            for command in ("qmp_capabilities", "cont"):
+                print(json.dumps({"execute": command}), file=stream, flush=True)
+                assert any("return" in json.loads(line) for line in stream)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(RUNTIME != "qemu", reason="only QEMU stops a VM that waits for space")
+@pytest.mark.parametrize("resumed_by", ["the_next_server", "the_last_server"])
+def test_a_guest_that_was_stopped_for_space_when_the_server_died_is_heard_again(own_server, resumed_by):
+    server = own_server("--disk-reserve-mib", "100", host=("ext4", 2400)).start()
+    sandbox = server.api.create()
+    directory = server.pool / "vms" / server.record(sandbox)["vm"]
+    with filled(server.pool, 400 * MIB):
+        _, talker = sandbox.start("while sleep 0.01; do echo here; done")
+        process, writer = sandbox.start("dd if=/dev/zero of=file bs=4M count=120 oflag=direct conv=fsync")
+        eventually(lambda: is_stalled(sandbox), 120)
+        server.end(signal.SIGKILL)
+        talker.close()
+        writer.close()
+    if resumed_by == "the_last_server":
+        # As if that server had died at once after it resumed the VM. The guest writes to a socket that nobody reads.
+        resume_qemu(directory)
+        time.sleep(2)
+    server.start()
+    assert sandbox.sh("echo heard") == "heard"
+    assert list(server.api.stream("GET", f"{process}/events"))[-2]["exit_code"] == 0
