@@ -3,7 +3,7 @@ FROM desktop
 # The template's version is a hash of this directory, so this digest makes a new list of packages a new version.
 RUN digest=$(sha256sum /etc/berth-packages | cut -c1-12) && [ "$digest" = 50d0246d5dc6 ] || \
     { echo "this worker's list of packages, $digest, is from another version of Berth"; exit 1; }
-COPY --chmod=755 start ready open mouse keyboard.py /opt/berth/desktop/
+COPY --chmod=755 start ready open mouse keyboard.py strike /opt/berth/desktop/
 # E2B's SDK starts a desktop of its own. These make its commands apply to the one that is running.
 COPY --chmod=755 Xvfb xdpyinfo startxfce4 xdotool /usr/local/bin/
 COPY *.xml /etc/xdg/xfce4/xfconf/xfce-perchannel-xml/

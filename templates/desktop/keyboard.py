@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 
 XDOTOOL = "/usr/bin/xdotool"
+STRIKE = "/opt/berth/desktop/strike"
 X11 = ctypes.CDLL("libX11.so.6")
 X11.XOpenDisplay.restype = ctypes.c_void_p
 # The first keycode of each run of keys for media, without those such as Back and Reload that a browser uses. A run is
@@ -43,7 +44,7 @@ def open_display() -> ctypes.c_void_p:
 
 
 def await_active_window() -> None:
-    """Returns once its program has read all the keys so far, which it shows by answering _NET_WM_PING."""
+    """Returns once its program has read all its events so far, which it shows by answering _NET_WM_PING."""
     window = subprocess.run([XDOTOOL, "getactivewindow"], capture_output=True, text=True).stdout.strip()
     if not window or b"_NET_WM_PING" not in subprocess.check_output(["xprop", "-id", window, "WM_PROTOCOLS"]):
         return
@@ -78,13 +79,14 @@ def type_text(text: str, delay: str) -> None:
         runs_used = int(count.read() or 0)
         for part, needed in parts_of(text.replace("\r\n", "\n").replace("\n", "\r")):
             if needed:
-                if runs_used > 0 and runs_used % len(SPARE_RUNS) == 0:
-                    await_active_window()
                 assign_keys(SPARE_RUNS[runs_used % len(SPARE_RUNS)], needed)
                 runs_used += 1
                 count.truncate(0)
                 print(runs_used, file=count, flush=True)
-            subprocess.run([XDOTOOL, "type", "--delay", delay, "--", part], check=True)
+                # Chromium learns of the map on another connection than the keys, and must have the map first. Its
+                # answer also frees the run that is changed next.
+                await_active_window()
+            subprocess.run([STRIKE, "type", "--delay", delay, "--", part], check=True)
 
 
 def press(presses: list[str]) -> None:
@@ -95,7 +97,7 @@ def press(presses: list[str]) -> None:
     if not presses:
         sys.exit("no key was named")
     for keys in presses:
-        subprocess.run([XDOTOOL, "key", keys], check=True)
+        subprocess.run([STRIKE, "key", keys], check=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -83,6 +84,25 @@ def test_a_form_is_filled_in_and_sent_and_a_fork_has_the_page_open(sdk, site):
     await_title(sdk, "Thanks", "c")
     assert site.sent()[1:] == [("a.test", "POST", {"who": f"{NAME} too", "level": "100"})]
     assert site.internet.targets().count("/form") == 1
+
+
+def test_a_busy_desktop_neither_repeats_a_key_nor_loses_one(sdk, site):
+    sdk(CREATE % "")
+    sdk("d.open('https://a.test/form')")
+    field = site.find(site.FIELD, lambda: sdk("bytes(d.screenshot())"))
+    sdk(f"d.left_click(*{field})")
+    await_title(sdk, "Focused")
+    # Each key stays down for longer than X waits before it repeats one.
+    sdk("d.write('a', delay_in_ms=6000)")
+    sdk("d.commands.run('xdotool key --delay 6000 b').stdout")
+    assert re.search(r"auto repeat: +on", sdk("d.commands.run('xset q').stdout"))
+    # The browser finds the new keymap and the keys that need it waiting together.
+    for text in ("日本", "語é", "上下"):
+        sdk("d.commands.run('pkill -STOP -ox chromium; (sleep 8; pkill -CONT -ox chromium) &>/dev/null &').stdout")
+        sdk(f"d.write({text!r})")
+        eventually(lambda: not sdk("d.commands.run('pgrep -x -r T chromium || true').stdout"), 120)
+    sdk("d.press('enter')")
+    assert eventually(site.sent, 600) == [("a.test", "POST", {"who": "ab日本語é上下", "level": "0"})]
 
 
 def test_the_stream_asks_for_its_password_and_ends(sdk, server):
