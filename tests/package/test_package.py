@@ -63,12 +63,12 @@ def test_the_package_runs_a_command_in_a_clean_root(root, directory):
     assert run("groff", "-man", "-ww", "-z", input=page) == "" and "berth template build" in page
     for shell, script in [
         ("fish", "source /usr/share/fish/vendor_completions.d/berth.fish; complete -C 'berth template bu'"),
-        ("zsh", "compadd() { print ${(P)2} }; autoload _berth; words=(berth template bu) CURRENT=3; _berth"),
+        ("zsh", "compadd() { print -l ${(P)2} }; autoload _berth; words=(berth template bu) CURRENT=3; _berth"),
     ]:
         (root / "script").write_text(script)
         assert (
             inside(root, f"apt-get install -qq --no-install-recommends {shell} >/dev/null 2>&1; {shell} /script")
-            == "build\n"
+            == "build\nbuilds\n"
         )
 
 
@@ -123,7 +123,9 @@ def test_a_restart_and_an_upgrade_leave_vms_running_and_a_reboot_suspends_them(r
     assert steps == ["install", "restart", "crash", "upgrade", "stop", "reboot", "removal"]
 
 
-def test_the_package_has_the_licence_of_each_library_in_the_console(root):
-    licences = (root / "usr/share/doc/berth/copyright.console").read_text()
+def test_the_package_has_the_licence_of_each_library_in_the_console(root, tmp_path):
+    # From the file, since another test removes the package from the root.
+    run("dpkg-deb", "--extract", root / "1.deb", tmp_path)
+    licences = (tmp_path / "usr/share/doc/berth/copyright.console").read_text()
     for name, version in json.loads((ROOT / "console/package.json").read_text())["dependencies"].items():
         assert f"==== {name}@{version}: LICENSE" in licences
